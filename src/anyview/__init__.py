@@ -1,0 +1,54 @@
+"""Keep robot policies working when the camera moves.
+
+Names load on first use, so `import anyview` brings in neither torch, LeRobot nor MuJoCo.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anyview.episode.actions import ActionSpec as ActionSpec
+    from anyview.episode.episode import Episode as Episode
+    from anyview.episode.episode import Footage as Footage
+    from anyview.episode.robot import Robot as Robot
+    from anyview.errors import AnyviewError as AnyviewError
+    from anyview.geometry.camera import Camera as Camera
+    from anyview.geometry.canonical import CanonicalViews as CanonicalViews
+    from anyview.geometry.canonical import VirtualCamera as VirtualCamera
+    from anyview.geometry.maps import pointmap as pointmap
+    from anyview.geometry.maps import raymap as raymap
+    from anyview.geometry.redraw import redraw as redraw
+    from anyview.geometry.view import View as View
+    from anyview.policies.runner import load_policy as load_policy
+    from anyview.store.dataset import Dataset as Dataset
+    from anyview.store.writer import DatasetWriter as DatasetWriter
+
+_HOMES = {
+    "ActionSpec": "episode.actions",
+    "AnyviewError": "errors",
+    "Camera": "geometry.camera",
+    "CanonicalViews": "geometry.canonical",
+    "Dataset": "store.dataset",
+    "DatasetWriter": "store.writer",
+    "Episode": "episode.episode",
+    "Footage": "episode.episode",
+    "Robot": "episode.robot",
+    "View": "geometry.view",
+    "VirtualCamera": "geometry.canonical",
+    "load_policy": "policies.runner",
+    "pointmap": "geometry.maps",
+    "raymap": "geometry.maps",
+    "redraw": "geometry.redraw",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'anyview' has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(f"anyview.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Whether cameras' calibration and depth can be believed."""

@@ -1,0 +1,91 @@
+"""A small convolutional encoder whose read-out says where things are."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from anyview.encoders.geometries import Picture
+
+_MAP_SCALE = 4.0  # Brings a workspace's metres to about one.
+_MASKED = -1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Spots:
+    features: Float[Tensor, "b d"]
+    log_attention: Float[Tensor, "b maps h w"]
+
+
+class Spotter(nn.Module):
+    """Attention maps, each of which pools the raw geometry under it as well as learned features.
+
+    Pooling the raw values is what makes it learn in minutes: a map that finds the object yields the object's XYZ,
+    or its ray, or with no geometry its pixel. Geometry also enters early, stacked on the colour.
+    """
+
+    def __init__(self, channels: int, widths: tuple[int, int, int], maps: int, summary: int) -> None:
+        super().__init__()
+        fine, middle, coarse = widths
+        self.stem = nn.Sequential(nn.Conv2d(3 + channels, fine, 3, 2, 1), nn.ReLU(inplace=True))
+        self.context = nn.Sequential(
+            nn.Conv2d(fine, middle, 3, 2, 1),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(middle, coarse, 3, 2, 1),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(coarse, coarse, 3, 1, 1),
+            nn.ReLU(inplace=True),
+        )
+        self.fine_logits = nn.Conv2d(fine, maps, 1)
+        self.coarse_logits = nn.Conv2d(coarse, maps, 1)
+        self.summary = nn.Conv2d(coarse, summary, 1)
+        # Attention may also rest on nothing, so that a hidden object reads as hidden and not as somewhere else.
+        self.nothing = nn.Parameter(torch.zeros(maps, 1))
+        self.width = maps * ((channels or 2) + 1 + summary)
+
+    def forward(self, picture: Picture) -> Spots:
+        layers = [picture.rgb * 4 - 2]
+        if picture.map is not None:
+            layers.append((picture.map * _MAP_SCALE).clamp(-2, 2))
+        fine = self.stem(torch.cat(layers, dim=1).contiguous(memory_format=torch.channels_last))
+        coarse = self.context(fine)
+        logits = self.fine_logits(fine) + F.interpolate(self.coarse_logits(coarse), fine.shape[-2:])
+        summary = self.summary(coarse)
+
+        with torch.autocast(logits.device.type, enabled=False):
+            logits = logits.float().contiguous() * 4
+            if picture.valid is not None:
+                logits = logits + _MASKED * ~picture.valid[:, None, ::2, ::2]
+            log_weights = torch.cat([logits.flatten(2), self.nothing.expand(len(logits), -1, -1)], dim=2).log_softmax(2)
+            weights = log_weights.exp()
+            attention = weights[..., :-1]
+            places = attention @ _coordinates(picture)[..., ::2, ::2].flatten(2).mT
+            blocks = F.adaptive_avg_pool2d(attention.reshape(logits.shape), coarse.shape[-2:]).flatten(2)
+            looks = blocks @ summary.float().flatten(2).mT * (attention.shape[-1] / blocks.shape[-1])
+        features = torch.cat([places, weights[..., -1:], looks], dim=2).flatten(1)
+        return Spots(features, log_weights[..., :-1].reshape(logits.shape))
+
+    @staticmethod
+    def pointing_loss(spots: Spots, picture: Picture, point: Float[Tensor, "b 3"]) -> Tensor:
+        """Cross-entropy between the first map and the pixel of a base-frame point, wherever that is in the picture."""
+        assert picture.camera is not None
+        pixel, depth = picture.camera.project(point.unsqueeze(1))
+        cell = pixel[:, 0] / 2
+        height, width = spots.log_attention.shape[-2:]
+        across, down = (
+            (1 - (torch.arange(n, device=cell.device) - cell[:, i, None]).abs()).clamp(min=0).nan_to_num(0.0)
+            for i, n in enumerate((width, height))
+        )
+        target = down.unsqueeze(2) * across.unsqueeze(1) * (depth > 0).unsqueeze(2)
+        if picture.valid is not None:
+            target = target * picture.valid[:, ::2, ::2]
+        return -(target * spots.log_attention[:, 0]).sum((1, 2)).mean()
+
+
+def _coordinates(picture: Picture) -> Float[Tensor, "#b c h w"]:
+    if picture.map is not None:
+        return (picture.map * 10).clamp(-10, 10)
+    axes = (torch.linspace(-3, 3, n, device=picture.rgb.device) for n in picture.rgb.shape[-2:])
+    return torch.stack(torch.meshgrid(*axes, indexing="ij")).unsqueeze(0)

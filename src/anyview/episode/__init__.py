@@ -1,0 +1,1 @@
+"""What a demonstration is: its frames, its robot and the meaning of its actions."""

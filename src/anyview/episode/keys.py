@@ -1,0 +1,35 @@
+"""The names that a frame's parts go by, alike in datasets, simulators and policies."""
+
+from collections.abc import Iterable
+
+ACTION = "action"
+ACTION_IS_PAD = "action_is_pad"
+STATE = "observation.state"
+EE_POSE = "observation.ee_pose"
+JOINT_POSITIONS = "observation.joint_positions"
+GRASP_POINT = "grasp_point"  # A training label, never stored.
+
+_IMAGES = "observation.images."
+DEPTH_SUFFIX = "_depth"
+
+
+def rgb(camera: str) -> str:
+    return _IMAGES + camera
+
+
+def depth(camera: str) -> str:
+    return _IMAGES + camera + DEPTH_SUFFIX
+
+
+def intrinsics(camera: str) -> str:
+    return f"observation.intrinsics.{camera}"
+
+
+def extrinsics(camera: str) -> str:
+    """The key of base_from_camera."""
+    return f"observation.extrinsics.{camera}"
+
+
+def cameras_in(keys: Iterable[str]) -> list[str]:
+    """The names of the cameras whose colour images are among `keys`."""
+    return [key.removeprefix(_IMAGES) for key in keys if key.startswith(_IMAGES) and not key.endswith(DEPTH_SUFFIX)]

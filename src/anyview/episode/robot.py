@@ -1,0 +1,106 @@
+"""A robot's kinematic tree and the shapes on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from anyview.errors import AnyviewError, require_choice
+from anyview.geometry.placement import rigid
+
+Vector = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Pose:
+    """A frame within its parent: a position in metres and a rotation vector in radians."""
+
+    position: Vector = (0.0, 0.0, 0.0)
+    rotation: Vector = (0.0, 0.0, 0.0)
+
+    def as_matrix(self) -> np.ndarray:
+        return rigid(Rotation.from_rotvec(self.rotation).as_matrix(), self.position)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A primitive, centred on `pose` within its link. Capsules and cylinders lie along that frame's z."""
+
+    kind: Literal["box", "capsule", "cylinder", "sphere"]
+    size: tuple[float, ...]
+    """A box's three half-sizes, a sphere's radius, or else the radius and the half-length."""
+    pose: Pose = Pose()
+    colour: Vector = (0.9, 0.9, 0.9)
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    parent: str | None
+    """None for the base."""
+    pose: Pose = Pose()
+    """parent_from_link, with the joint at zero."""
+    joint: Literal["fixed", "revolute", "prismatic"] = "fixed"
+    axis: Vector = (0.0, 0.0, 1.0)
+    limits: tuple[float, float] = (0.0, 0.0)
+    shapes: tuple[Shape, ...] = ()
+
+
+@dataclass(frozen=True)
+class Robot:
+    """Links, each after its parent. Joint positions follow the order of the links that move."""
+
+    name: str
+    links: tuple[Link, ...]
+    end_effector: str
+
+    def __post_init__(self) -> None:
+        names = [link.name for link in self.links]
+        require_choice("end-effector link", self.end_effector, names)
+        for i, link in enumerate(self.links):
+            if link.parent is not None and link.parent not in names[:i]:
+                raise AnyviewError(f"Link {link.name!r} must come after its parent {link.parent!r}.")
+
+    @property
+    def joints(self) -> list[Link]:
+        return [link for link in self.links if link.joint != "fixed"]
+
+    def base_from_links(self, joint_positions: np.ndarray) -> dict[str, np.ndarray]:
+        """Every link's pose, (*b 4 4), for joint positions of shape (*b joints)."""
+        *batch, count = np.shape(joint_positions)
+        if count != len(self.joints):
+            raise AnyviewError(f"Robot {self.name!r} has {len(self.joints)} joints, but got {count} positions.")
+        positions = iter(np.reshape(joint_positions, (-1, count)).T)
+        identity = np.tile(np.eye(4), (int(np.prod(batch)), 1, 1))
+        poses: dict[str, np.ndarray] = {}
+        for link in self.links:
+            motion = identity.copy()
+            if link.joint == "revolute":
+                motion[:, :3, :3] = Rotation.from_rotvec(np.outer(next(positions), link.axis)).as_matrix()
+            elif link.joint == "prismatic":
+                motion[:, :3, 3] = np.outer(next(positions), link.axis)
+            poses[link.name] = (
+                (identity if link.parent is None else poses[link.parent]) @ link.pose.as_matrix() @ motion
+            )
+        return {name: pose.reshape(*batch, 4, 4) for name, pose in poses.items()}
+
+    def base_from_ee(self, joint_positions: np.ndarray) -> np.ndarray:
+        return self.base_from_links(joint_positions)[self.end_effector]
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Robot:
+        """Undo `dataclasses.asdict` and a trip through JSON."""
+
+        def build(kind: type, values: dict[str, Any]) -> Any:
+            values = {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+            if "pose" in values:
+                values["pose"] = build(Pose, values["pose"])
+            for key, part in [("shapes", Shape), ("links", Link)]:
+                if key in values:
+                    values[key] = tuple(build(part, item) for item in values[key])
+            return kind(**values)
+
+        return build(cls, fields)

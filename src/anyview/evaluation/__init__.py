@@ -1,0 +1,1 @@
+"""Closed-loop success in the simulator."""

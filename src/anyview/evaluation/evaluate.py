@@ -1,0 +1,129 @@
+"""Run a policy in closed loop on test episodes."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from anyview.episode import keys
+from anyview.errors import AnyviewError, require_range
+from anyview.evaluation.intervals import wilson_interval
+from anyview.evaluation.simulators import Simulators, Status, World, simulators
+from anyview.policies.host import HostConfig
+from anyview.policies.runner import Policy
+from anyview.sim.arm import ACTION_NAMES, ACTION_SPEC, STATE_NAMES
+from anyview.sim.env import shared_env
+from anyview.sim.rig import WRIST, SimCamera, split_placements
+from anyview.sim.settings import SimSettings
+from anyview.workers import worker_count
+
+_EPISODES_A_WORKER = 25  # Fewer do not repay the second that a process takes to start.
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    result: dict[str, Any]
+    """Ready for JSON."""
+    films: dict[int, np.ndarray]
+    """For the first few episodes, what the first camera showed each time the policy looked: (t h w 3)."""
+
+
+def evaluate(
+    policy: Policy,
+    task: str,
+    settings: SimSettings,
+    *,
+    batch_size: int = 32,
+    workers: int | None = None,
+    films: int = 0,
+    progress_bar: bool = True,
+) -> Evaluation:
+    """The outcome depends on the policy and `settings`, and not on the number of workers."""
+    require_range("--batch-size", batch_size, 1, 256)
+    _require_fit(policy.config)
+    world = World(task, _cameras_for(policy.config, settings.cameras), settings)
+    shared_env(task, world.cameras, settings, 0)  # Refuses bad settings before any process starts.
+    slots = min(batch_size, settings.episodes)
+    count = worker_count(workers, slots if workers else min(slots, settings.episodes // _EPISODES_A_WORKER))
+
+    start, cpu_start = time.perf_counter(), time.process_time()
+    ends: dict[int, dict[str, Any]] = {}
+    shots = defaultdict(list)
+    bar = tqdm(desc="Evaluating", total=settings.episodes, disable=None if progress_bar else True)
+    with simulators(world, count) as sims, bar:
+        for episode, status in _roll_out(policy, sims, settings.episodes, slots):
+            if episode < films:
+                shots[episode].append(status.observation[keys.rgb(world.cameras[0].name)])
+            if status.finished:
+                ends[episode] = {
+                    "success": status.succeeded,
+                    "steps": status.steps,
+                    "azimuth": round(status.azimuth, 1),
+                }
+                bar.update()
+
+    successes = sum(end["success"] for end in ends.values())
+    options = asdict(settings)
+    result = {
+        "policy": policy.config.type.removeprefix("anyview_"),
+        "geometry": policy.config.geometry.kind,
+        "task": task,
+        "test_cameras": options.pop("cameras"),
+        "success_rate": successes / settings.episodes,
+        "interval": list(wilson_interval(successes, settings.episodes)),
+        **options,
+        "aux_loss": bool(policy.config.aux_weight),
+        "device": policy.config.device,
+        "seconds": time.perf_counter() - start,
+        "cpu_seconds": time.process_time() - cpu_start + sims.cpu_seconds,
+        "rollouts": [ends[episode] for episode in range(settings.episodes)],
+    }
+    return Evaluation(result, {episode: np.stack(frames) for episode, frames in shots.items()})
+
+
+def _roll_out(policy: Policy, sims: Simulators, episodes: int, slots: int) -> Iterator[tuple[int, Status]]:
+    """Every episode's every status. A slot starts the next episode as soon as its own ends."""
+    waiting = iter(range(episodes))
+    running = dict(enumerate(islice(waiting, slots)))
+    statuses = sims.reset(running)
+    while statuses:
+        yield from ((running[slot], status) for slot, status in statuses.items())
+        live = {slot: status.observation for slot, status in statuses.items() if not status.finished}
+        fresh = dict(zip((slot for slot in statuses if slot not in live), waiting, strict=False))
+        running |= fresh
+        statuses = sims.reset(fresh)
+        if live:
+            batch = {key: np.stack([seen[key] for seen in live.values()]) for key in policy.config.observation_keys}
+            statuses |= sims.advance(dict(zip(live, policy.plan(batch), strict=True)))
+
+
+def _cameras_for(config: HostConfig, text: str) -> tuple[SimCamera, ...]:
+    """Simulated cameras with the policy's own names and sizes. One set alone serves every static camera."""
+    placements = split_placements(text)
+    if len(placements) == 1 and len(config.cameras) > 1:
+        placements = [WRIST if config.mounts.get(name) == WRIST else placements[0] for name in config.cameras]
+    if len(placements) != len(config.cameras):
+        raise AnyviewError(
+            f"--cameras {text} names {len(placements)} cameras, but the policy has {len(config.cameras)}: "
+            f"{', '.join(config.cameras)}."
+        )
+    return tuple(SimCamera(name, x, size) for x, (name, size) in zip(placements, config.cameras.items(), strict=True))
+
+
+def _require_fit(config: HostConfig) -> None:
+    for what, feature, names in [
+        ("action", config.action_feature, ACTION_NAMES),
+        ("state", config.robot_state_feature, STATE_NAMES),
+    ]:
+        if feature is not None and feature.shape[0] != len(names):
+            raise AnyviewError(
+                f"The policy's {what} has {feature.shape[0]} entries, but the simulator's has {len(names)}: "
+                f"{', '.join(names)}. It was trained for another robot."
+            )
+    if config.action_spec not in (None, ACTION_SPEC):
+        raise AnyviewError(f"The policy acts in {config.action_spec}, but the simulator takes {ACTION_SPEC}.")

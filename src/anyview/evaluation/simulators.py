@@ -1,0 +1,95 @@
+"""Many simulators at once, spread over processes that load neither torch nor LeRobot."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from time import process_time
+from typing import Any
+
+import numpy as np
+
+from anyview.sim.env import ArmEnv, Observation, episode_seed, shared_env
+from anyview.sim.rig import SimCamera
+from anyview.sim.settings import SimSettings
+from anyview.workers import process_pool
+
+
+@dataclass(frozen=True, eq=False)
+class Status:
+    observation: Observation
+    finished: bool
+    succeeded: bool
+    steps: int
+    azimuth: float
+    """Degrees about the workspace at which the first camera truly stands."""
+
+
+@dataclass(frozen=True)
+class World:
+    task: str
+    cameras: tuple[SimCamera, ...]
+    settings: SimSettings
+
+
+class Simulators:
+    """Numbered slots, each of which runs one episode at a time and always in the same process."""
+
+    def __init__(self, world: World, pools: list[Executor]) -> None:
+        self._world, self._pools = world, pools
+        self.cpu_seconds = 0.0
+        """Spent in the other processes."""
+
+    def reset(self, episodes: Mapping[int, int]) -> dict[int, Status]:
+        """Start these test episodes in these slots."""
+        return self._run(_reset, episodes)
+
+    def advance(self, chunks: Mapping[int, np.ndarray]) -> dict[int, Status]:
+        """Run each slot's actions, and draw its cameras only after the last."""
+        return self._run(_advance, chunks)
+
+    def _run(self, order: Callable[[ArmEnv, World, Any], None], by_slot: Mapping[int, Any]) -> dict[int, Status]:
+        if not self._pools:
+            return _carry_out(order, self._world, by_slot)[0]
+        count = len(self._pools)
+        shares = [{slot: x for slot, x in by_slot.items() if slot % count == i} for i in range(count)]
+        jobs = [
+            pool.submit(_carry_out, order, self._world, x) for pool, x in zip(self._pools, shares, strict=True) if x
+        ]
+        statuses: dict[int, Status] = {}
+        for job in jobs:
+            done, seconds = job.result()
+            statuses |= done
+            self.cpu_seconds += seconds
+        return dict(sorted(statuses.items()))
+
+
+@contextmanager
+def simulators(world: World, workers: int) -> Iterator[Simulators]:
+    """With one worker, the simulators run in this process."""
+    with ExitStack() as stack:
+        yield Simulators(world, [stack.enter_context(process_pool(1)) for _ in range(workers if workers > 1 else 0)])
+
+
+def _carry_out(
+    order: Callable[[ArmEnv, World, Any], None], world: World, by_slot: Mapping[int, Any]
+) -> tuple[dict[int, Status], float]:
+    start, statuses = process_time(), {}
+    for slot, argument in by_slot.items():
+        env = shared_env(world.task, world.cameras, world.settings, slot)
+        order(env, world, argument)
+        x, y, _ = env.true_pose(0)[:3, 3] - env.task.centre
+        statuses[slot] = Status(
+            env.observe(), env.finished, env.succeeded, env.steps, float(np.degrees(np.arctan2(y, x)))
+        )
+    return statuses, process_time() - start
+
+
+def _reset(env: ArmEnv, world: World, episode: int) -> None:
+    env.reset(seed=episode_seed("test", world.settings.seed, episode))
+
+
+def _advance(env: ArmEnv, world: World, chunk: np.ndarray) -> None:
+    for action in chunk:
+        if not env.finished:
+            env.advance(action)

@@ -1,0 +1,91 @@
+"""Writes that a crash leaves either whole or absent."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from anyview.errors import AnyviewError
+
+_LOCK = ".anyview.lock"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a hidden sibling to write a file, folder or link at. It takes `path`'s place once it is on the disk."""
+    draft = path.with_name(f".{path.name}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove(draft)
+    try:
+        yield draft
+        for file in [draft, *draft.rglob("*")]:
+            if file.is_file():
+                with file.open("ab") as stream:
+                    os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: Any) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(document, indent=1), encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise AnyviewError(f"{path} is not valid JSON: {error}.") from error
+
+
+def require_version(path: Path, found: object, newest: int) -> None:
+    if not isinstance(found, int) or found > newest:
+        raise AnyviewError(
+            f"{path} has format version {found}, but this anyview reads up to {newest}. Upgrade anyview."
+        )
+
+
+@contextmanager
+def claim(folder: Path, record: str, settings: dict[str, Any], resume: bool) -> Iterator[None]:
+    """Hold `folder` as the output of a job with these `settings`, which are kept in it as the JSON file `record`.
+
+    A folder with anything in it is refused, unless `resume` is set and the same job left it there.
+    """
+    settings = json.loads(json.dumps(settings))
+    if folder.is_file():
+        raise AnyviewError(f"{folder} is a file. Name a folder to write to.")
+    used = any(path.is_file() and path.name != _LOCK and path.suffix != ".partial" for path in folder.rglob("*"))
+    if used and not (folder / record).exists():
+        raise AnyviewError(f"{folder} already holds other files. Choose an empty or new folder.")
+    if used and not resume:
+        raise AnyviewError(f"{folder} already exists. Pass --resume to go on with it, or choose another folder.")
+    if used:
+        before = read_json(folder / record)
+        require_version(folder / record, before.get("format_version"), settings["format_version"])
+        changed = [
+            f"{key} was {before.get(key)!r}, not {now!r}" for key, now in settings.items() if before.get(key) != now
+        ]
+        if changed:
+            raise AnyviewError(f"{folder} was begun with other settings: {'; '.join(changed)}. Repeat those to resume.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise AnyviewError(f"Another process is writing to {folder}.") from None
+    with lock:
+        if not used:
+            write_json(folder / record, settings)
+        yield

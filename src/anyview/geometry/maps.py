@@ -1,0 +1,85 @@
+"""Per-pixel geometry in the robot's frame: pointmaps and Plücker rays.
+
+Both are a small matrix times the pixel grid, which splits into a term per column and a term per row.
+So each map is allocated once, by adding the two, and finished in place.
+"""
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from anyview.errors import AnyviewError
+from anyview.geometry.camera import Camera, at_least_float32
+
+# Just inside LeRobot's depth video, which stores a missing pixel as 10 mm and anything far as 10 m.
+DEPTH_RANGE = (0.011, 9.99)
+
+
+def times_pixel_grid(matrix: Float[Tensor, "*b c 3"], size: tuple[int, int]) -> Float[Tensor, "*b c h w"]:
+    """`matrix @ (u, v, 1)` at every pixel."""
+    v, u = (torch.arange(n, dtype=matrix.dtype, device=matrix.device) for n in size)
+    per_u, per_v, constant = matrix.contiguous()[..., None, None].unbind(-3)
+    return torch.addcmul(constant, per_v, v.unsqueeze(-1)) + per_u * u
+
+
+def require_depth(depth: Tensor, size: tuple[int, int]) -> None:
+    if not depth.is_floating_point():
+        raise AnyviewError(f"Depth has type {depth.dtype}, which suggests millimetres. Pass floats in metres.")
+    if depth.shape[-2:] != size:
+        raise AnyviewError(
+            f"Depth has shape {tuple(depth.shape)}, but its camera's (height, width) is {size}. "
+            "Resize the two together, as View.resize does."
+        )
+
+
+def pointmap(
+    depth: Float[Tensor, "*b h w"],
+    camera: Camera,
+    origin: Float[Tensor, "*b 3"] | None = None,
+    depth_range: tuple[float, float] = DEPTH_RANGE,
+) -> tuple[Float[Tensor, "*b 3 h w"], Bool[Tensor, "*b h w"]]:
+    """Each pixel's XYZ in base axes, measured from `origin` (the base's own by default), and which pixels have one.
+
+    `depth` is z-depth in metres. A pixel that is NaN or outside `depth_range` is invalid, and its point is zero.
+    """
+    depth = torch.as_tensor(depth)
+    require_depth(depth, camera.size)
+    depth = at_least_float32(depth)
+    rays = camera.ray_from_pixel().to(depth)
+    offset = _position_from(origin, camera).to(depth)
+    batch = offset.shape[:-1]
+    if batch != depth.shape[:-2]:
+        if 0 < len(batch) < depth.ndim - 2:
+            raise AnyviewError(
+                f"Depth has batch axes {tuple(depth.shape[:-2])} but the camera has {tuple(batch)}. "
+                "Give them as many axes each: drop depth's channel axis, or add an axis of one to the camera."
+            )
+        batch = torch.broadcast_shapes(batch, depth.shape[:-2])
+        depth = depth.expand(*batch, *camera.size)
+
+    # One scratch image holds the mask, then the masked depth, then the mask again. Fresh memory costs more
+    # than this arithmetic does, and torch multiplies by a float mask five times faster than it fills by a boolean one.
+    scratch = depth.detach().clamp(*depth_range).eq_(depth).unsqueeze(-3)
+    valid = scratch.squeeze(-3).bool()
+    scratch.mul_(depth.unsqueeze(-3)).nan_to_num_(0.0)
+    points = times_pixel_grid(rays.expand(*batch, 3, 3), camera.size).mul_(scratch)
+    mask = scratch.sign() if points.requires_grad else scratch.sign_()
+    return points.addcmul_(mask, offset[..., None, None]), valid
+
+
+def raymap(camera: Camera, origin: Float[Tensor, "*b 3"] | None = None) -> Float[Tensor, "*b 6 h w"]:
+    """Each pixel's Plücker ray in base axes: the unit direction, then its moment about `origin` (the base's own)."""
+    direction, position = torch.broadcast_tensors(camera.ray_from_pixel(), _position_from(origin, camera).unsqueeze(-1))
+    moment = torch.linalg.cross(position, direction, dim=-2)
+    rays = times_pixel_grid(torch.cat([direction, moment], dim=-2), camera.size)
+
+    # A ray's squared length is a quadratic in u, with coefficients that depend on the row alone.
+    per_u = direction[..., :1].unsqueeze(-1)
+    row_start = times_pixel_grid(direction, (camera.size[0], 1))
+    u = torch.arange(camera.size[1], dtype=rays.dtype, device=rays.device)
+    a, b, c = ((x * y).sum(-3, keepdim=True) for x, y in [(per_u, per_u), (per_u, row_start), (row_start, row_start)])
+    return rays.mul_((c + a * u * u).addcmul_(b, 2 * u).rsqrt_())
+
+
+def _position_from(origin: Tensor | None, camera: Camera) -> Tensor:
+    return camera.position if origin is None else camera.position - torch.as_tensor(origin).to(camera.position)

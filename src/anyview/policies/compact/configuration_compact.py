@@ -1,0 +1,69 @@
+"""The settings of the compact policy."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lerobot.configs import NormalizationMode, PreTrainedConfig
+from lerobot.optim import AdamWConfig, CosineDecayWithWarmupSchedulerConfig
+
+from anyview.errors import AnyviewError, require_range
+from anyview.policies.host import HostConfig
+
+SIZES: dict[str, dict[str, Any]] = {
+    "small": {},
+    "full": {"image_size": 224, "widths": (32, 96, 192), "maps": 16, "summary": 16, "hidden": 512, "peak_lr": 1e-3},
+}
+
+
+@PreTrainedConfig.register_subclass("anyview_compact")
+@dataclass
+class CompactConfig(HostConfig):
+    chunk_size: int = 8
+    n_action_steps: int = 4
+    """How many actions of a chunk run before the policy looks again."""
+    image_size: int = 96
+    """Larger images are shrunk to about this many pixels squared, keeping their shape."""
+    widths: tuple[int, int, int] = (16, 32, 48)
+    maps: int = 4
+    summary: int = 8
+    hidden: int = 256
+    aux_weight: float = 0.1
+    """The weight of the loss that points one attention map at the demonstration's next grasp."""
+    peak_lr: float = 3e-3
+    weight_decay: float = 0.01
+    schedule_steps: int = 100_000
+    normalization_mapping: dict[str, NormalizationMode] = field(
+        default_factory=lambda: {
+            "VISUAL": NormalizationMode.IDENTITY,
+            "STATE": NormalizationMode.MEAN_STD,
+            "ACTION": NormalizationMode.MEAN_STD,
+        }
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("n_action_steps", self.n_action_steps, 1, self.chunk_size)
+        require_range("crop", self.crop, 0.1, 1)
+
+    def validate_features(self) -> None:
+        if not self.cameras or self.action_feature is None:
+            raise AnyviewError("The compact policy needs at least one camera, and an action.")
+
+    def get_optimizer_preset(self) -> AdamWConfig:
+        return AdamWConfig(lr=self.peak_lr, betas=(0.9, 0.99), weight_decay=self.weight_decay, grad_clip_norm=1.0)
+
+    def get_scheduler_preset(self) -> CosineDecayWithWarmupSchedulerConfig:
+        steps = self.schedule_steps
+        return CosineDecayWithWarmupSchedulerConfig(steps // 20, steps, self.peak_lr, self.peak_lr / 100)
+
+    @property
+    def observation_delta_indices(self) -> None:
+        return None
+
+    @property
+    def action_delta_indices(self) -> list[int]:
+        return list(range(self.chunk_size))
+
+    @property
+    def reward_delta_indices(self) -> None:
+        return None

@@ -1,0 +1,113 @@
+"""The compact policy: a spotter on each picture, then an MLP to a chunk of actions."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from lerobot.policies.pretrained import PreTrainedPolicy
+from torch import Tensor, nn
+
+from anyview.encoders.geometries import Picture
+from anyview.encoders.spotter import Spots, Spotter
+from anyview.episode import keys
+from anyview.episode.observation import gripper_of, view_of
+from anyview.policies.compact.configuration_compact import CompactConfig
+
+
+class CompactPolicy(PreTrainedPolicy):
+    """Action entries that take only two values, such as open and close, are classified and the rest regressed.
+
+    Regressing a gripper's command leaves it halfway, and the arm then waits above the object for ever.
+    """
+
+    config_class = CompactConfig
+    name = "anyview_compact"
+    config: CompactConfig
+    levels: Tensor
+
+    def __init__(self, config: CompactConfig, dataset_stats: dict[str, Any] | None = None, **_: Any) -> None:
+        super().__init__(config)
+        config.validate_features()
+        self.geometry = config.geometry.build()
+        self.spotter = Spotter(self.geometry.channels, config.widths, config.maps, config.summary)
+        state = 0 if config.robot_state_feature is None else config.robot_state_feature.shape[0]
+        actions = config.output_features[keys.ACTION].shape[0]
+        self.head = nn.Sequential(
+            nn.Linear(self.geometry.picture_count(len(config.cameras)) * self.spotter.width + state, config.hidden),
+            nn.SiLU(),
+            nn.Linear(config.hidden, config.hidden),
+            nn.SiLU(),
+            nn.Linear(config.hidden, config.hidden),
+            nn.SiLU(),
+            nn.Linear(config.hidden, config.chunk_size * actions),
+        )
+        levels = torch.zeros(2, actions) if dataset_stats is None else _two_levels(dataset_stats[keys.ACTION])
+        self.register_buffer("levels", levels)
+        self._checked = False
+        self.reset()
+
+    def get_optim_params(self) -> Iterator[nn.Parameter]:
+        return self.parameters()
+
+    def reset(self) -> None:
+        self._queue: deque[Tensor] = deque()
+
+    def forward(self, batch: dict[str, Tensor]) -> tuple[Tensor, dict[str, float]]:
+        output, pictures, spots = self._run(batch)
+        target = batch[keys.ACTION].reshape(output.shape)
+        low, high = self.levels
+        errors = torch.where(
+            high > low,
+            F.binary_cross_entropy_with_logits(output, (target > (low + high) / 2).float(), reduction="none"),
+            (output - target).abs(),
+        )
+        real = ~batch[keys.ACTION_IS_PAD]
+        losses = {"action_loss": (errors.mean(2) * real).sum() / real.numel()}
+        loss = losses["action_loss"]
+        if self.config.aux_weight and keys.GRASP_POINT in batch:
+            each = [Spotter.pointing_loss(*pair, batch[keys.GRASP_POINT]) for pair in zip(spots, pictures, strict=True)]
+            losses["aux_loss"] = torch.stack(each).mean()
+            loss = loss + self.config.aux_weight * losses["aux_loss"]
+        return loss, {name: value.item() for name, value in losses.items()}
+
+    @torch.no_grad()
+    def predict_action_chunk(self, batch: dict[str, Tensor], **_: Any) -> Tensor:
+        self.eval()
+        output = self._run(batch)[0]
+        low, high = self.levels
+        return torch.where(high > low, torch.where(output > 0, high, low), output)
+
+    def select_action(self, batch: dict[str, Tensor], **_: Any) -> Tensor:
+        if not self._queue:
+            self._queue.extend(self.predict_action_chunk(batch)[:, : self.config.n_action_steps].unbind(1))
+        return self._queue.popleft()
+
+    def _run(self, batch: dict[str, Tensor]) -> tuple[Tensor, list[Picture], list[Spots]]:
+        if not self._checked:  # LeRobot's own commands come here with no other check of the units.
+            self.config.require_sane(batch)
+            self._checked = True
+        views = []
+        for camera, (height, width) in self.config.cameras.items():
+            shrink = min(1.0, self.config.image_size / (height * width) ** 0.5)
+            view = view_of(batch, camera).resize((round(height * shrink), round(width * shrink)))
+            views.append(view.random_zoom(self.config.crop) if self.training and self.config.crop < 1 else view)
+        pictures = self.geometry(views, gripper_of(batch))
+        spots = [self.spotter(picture) for picture in pictures]
+        inputs = [spot.features for spot in spots]
+        if self.config.robot_state_feature is not None:
+            inputs.append(batch[keys.STATE].reshape(len(inputs[0]), -1))
+        with torch.autocast(inputs[0].device.type, enabled=False):  # bfloat16 would round positions by millimetres.
+            output = self.head(torch.cat(inputs, dim=1))
+        return output.unflatten(1, (self.config.chunk_size, -1)), pictures, spots
+
+
+def _two_levels(stats: dict[str, Any]) -> Tensor:
+    """The normalised low and high value of each entry that takes just two, and zeros for the others.
+
+    By the Bhatia-Davis inequality, the variance equals (max - mean)(mean - min) for those entries and no others.
+    """
+    low, high, mean, std = (torch.as_tensor(stats[name]).double() for name in ("min", "max", "mean", "std"))
+    two_valued = (std > 0) & (std**2 > 0.999 * (high - mean) * (mean - low))
+    return torch.where(two_valued, (torch.stack([low, high]) - mean) / std, 0.0).float()

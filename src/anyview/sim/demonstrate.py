@@ -1,0 +1,44 @@
+"""Scripted demonstrations."""
+
+import numpy as np
+
+from anyview.episode import keys
+from anyview.episode.episode import Episode
+from anyview.sim.arm import ACTION_LIMITS
+from anyview.sim.env import ArmEnv, episode_seed
+
+# The demonstrator's hand shakes and, now and then, slips. That shows a policy how to get back on course.
+_TREMOR = np.array([0.001] * 3 + [0.004] * 3)
+_SLIP = np.array([0.009, 0.009, 0.004, 0.01, 0.01, 0.04])
+_SLIP_CHANCE, _SLIP_STEPS = 0.06, 3
+_FOLLOW_THROUGH = 6  # Steps past success, so that the last action chunks are whole.
+_MOST_ATTEMPTS = 20
+
+
+def run_expert(env: ArmEnv, seed: int) -> dict[str, np.ndarray]:
+    """One attempt's frames and actions, by dataset key. `env.succeeded` tells how it ended."""
+    observation, _ = env.reset(seed=seed)
+    rng = env.np_random.spawn(1)[0]
+    frames = []
+    slips: list[np.ndarray] = []
+    steps_left = _FOLLOW_THROUGH
+    while steps_left:
+        action = env.task.expert(env.data, env.arm)
+        if not slips and rng.random() < _SLIP_CHANCE:
+            slips = [rng.normal(0, _SLIP)] * _SLIP_STEPS
+        action[:6] += rng.normal(0, _TREMOR) + (slips.pop() if slips else 0)
+        action = action.clip(-ACTION_LIMITS, ACTION_LIMITS).astype(np.float32)
+        frames.append({**observation, keys.ACTION: action})
+        observation, *_ = env.step(action)
+        steps_left -= env.finished
+    return {key: np.stack([frame[key] for frame in frames]) for key in frames[0]}
+
+
+def demonstrate(env: ArmEnv, seed: int, episode: int) -> Episode:
+    """A successful demonstration, which depends on `seed` and `episode` alone."""
+    for attempt in range(_MOST_ATTEMPTS):
+        columns = run_expert(env, episode_seed("train", seed, episode, attempt))
+        if env.succeeded:
+            mounts = {camera.name: camera.mount for camera in env.cameras}
+            return Episode.from_columns(columns, mounts, env.task.instruction, f"lab-{env.lab}")
+    raise RuntimeError(f"The expert failed {_MOST_ATTEMPTS} times in a row.")

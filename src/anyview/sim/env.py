@@ -1,0 +1,167 @@
+"""The simulator as a Gymnasium environment."""
+
+import zlib
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, Literal
+
+import gymnasium
+import mujoco
+import numpy as np
+from gymnasium import spaces
+
+from anyview.episode import keys
+from anyview.errors import AnyviewError, require_range
+from anyview.sim.arm import ACTION_LIMITS, RATE, STATE_NAMES, Arm
+from anyview.sim.depth_noise import add_depth_noise
+from anyview.sim.panda import PANDA
+from anyview.sim.render import Renderer
+from anyview.sim.rig import (
+    CAMERA_SETS,
+    EE_FROM_WRIST_CAMERA,
+    Miscalibration,
+    SimCamera,
+    misplace,
+    parse_cameras,
+    require_distinct,
+)
+from anyview.sim.scene import build_scene, shuffle_backdrop
+from anyview.sim.settings import SimSettings
+from anyview.sim.tasks import find_task
+
+Observation = dict[str, np.ndarray]
+_MOST_DRAWS = 1000
+
+
+def episode_seed(split: Literal["train", "test"], seed: int, episode: int, attempt: int = 0) -> int:
+    """A different number for each combination, so that no test episode is ever a recorded one."""
+
+    return int(split == "test") << 96 | attempt << 64 | seed << 32 | episode
+
+
+class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
+    """An arm, a task and some cameras. Observations have the dataset's keys, and hold nothing of the objects' state.
+
+    One seed gives the same scene whatever the cameras are.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": RATE}  # noqa: RUF012
+
+    def __init__(
+        self,
+        task: str = "lift",
+        cameras: str | Sequence[SimCamera] = "fixed",
+        miscalibration: str | None = None,
+        lab: int = 0,
+        depth_noise: bool = False,
+        render_mode: str | None = None,
+    ) -> None:
+        self.task = find_task(task)
+        self.cameras = parse_cameras(cameras) if isinstance(cameras, str) else tuple(cameras)
+        require_distinct(self.cameras)
+        require_range("The lab's number", lab, 0)
+        self._miscalibration = None if miscalibration is None else Miscalibration.parse(miscalibration)
+        self.lab, self._depth_noise, self.render_mode = lab, depth_noise, render_mode
+
+        spec = build_scene()
+        self.task.add_objects(spec)
+        self.model = spec.compile()
+        self.data = mujoco.MjData(self.model)
+        self.arm = Arm(self.model, self.data)
+        self._renderers = [Renderer(self.model, camera.intrinsics, camera.size) for camera in self.cameras]
+
+        def reals(*shape: int) -> spaces.Box:
+            return spaces.Box(-np.inf, np.inf, shape, np.float32)
+
+        parts: dict[str, spaces.Space] = {
+            keys.STATE: reals(len(STATE_NAMES)),
+            keys.EE_POSE: reals(4, 4),
+            keys.JOINT_POSITIONS: reals(len(PANDA.joints)),
+        }
+        for camera in self.cameras:
+            parts[keys.rgb(camera.name)] = spaces.Box(0, 255, (*camera.size, 3), np.uint8)
+            parts[keys.depth(camera.name)] = spaces.Box(0, np.inf, camera.size, np.float32)
+            parts[keys.intrinsics(camera.name)] = reals(3, 3)
+            parts[keys.extrinsics(camera.name)] = reals(4, 4)
+        self.observation_space = spaces.Dict(parts)
+        self.action_space = spaces.Box(-ACTION_LIMITS, ACTION_LIMITS)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        scene_rng, camera_rng, error_rng, self._noise_rng = self.np_random.spawn(4)
+        mujoco.mj_resetData(self.model, self.data)
+        shuffle_backdrop(self.model, self.data, scene_rng)
+        self.task.reset(self.model, self.data, scene_rng)
+        self.arm.reset(scene_rng)
+        mujoco.mj_kinematics(self.model, self.data)
+        self.steps, self.succeeded = 0, False
+
+        # Each camera's pose in what holds it, the base or the hand: as it is, and as it is reported.
+        self._mounted = [self._place(camera, camera_rng) for camera in self.cameras]
+        self._reported = list(self._mounted)
+        if self._miscalibration is not None:
+            for i, camera in enumerate(self.cameras):
+                lab_rng = np.random.default_rng([self.lab, zlib.crc32(camera.name.encode())])
+                error = self._miscalibration.draw(lab_rng if self._miscalibration.per_lab else error_rng)
+                self._reported[i] = misplace(self._mounted[i], error)
+        return self.observe(), {"is_success": False}
+
+    def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        self.advance(action)
+        truncated = self.finished and not self.succeeded
+        return self.observe(), float(self.succeeded), self.succeeded, truncated, {"is_success": self.succeeded}
+
+    def advance(self, action: np.ndarray) -> None:
+        """`step` without the pictures, for the middle of an action chunk."""
+        if np.shape(action) != ACTION_LIMITS.shape or not np.isfinite(action).all():
+            raise AnyviewError(f"An action is {len(ACTION_LIMITS)} finite numbers, not {action}.")
+        self.arm.act(action)
+        self.steps += 1
+        self.succeeded |= self.task.succeeded(self.data)
+
+    @property
+    def finished(self) -> bool:
+        return self.succeeded or self.steps >= self.task.step_limit
+
+    def observe(self) -> Observation:
+        observation = {
+            keys.STATE: self.arm.state.astype(np.float32),
+            keys.EE_POSE: self.arm.base_from_ee.astype(np.float32),
+            keys.JOINT_POSITIONS: self.arm.joint_positions.astype(np.float32),
+        }
+        for i, camera in enumerate(self.cameras):
+            rgb, depth = self._renderers[i](self.data, self.true_pose(i))
+            observation[keys.rgb(camera.name)] = rgb
+            observation[keys.depth(camera.name)] = (
+                add_depth_noise(depth, self._noise_rng) if self._depth_noise else depth
+            )
+            observation[keys.intrinsics(camera.name)] = camera.intrinsics.astype(np.float32)
+            observation[keys.extrinsics(camera.name)] = self._in_base(camera, self._reported[i]).astype(np.float32)
+        return observation
+
+    def render(self) -> Any:
+        return self._renderers[0](self.data, self.true_pose(0))[0]
+
+    def true_pose(self, camera: int) -> np.ndarray:
+        """The real base_from_camera, for scoring. A policy gets only the reported one."""
+        return self._in_base(self.cameras[camera], self._mounted[camera])
+
+    def _in_base(self, camera: SimCamera, pose: np.ndarray) -> np.ndarray:
+        return self.arm.base_from_ee @ pose if camera.mount == "wrist" else pose
+
+    def _place(self, camera: SimCamera, rng: np.random.Generator) -> np.ndarray:
+        if camera.mount == "wrist":
+            return EE_FROM_WRIST_CAMERA
+        for _ in range(_MOST_DRAWS):
+            pose = CAMERA_SETS[camera.placement].draw(self.task.centre, rng)
+            if camera.sees(self.task.landmarks(self.data), pose):
+                return pose
+        raise AnyviewError(f"Camera {camera.name!r} cannot see the task at size {camera.size}. Use a wider image.")
+
+
+@lru_cache(maxsize=256)
+def shared_env(task: str, cameras: tuple[SimCamera, ...], settings: SimSettings, slot: int = 0) -> ArmEnv:
+    """An environment that this process keeps for reuse. Episodes that run at the same time need a `slot` each."""
+    return ArmEnv(task, cameras, settings.miscalibration, settings.lab, settings.depth_noise)

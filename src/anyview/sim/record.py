@@ -1,0 +1,55 @@
+"""Record scripted demonstrations into a dataset."""
+
+import time
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from anyview.episode import keys
+from anyview.sim.arm import ACTION_NAMES, ACTION_SPEC, RATE, STATE_NAMES
+from anyview.sim.demonstrate import demonstrate
+from anyview.sim.env import shared_env
+from anyview.sim.panda import PANDA
+from anyview.sim.rig import SimCamera, parse_cameras
+from anyview.sim.settings import SimSettings
+from anyview.store.encoding import EncodedEpisode, encode
+from anyview.store.writer import DatasetWriter
+from anyview.workers import in_order, process_pool, worker_count
+
+_NAMES = {
+    keys.ACTION: ACTION_NAMES,
+    keys.STATE: STATE_NAMES,
+    keys.JOINT_POSITIONS: [joint.name for joint in PANDA.joints],
+}
+
+
+def record(
+    task: str,
+    out: str | Path,
+    settings: SimSettings,
+    *,
+    size: tuple[int, int] = (96, 96),
+    resume: bool = False,
+    workers: int | None = None,
+) -> dict[str, Any]:
+    """Fill the dataset at `out` up to `settings.episodes`. It comes out the same however often it is resumed."""
+    start, cameras = time.perf_counter(), parse_cameras(settings.cameras, size)
+    shared_env(task, cameras, settings).reset(seed=0)  # Refuses bad settings before anything is written.
+    count = worker_count(workers, settings.episodes)
+    source = {"task": task.lower(), "size": size, **asdict(settings)}
+    del source["episodes"]
+    with DatasetWriter(out, RATE, ACTION_SPEC, PANDA, _NAMES, source, resume) as writer, process_pool(count) as pool:
+        episodes = in_order(
+            pool, partial(_episode, task, cameras, settings), range(len(writer), settings.episodes), 2 * count
+        )
+        for episode in tqdm(episodes, "Recording", settings.episodes, initial=len(writer), disable=None):
+            writer.add(episode)
+    names = [camera.name for camera in cameras]
+    return {"dataset": str(out), "episodes": len(writer), "cameras": names, "seconds": time.perf_counter() - start}
+
+
+def _episode(task: str, cameras: tuple[SimCamera, ...], settings: SimSettings, number: int) -> EncodedEpisode:
+    return encode(demonstrate(shared_env(task, cameras, settings), settings.seed, number))

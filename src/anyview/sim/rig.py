@@ -1,0 +1,124 @@
+"""The cameras of the benchmark: where they stand, and what is wrong with them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from anyview.episode.episode import Mount
+from anyview.errors import AnyviewError, require_choice, require_range
+from anyview.geometry.placement import centred_intrinsics, direction, look_at, rigid
+
+WRIST = "wrist"
+EE_FROM_WRIST_CAMERA = look_at((0.07, 0.0, -0.07), (0.0, 0.0, 0.08), up=(1.0, 0.0, 0.0))
+_LARGEST_SIDE = 2048
+_MOST_CAMERAS = 16
+
+
+@dataclass(frozen=True)
+class CameraSet:
+    """Uniform ranges for a camera that looks at the workspace. Degrees and metres; azimuth 0 faces the robot."""
+
+    azimuth: tuple[float, float]
+    elevation: tuple[float, float] = (30, 60)
+    distance: tuple[float, float] = (0.7, 1.2)
+    jitter: float = 0.15
+    either_side: bool = False
+
+    def draw(self, centre: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        azimuth = rng.uniform(*self.azimuth) * (rng.choice([-1, 1]) if self.either_side else 1)
+        towards = direction(np.radians(azimuth), np.radians(rng.uniform(*self.elevation)))
+        position = centre + rng.uniform(*self.distance) * towards
+        return look_at(position, centre + rng.uniform(-self.jitter, self.jitter, 3))
+
+
+CAMERA_SETS = {
+    "fixed": CameraSet((20, 20), (45, 45), (0.9, 0.9), jitter=0),
+    "front": CameraSet((-60, 60)),
+    "wide": CameraSet((-90, 90)),
+    "side": CameraSet((75, 120), either_side=True),
+}
+
+
+@dataclass(frozen=True)
+class SimCamera:
+    name: str
+    placement: str
+    """A camera set, or `wrist`."""
+    size: tuple[int, int] = (96, 96)
+
+    def __post_init__(self) -> None:
+        require_choice("camera set", self.placement, [*CAMERA_SETS, WRIST])
+        for side in self.size:
+            require_range("The image size in pixels", side, 8, _LARGEST_SIDE)
+
+    @property
+    def mount(self) -> Mount:
+        return "wrist" if self.placement == WRIST else "static"
+
+    @property
+    def intrinsics(self) -> np.ndarray:
+        return centred_intrinsics(np.radians(75 if self.placement == WRIST else 45), self.size)
+
+    def sees(self, points: np.ndarray, base_from_camera: np.ndarray) -> bool:
+        scaled = (points - base_from_camera[:3, 3]) @ base_from_camera[:3, :3] @ self.intrinsics.T
+        pixels = scaled[:, :2] / scaled[:, 2:] + 0.5
+        return bool((scaled[:, 2] > 0).all() and (pixels >= 0).all() and (pixels <= self.size[::-1]).all())
+
+
+def split_placements(text: str) -> list[str]:
+    placements = [part.strip() for part in text.split(",")]
+    require_range("The number of cameras", len(placements), 1, _MOST_CAMERAS)
+    return placements
+
+
+def parse_cameras(text: str, size: tuple[int, int] = (96, 96)) -> tuple[SimCamera, ...]:
+    """`front,side,wrist` gives cameras named `scene`, `scene2` and `wrist`, whichever sets they are drawn from."""
+    cameras: list[SimCamera] = []
+    for placement in split_placements(text):
+        number = 1 + sum(camera.mount == "static" for camera in cameras)
+        name = WRIST if placement == WRIST else f"scene{number if number > 1 else ''}"
+        cameras.append(SimCamera(name, placement, size))
+    return tuple(cameras)
+
+
+def require_distinct(cameras: Sequence[SimCamera]) -> None:
+    for placement in ("fixed", WRIST):
+        if sum(camera.placement == placement for camera in cameras) > 1:
+            raise AnyviewError(f"Two `{placement}` cameras would see the same picture. Try `{placement},front`.")
+
+
+@dataclass(frozen=True)
+class Miscalibration:
+    """An error of exact size and random direction in the reported pose. The pictures stay true."""
+
+    per_lab: bool
+    degrees: float
+    centimetres: float
+
+    @classmethod
+    def parse(cls, text: str) -> Miscalibration:
+        number = r"\s*(\d+\.?\d*|\.\d+)\s*"
+        match = re.fullmatch(rf"\s*(lab|episode)\s*:{number},{number}", text)
+        if match is None:
+            raise AnyviewError(
+                f"Cannot read the miscalibration {text!r}. Write lab:DEG,CM or episode:DEG,CM, such as lab:10,5."
+            )
+        require_range("The miscalibration in degrees", float(match[2]), 0, 180)
+        return cls(match[1] == "lab", float(match[2]), float(match[3]))
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """A rotation and a shift, packed in a 4×4 matrix for `misplace`."""
+        axis, towards = (vector / np.linalg.norm(vector) for vector in rng.normal(size=(2, 3)))
+        return rigid(
+            Rotation.from_rotvec(axis * np.radians(self.degrees)).as_matrix(), towards * self.centimetres / 100
+        )
+
+
+def misplace(pose: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """Turn a camera about its own centre, then shift it."""
+    return rigid(error[:3, :3] @ pose[:3, :3], pose[:3, 3] + error[:3, 3])

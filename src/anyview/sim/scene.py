@@ -1,0 +1,85 @@
+"""The MuJoCo model: the arm, a table and a floor. The world frame is the robot's base frame."""
+
+import mujoco
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from anyview.episode.robot import Pose
+from anyview.sim.panda import PANDA
+
+TABLE_CENTRE = np.array([0.53, 0.0, 0.0])
+TIMESTEP = 0.005
+HIDDEN_GROUP = 3
+
+_TABLE_HEIGHT = 0.8
+# Stiffness, damping and force limit of each joint's servo. The arm's torque limits are the Panda's.
+_MOTORS = [(3000, 120, 87)] * 4 + [(800, 25, 12)] * 3 + [(2000, 0, 20)] * 2
+# Damping holds a finger to 0.1 m/s. With less inertia in its drive, a grasp chatters and the object creeps out.
+_DRIVES = {"revolute": {"armature": 0.1}, "prismatic": {"armature": 2.0, "damping": 200.0}}
+_TOUCHING_LINKS = ("link7", "hand", "left_finger", "right_finger")
+
+# What things rest on is a hidden plane. The table top and the floor are for looks, and move between episodes.
+_WORLD = f"""
+<mujoco>
+  <compiler angle="radian"/>
+  <option timestep="{TIMESTEP}" integrator="implicitfast" cone="elliptic" impratio="10"/>
+  <default><geom solref="0.01 1" solimp="0.95 0.99 0.001"/></default>
+  <worldbody>
+    <geom name="support" type="plane" size="0 0 1" group="{HIDDEN_GROUP}"/>
+    <body name="table" mocap="true">
+      <geom type="box" size="0.4 0.4 0.025" pos="0 0 -0.025" rgba="0.95 0.95 0.95 1" contype="0" conaffinity="0"/>
+    </body>
+    <body name="floor" mocap="true">
+      <geom name="floor" type="box" size="8 8 0.05" pos="0 0 -0.05" rgba="0.5 0.55 0.6 1" contype="0" conaffinity="0"/>
+    </body>
+  </worldbody>
+</mujoco>
+"""
+
+
+def build_scene() -> mujoco.MjSpec:
+    """The scene without a task's objects. The robot's joints and actuators come first, in the robot's own order."""
+    spec = mujoco.MjSpec.from_string(_WORLD)
+    bodies = {None: spec.worldbody}
+    for link in PANDA.links:
+        body = bodies[link.name] = bodies[link.parent].add_body(name=link.name, gravcomp=1, **_placed(link.pose))
+        if link.joint != "fixed":
+            kind = mujoco.mjtJoint.mjJNT_HINGE if link.joint == "revolute" else mujoco.mjtJoint.mjJNT_SLIDE
+            body.add_joint(name=link.name, type=kind, axis=link.axis, range=link.limits, **_DRIVES[link.joint])
+        for shape in link.shapes:
+            # mj_multiRay culls by a body's bounding sphere, which it misplaces when the body has several solid geoms.
+            # So a solid link has one shape. The robot touches the world but not itself.
+            body.add_geom(
+                type=getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}"),
+                size=np.pad(shape.size, (0, 3 - len(shape.size))),
+                rgba=(*shape.colour, 1),
+                contype=0,
+                conaffinity=int(link.name in _TOUCHING_LINKS),
+                condim=4,
+                density=600,
+                **_placed(shape.pose),
+            )
+    bodies[PANDA.end_effector].add_site(name="ee")
+
+    for link, (stiffness, damping, force) in zip(PANDA.joints, _MOTORS, strict=True):
+        motor = spec.add_actuator(target=link.name, trntype=mujoco.mjtTrn.mjTRN_JOINT, forcerange=(-force, force))
+        motor.set_to_position(kp=stiffness, kv=damping)
+    spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1="left_finger", name2="right_finger", solref=(0.01, 1))
+    return spec
+
+
+def shuffle_backdrop(model: mujoco.MjModel, data: mujoco.MjData, rng: np.random.Generator) -> None:
+    """Move the table top and the floor, so that they do not give the camera's pose away."""
+    for name, shift, height in [("table", 0.2, 0.0), ("floor", 2.0, -_TABLE_HEIGHT)]:
+        mocap = model.body(name).mocapid[0]
+        data.mocap_pos[mocap] = TABLE_CENTRE + np.append(rng.uniform(-shift, shift, 2), height)
+        data.mocap_quat[mocap] = random_yaw(rng)
+
+
+def random_yaw(rng: np.random.Generator) -> np.ndarray:
+    """A turn about z, as MuJoCo's wxyz quaternion."""
+    return Rotation.from_euler("z", rng.uniform(0, 2 * np.pi)).as_quat(scalar_first=True)
+
+
+def _placed(pose: Pose) -> dict[str, np.ndarray]:
+    return {"pos": np.array(pose.position), "quat": Rotation.from_rotvec(pose.rotation).as_quat(scalar_first=True)}

@@ -1,0 +1,26 @@
+"""What a simulated run is told. Nothing heavy is imported here, so the command line can read it at once."""
+
+from dataclasses import dataclass
+
+from anyview.errors import require_range
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimSettings:
+    cameras: str = "fixed"
+    """A camera set for each camera, with commas between: fixed, front, wide, side or wrist."""
+    episodes: int = 100
+    """How many episodes."""
+    seed: int = 0
+    """Seeds the scenes and cameras. Recording and evaluation never share an episode, whatever their seeds."""
+    miscalibration: str | None = None
+    """Report poses that are wrong by exactly this much: lab:DEG,CM or episode:DEG,CM."""
+    lab: int = 0
+    """The lab's number, which seeds a per-lab error."""
+    depth_noise: bool = False
+    """Add a stereo camera's noise, holes and flying pixels to the depth."""
+
+    def __post_init__(self) -> None:
+        require_range("--episodes", self.episodes, 1, 10**7)
+        require_range("--seed", self.seed, 0, 2**32 - 1)
+        require_range("--lab", self.lab, 0)

@@ -1,0 +1,99 @@
+"""The frame cache: each stream decoded once into a flat file, which training maps into memory."""
+
+import errno
+import hashlib
+import logging
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+from tqdm import tqdm
+
+from anyview.files import read_json, remove, replacing, write_json
+from anyview.store.dataset import Dataset
+from anyview.store.streams import Stream
+from anyview.workers import in_threads
+
+log = logging.getLogger(__name__)
+
+_VERSION = 1
+_LABEL = "cache.json"
+_SPARE_BYTES = 2**30  # Left free, for the checkpoints.
+_FRAMES_A_READ = 64
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR)
+
+
+def cache_home() -> Path:
+    return Path(os.environ.get("ANYVIEW_CACHE") or user_cache_path("anyview")) / "frames"
+
+
+def stored_bytes(dataset: Dataset, stream: Stream) -> int:
+    return dataset.frame_count * int(np.prod(stream.shape)) * stream.dtype.itemsize
+
+
+def open_cache(dataset: Dataset, keys: list[str]) -> dict[str, np.ndarray]:
+    """The stored frames of these streams, decoded now if need be. A stream that the disk cannot take is left out."""
+    root = dataset.root.resolve()
+    folder = cache_home() / _name(str(root))
+    label = {"format_version": _VERSION, "dataset": str(root), "files": _fingerprint(root)}
+    frames: dict[str, np.ndarray] = {}
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not (folder / _LABEL).exists() or read_json(folder / _LABEL) != label:
+                remove(folder)
+                _drop_orphans()
+                write_json(folder / _LABEL, label)
+            for key in keys:
+                stream, path = dataset.streams[key], folder / _name(key)
+                if not path.exists() or path.stat().st_size != stored_bytes(dataset, stream):
+                    _decode(dataset, stream, path)
+                frames[key] = np.asarray(np.memmap(path, stream.dtype, "r", shape=(dataset.frame_count, *stream.shape)))
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        log.warning(
+            "Cannot cache frames in %s (%s), so they are read straight from the dataset, which is slower. "
+            "Set ANYVIEW_CACHE to a folder with room.",
+            folder.parent,
+            error.strerror,
+        )
+    return frames
+
+
+def _decode(dataset: Dataset, stream: Stream, path: Path) -> None:
+    size = stored_bytes(dataset, stream)
+    with replacing(path) as draft, draft.open("wb") as file:
+        if size + _SPARE_BYTES > shutil.disk_usage(path.parent).free:
+            raise OSError(errno.ENOSPC, f"{stream.key} needs {size / 1e9:.1f} GB")
+        pieces = [
+            (episode, start, min(_FRAMES_A_READ, length - start))
+            for episode, length in enumerate(np.diff(dataset.bounds).tolist())
+            for start in range(0, length, _FRAMES_A_READ)
+        ]
+        decoded = in_threads(lambda piece: stream.read(*piece), pieces)
+        # Plain writes: through a memory map, a full disk would be a bus error.
+        for frames in tqdm(decoded, f"Caching {stream.key}", len(pieces), leave=False, delay=1, disable=None):
+            file.write(np.ascontiguousarray(frames).data)
+
+
+def _fingerprint(root: Path) -> str:
+    """Changes when any file is added, removed or written, even with its old size and modification time."""
+    files = sorted(path for part in ("meta", "data", "videos") for path in (root / part).rglob("*") if path.is_file())
+    return _name(repr([(str(path), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in files]))
+
+
+def _drop_orphans() -> None:
+    """Free the caches of datasets that have been moved or deleted."""
+    for label in cache_home().glob(f"*/{_LABEL}"):
+        with suppress(OSError, ValueError):
+            if not Path(read_json(label)["dataset"]).exists():
+                remove(label.parent)
+
+
+def _name(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:20]

@@ -1,0 +1,69 @@
+"""An episode as the columns of a LeRobot data file. This is the slow half of writing, and any process can do it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+import pyarrow as pa
+
+from anyview.calibration.sanity import require_metres
+from anyview.episode import keys
+from anyview.episode.episode import Episode, Mount
+from anyview.store.statistics import Statistics, describe, describe_images
+
+_IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+_AXES = ["height", "width", "channels"]
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedEpisode:
+    columns: dict[str, pa.Array]
+    features: dict[str, dict[str, Any]]
+    statistics: dict[str, Statistics]
+    mounts: dict[str, Mount]
+    length: int
+    task: str
+    lab: str | None
+
+
+def encode(episode: Episode) -> EncodedEpisode:
+    """Images become lossless PNG; depth becomes 16-bit millimetres, with 0 for none."""
+    arrays = episode.columns()
+    columns, features, statistics = {}, {}, {}
+    for name, footage in episode.cameras.items():
+        size = footage.rgb.shape[1:3]
+        images = {keys.rgb(name): footage.rgb}
+        features[keys.rgb(name)] = {"dtype": "image", "shape": [*size, 3], "names": _AXES}
+        if footage.depth is not None:
+            require_metres(name, footage.depth)
+            millimetres = np.rint(footage.depth.astype(np.float32) * 1000)
+            images[keys.depth(name)] = np.where((millimetres > 0) & (millimetres < 2**16), millimetres, 0).astype(
+                np.uint16
+            )
+            info = {"is_depth_map": True, "depth_unit": "mm"}
+            features[keys.depth(name)] = {"dtype": "image", "shape": [*size, 1], "names": _AXES, "info": info}
+        for key, frames in images.items():
+            columns[key] = pa.array([{"bytes": _png(frame), "path": None} for frame in frames], _IMAGE)
+            statistics[key] = describe_images(frames)
+            del arrays[key]
+    for key, values in arrays.items():
+        columns[key], features[key], statistics[key] = encode_numbers(values.astype(np.float32))
+    mounts = {name: footage.mount for name, footage in episode.cameras.items()}
+    return EncodedEpisode(columns, features, statistics, mounts, len(episode), episode.task, episode.lab)
+
+
+def encode_numbers(values: np.ndarray) -> tuple[pa.Array, dict[str, Any], Statistics]:
+    """A column, its entry in `info.json`, and its statistics. LeRobot stores a shape of (1,) as a plain number."""
+    shape = values.shape[1:] or (1,)
+    column = pa.array(values.ravel())
+    if len(shape) > 1:
+        for length in reversed(shape):
+            column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, length, dtype=np.int32), column)
+    elif shape != (1,):
+        column = pa.FixedSizeListArray.from_arrays(column, shape[0])
+    return column, {"dtype": values.dtype.name, "shape": list(shape), "names": None}, describe(values)
+
+
+def _png(image: np.ndarray) -> bytes:
+    return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image)[1].tobytes()

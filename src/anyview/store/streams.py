@@ -1,0 +1,107 @@
+"""Decode one camera's colour or depth, as LeRobot stores them: images inside the data files, or videos."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from anyview.errors import AnyviewError
+
+_METRES_IN = {"m": 1.0, "mm": 0.001}
+
+
+class Stream:
+    """Frames come out as they are stored, which is how the cache keeps them. `finish` turns depth into metres."""
+
+    def __init__(self, key: str, feature: dict[str, Any], places: list[tuple[Path, int]], fps: float) -> None:
+        """`places` gives each episode's file, and the row or frame of that file at which it starts."""
+        self.key, self._places, self._fps = key, places, fps
+        self._video = feature["dtype"] == "video"
+        self._info = (feature.get("video_info") or {}) | (feature.get("info") or {})
+        self.is_depth = bool(self._info.get("is_depth_map") or self._info.get("video.is_depth_map"))
+        shape = feature["shape"]
+        self.size: tuple[int, int] = tuple(shape[:2] if len(shape) == 2 or shape[2] in (1, 3) else shape[1:])
+        self.shape = self.size if self.is_depth else (*self.size, 3)
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return next(self._decode(*self._places[0], 1)).dtype
+
+    def read(self, episode: int, start: int, count: int) -> np.ndarray:
+        path, first = self._places[episode]
+        try:
+            frames = list(self._decode(path, first + start, count))
+        except (OSError, ValueError, av.FFmpegError, pa.ArrowException, cv2.error) as error:
+            raise AnyviewError(f"Cannot read {self.key} of episode {episode} from {path}: {error}") from error
+        if len(frames) != count:
+            raise AnyviewError(f"{path} lacks frames of {self.key} in episode {episode}. It may be cut short.")
+        for frame in frames:
+            if frame.shape != self.shape or frame.dtype != self.dtype:
+                raise AnyviewError(
+                    f"Episode {episode} has a frame of {self.key} that is {frame.dtype} of shape {frame.shape}, "
+                    f"but the dataset's are {self.dtype} of shape {self.shape}."
+                )
+        return np.stack(frames)
+
+    def finish(self, stored: np.ndarray) -> np.ndarray:
+        """Colour as it is. Depth as float32 metres, with 0 for none."""
+        if not self.is_depth:
+            return stored
+        if self._video:
+            return self._metres_of_code.take(stored)
+        unit = self._info.get("depth_unit")
+        if unit not in _METRES_IN:
+            raise AnyviewError(
+                f'{self.key} has depth_unit {unit!r}. In meta/info.json, set "depth_unit" in its "info" to "m" or "mm".'
+            )
+        metres = np.multiply(stored, _METRES_IN[unit], dtype=np.float32)
+        return metres if stored.dtype.kind == "u" else np.where(np.isfinite(metres) & (metres > 0), metres, 0)
+
+    @cached_property
+    def _metres_of_code(self) -> np.ndarray:
+        from lerobot.configs.video import DEPTH_ENCODER_INFO_FIELD_NAMES, DEPTH_QMAX
+        from lerobot.datasets.depth_utils import dequantize_depth
+
+        given = {name: self._info.get(f"video.{name}") for name in DEPTH_ENCODER_INFO_FIELD_NAMES}
+        scale = {name: value for name, value in given.items() if value is not None}
+        metres = dequantize_depth(
+            np.arange(DEPTH_QMAX + 1)[None], **scale, output_unit="m", output_tensor=False
+        ).ravel()
+        metres[[0, -1]] = 0  # The video has no code for "none": a missing or far pixel is clipped to an end.
+        return metres
+
+    def _decode(self, path: Path, first: int, count: int) -> Iterator[np.ndarray]:
+        return self._video_frames(path, first, count) if self._video else self._images(path, first, count)
+
+    def _video_frames(self, path: Path, first: int, count: int) -> Iterator[np.ndarray]:
+        with av.open(str(path)) as container:
+            stream = container.streams.video[0]
+            assert stream.time_base is not None
+            container.seek(round(first / self._fps / stream.time_base) - 1, stream=stream)
+            for frame in container.decode(stream):
+                number = round(frame.time * self._fps)
+                if first <= number < first + count:
+                    yield frame.to_ndarray(format="gray12le" if self.is_depth else "rgb24")
+                if number >= first + count - 1:
+                    return
+
+    def _images(self, path: Path, first: int, count: int) -> Iterator[np.ndarray]:
+        flags = cv2.IMREAD_UNCHANGED if self.is_depth else cv2.IMREAD_COLOR_RGB
+        with pq.ParquetFile(path) as file:
+            start = 0
+            for group in range(file.num_row_groups):
+                stop = start + file.metadata.row_group(group).num_rows
+                if start < first + count and first < stop:
+                    cells = file.read_row_group(group, [self.key], use_threads=False)[self.key]
+                    for cell in cells[max(first - start, 0) : first + count - start]:
+                        encoded = np.frombuffer(cell["bytes"].as_py() or b"", np.uint8)
+                        if (image := cv2.imdecode(encoded, flags)) is None:
+                            raise ValueError("an image is damaged")
+                        yield image
+                start = stop

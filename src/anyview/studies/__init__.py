@@ -1,0 +1,1 @@
+"""Experiments that record, train and evaluate in one go."""

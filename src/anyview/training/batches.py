@@ -1,0 +1,79 @@
+"""Training batches. A batch depends on the seed and the step alone, so a resumed run sees what an unbroken one does."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+
+import numpy as np
+
+from anyview.episode import keys
+from anyview.store.dataset import Dataset
+from anyview.store.frames import Frames
+from anyview.workers import in_order
+
+Batch = dict[str, np.ndarray]
+_HELD_OUT_FRAMES = 512
+_READ_AHEAD = 4
+
+
+def grasp_points(dataset: Dataset) -> np.ndarray | None:
+    """For each frame, where the gripper is when it next opens or closes; after the last time, where it is now.
+
+    None if the dataset has no gripper pose, or no gripper that switches between two commands.
+    """
+    action, spec = dataset.columns[keys.ACTION], dataset.notes.action_spec
+    entries = range(action.shape[1]) if spec is None else spec.gripper
+    switches = action[:, [i for i in entries if len(np.unique(action[:, i])) == 2]]
+    changed = np.append(False, (switches[1:] != switches[:-1]).any(1))
+    changed[dataset.bounds[:-1]] = False
+    if keys.EE_POSE not in dataset.columns or not changed.any():
+        return None
+    rows, events = np.arange(dataset.frame_count), np.append(np.flatnonzero(changed), dataset.frame_count)
+    upcoming = events[np.searchsorted(events, rows)]
+    in_this_episode = upcoming < dataset.bounds[dataset.episode_of(rows) + 1]
+    return dataset.columns[keys.EE_POSE][np.where(in_this_episode, upcoming, rows), :3, 3]
+
+
+def split_rows(dataset: Dataset, held_out: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Training rows and held-out rows, from different episodes."""
+    count = min(int(np.ceil(held_out * len(dataset))), len(dataset) - 1)
+    rows = np.arange(dataset.frame_count)
+    held = np.isin(dataset.episode_of(rows), np.random.default_rng(seed).permutation(len(dataset))[:count])
+    return rows[~held], rows[held]
+
+
+class Batches:
+    def __init__(self, frames: Frames, action_offsets: list[int], labels: Batch, size: int, seed: int) -> None:
+        self._frames, self._offsets, self._labels, self._size, self._seed = frames, action_offsets, labels, size, seed
+
+    def training(self, rows: np.ndarray, steps: range, share: slice, read_ahead: bool) -> Iterator[Batch]:
+        """One shuffled pass over `rows` after another. `share` is this process's part of each batch."""
+
+        @lru_cache(maxsize=2)
+        def order(epoch: int) -> np.ndarray:
+            return np.random.default_rng([self._seed, epoch]).permutation(rows)
+
+        def batch(step: int) -> Batch:
+            draws = range(step * self._size, (step + 1) * self._size)[share]
+            return self.read(np.array([order(draw // len(rows))[draw % len(rows)] for draw in draws]))
+
+        if not read_ahead:
+            yield from map(batch, steps)
+            return
+        with ThreadPoolExecutor(_READ_AHEAD) as pool:
+            yield from in_order(pool, batch, steps, _READ_AHEAD)
+
+    def held_out(self, rows: np.ndarray) -> Iterator[Batch]:
+        sample = np.random.default_rng(self._seed).permutation(rows)[:_HELD_OUT_FRAMES]
+        return (self.read(sample[start : start + self._size]) for start in range(0, len(sample), self._size))
+
+    def read(self, rows: np.ndarray) -> Batch:
+        dataset = self._frames.dataset
+        episodes = dataset.episode_of(rows)[:, None]
+        wanted = rows[:, None] + self._offsets
+        within = wanted.clip(dataset.bounds[episodes], dataset.bounds[episodes + 1] - 1)
+        chunk = {
+            keys.ACTION: dataset.columns[keys.ACTION][within].astype(np.float32),
+            keys.ACTION_IS_PAD: within != wanted,
+        }
+        return self._frames.read(rows) | chunk | {key: values[rows] for key, values in self._labels.items()}

@@ -1,0 +1,82 @@
+"""Stop before step one if the dataset cannot give what the geometry needs."""
+
+import numpy as np
+
+from anyview.calibration.sanity import Locate, require_camera_poses, require_intrinsics, require_metres, require_poses
+from anyview.episode import keys
+from anyview.errors import AnyviewError, require_choice
+from anyview.store.dataset import Dataset
+from anyview.store.frames import Frames
+
+_FRAMES_AN_EPISODE = 3
+
+
+def choose_cameras(dataset: Dataset, names: str | None) -> list[str]:
+    if not dataset.mounts:
+        raise AnyviewError(f"{dataset.root} has no camera: no feature is named {keys.rgb('<camera>')}.")
+    chosen = list(dataset.mounts) if names is None else list(dict.fromkeys(name.strip() for name in names.split(",")))
+    for name in chosen:
+        require_choice("camera", name, dataset.mounts)
+    return chosen
+
+
+def require_columns(dataset: Dataset, cameras: list[str], needed: list[str]) -> None:
+    """Check all that can be checked without decoding a picture."""
+    locate = _locator(dataset)
+    for camera in cameras:
+        size = dataset.streams[keys.rgb(camera)].size
+        other_ways = ", leave the camera out with --cameras," if len(cameras) > 1 else ""
+        if keys.intrinsics(camera) in needed:
+            for key in (keys.intrinsics(camera), keys.extrinsics(camera)):
+                if key not in dataset.columns:
+                    raise AnyviewError(
+                        f"Camera {camera!r} has no calibration: the dataset lacks {key}. "
+                        f"Add it{other_ways} or train with --geometry rgb."
+                    )
+            require_intrinsics(camera, dataset.columns[keys.intrinsics(camera)], size, locate)
+            require_camera_poses(camera, dataset.columns[keys.extrinsics(camera)], locate)
+        if keys.depth(camera) in needed:
+            if not dataset.has_depth(camera):
+                raise AnyviewError(
+                    f"Camera {camera!r} has no depth: the dataset lacks {keys.depth(camera)} with is_depth_map set. "
+                    f"Add it{other_ways} or train with --geometry rays."
+                )
+            if (depth_size := dataset.streams[keys.depth(camera)].size) != size:
+                raise AnyviewError(
+                    f"Camera {camera!r} has depth of size {depth_size} and colour of size {size}. "
+                    "Align the depth to the colour image."
+                )
+    if keys.EE_POSE in needed:
+        if keys.EE_POSE not in dataset.columns:
+            raise AnyviewError(f"The dataset lacks {keys.EE_POSE}, the gripper's pose. Add it, or pass --origin base.")
+        require_poses(f"The values of {keys.EE_POSE}", dataset.columns[keys.EE_POSE], locate)
+    for key in {keys.ACTION, keys.STATE}.intersection(needed):
+        if key not in dataset.columns or dataset.columns[key].ndim != 2:
+            raise AnyviewError(f"The dataset needs a vector named {key} in each frame to be trained on.")
+        if (bad := ~np.isfinite(dataset.columns[key]).all(1)).any():
+            raise AnyviewError(f"{key}{locate(int(bad.argmax()))} is NaN or infinite. Mend or delete that episode.")
+
+
+def require_depth(frames: Frames, cameras: list[str]) -> None:
+    """Look at the depth of every episode, since one can be in another unit than the rest."""
+    for camera in (camera for camera in cameras if keys.depth(camera) in frames.keys):
+        for episode in range(len(frames.dataset)):
+            rows = frames.dataset.rows(episode)
+            depth = frames.read_one(
+                keys.depth(camera), np.linspace(rows.start, rows.stop - 1, _FRAMES_AN_EPISODE, dtype=int)
+            )
+            if not depth.any():
+                raise AnyviewError(
+                    f"Camera {camera!r} has no depth in episode {episode}: every pixel is missing or out of range. "
+                    "A depth video comes out so when it is given the wrong unit; LeRobot takes floats as metres "
+                    "and integers as millimetres."
+                )
+            require_metres(camera, depth, f" in episode {episode}")
+
+
+def _locator(dataset: Dataset) -> Locate:
+    def locate(row: int) -> str:
+        episode = int(dataset.episode_of(np.array(row)))
+        return f" in episode {episode}, frame {row - dataset.bounds[episode]},"
+
+    return locate
