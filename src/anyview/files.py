@@ -2,6 +2,7 @@
 
 import json
 import os
+import reprlib
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,11 +45,14 @@ def write_json(path: Path, document: Any) -> None:
         draft.write_text(json.dumps(document, indent=1), encoding="utf-8")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
         raise AnyviewError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(document, dict):
+        raise AnyviewError(f"{path} must hold a JSON object, not a {type(document).__name__}.")
+    return document
 
 
 def require_version(path: Path, found: object, newest: int) -> None:
@@ -75,10 +79,7 @@ def claim(folder: Path, record: str, settings: dict[str, Any], resume: bool) -> 
     if used:
         before = read_json(folder / record)
         require_version(folder / record, before.get("format_version"), settings["format_version"])
-        changed = [
-            f"{key} was {before.get(key)!r}, not {now!r}" for key, now in settings.items() if before.get(key) != now
-        ]
-        if changed:
+        if changed := list(_differences(before, settings)):
             raise AnyviewError(f"{folder} was begun with other settings: {'; '.join(changed)}. Repeat those to resume.")
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -89,3 +90,12 @@ def claim(folder: Path, record: str, settings: dict[str, Any], resume: bool) -> 
         if not used:
             write_json(folder / record, settings)
         yield
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    for key, value in now.items():
+        old = before.get(key)
+        if isinstance(old, dict) and isinstance(value, dict) and old.keys() == value.keys():
+            yield from _differences(old, value)
+        elif old != value:
+            yield f"{key} was {reprlib.repr(old)}, not {reprlib.repr(value)}"

@@ -48,7 +48,7 @@ class Spotter(nn.Module):
     def forward(self, picture: Picture) -> Spots:
         layers = [picture.rgb * 4 - 2]
         if picture.map is not None:
-            layers.append((picture.map * _MAP_SCALE).clamp(-2, 2))
+            layers.append((picture.map * _MAP_SCALE).clamp_(-2, 2))
         fine = self.stem(torch.cat(layers, dim=1).contiguous(memory_format=torch.channels_last))
         coarse = self.context(fine)
         logits = self.fine_logits(fine) + F.interpolate(self.coarse_logits(coarse), fine.shape[-2:])
@@ -61,31 +61,31 @@ class Spotter(nn.Module):
             log_weights = torch.cat([logits.flatten(2), self.nothing.expand(len(logits), -1, -1)], dim=2).log_softmax(2)
             weights = log_weights.exp()
             attention = weights[..., :-1]
-            places = attention @ _coordinates(picture)[..., ::2, ::2].flatten(2).mT
+            places = attention @ _coordinates(picture).flatten(2).mT
             blocks = F.adaptive_avg_pool2d(attention.reshape(logits.shape), coarse.shape[-2:]).flatten(2)
             looks = blocks @ summary.float().flatten(2).mT * (attention.shape[-1] / blocks.shape[-1])
         features = torch.cat([places, weights[..., -1:], looks], dim=2).flatten(1)
         return Spots(features, log_weights[..., :-1].reshape(logits.shape))
 
     @staticmethod
-    def pointing_loss(spots: Spots, picture: Picture, point: Float[Tensor, "b 3"]) -> Tensor:
-        """Cross-entropy between the first map and the pixel of a base-frame point, wherever that is in the picture."""
+    def pointing_loss(spots: Spots, picture: Picture, points: Float[Tensor, "b n 3"]) -> Tensor:
+        """Cross-entropy between the first maps and the pixels of base-frame points, where those are in the picture."""
         assert picture.camera is not None
-        pixel, depth = picture.camera.project(point.unsqueeze(1))
-        cell = pixel[:, 0] / 2
+        pixels, depth = picture.camera.project(points)
         height, width = spots.log_attention.shape[-2:]
         across, down = (
-            (1 - (torch.arange(n, device=cell.device) - cell[:, i, None]).abs()).clamp(min=0).nan_to_num(0.0)
+            (1 - (torch.arange(n, device=pixels.device) - pixels[..., i, None] / 2).abs()).clamp(min=0).nan_to_num(0.0)
             for i, n in enumerate((width, height))
         )
-        target = down.unsqueeze(2) * across.unsqueeze(1) * (depth > 0).unsqueeze(2)
+        target = (down * (depth > 0).unsqueeze(2)).unsqueeze(3) * across.unsqueeze(2)
         if picture.valid is not None:
-            target = target * picture.valid[:, ::2, ::2]
-        return -(target * spots.log_attention[:, 0]).sum((1, 2)).mean()
+            target = target * picture.valid[:, None, ::2, ::2]
+        return -(target * spots.log_attention[:, : points.shape[1]]).sum((1, 2, 3)).mean()
 
 
 def _coordinates(picture: Picture) -> Float[Tensor, "#b c h w"]:
+    """What the attention pools, at each of the stem's cells: decimetres, or else the place in the image."""
     if picture.map is not None:
-        return (picture.map * 10).clamp(-10, 10)
-    axes = (torch.linspace(-3, 3, n, device=picture.rgb.device) for n in picture.rgb.shape[-2:])
+        return (picture.map[..., ::2, ::2] * 10).clamp_(-10, 10)
+    axes = (torch.linspace(-3, 3, n, device=picture.rgb.device)[::2] for n in picture.rgb.shape[-2:])
     return torch.stack(torch.meshgrid(*axes, indexing="ij")).unsqueeze(0)

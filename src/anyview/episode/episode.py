@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -78,6 +78,15 @@ class Episode:
         columns[keys.STATE] = self.state
         columns[keys.ACTION] = self.action
         return {key: values for key, values in columns.items() if values is not None}
+
+    def take(self, frames: Sequence[int]) -> Episode:
+        """Only these frames."""
+        columns = {key: values[list(frames)] for key, values in self.columns().items()}
+        return self.from_columns(columns, self.mounts, self.task, self.lab)
+
+    @property
+    def mounts(self) -> dict[str, Mount]:
+        return {name: footage.mount for name, footage in self.cameras.items()}
 
     @classmethod
     def from_columns(

@@ -28,8 +28,8 @@ def as_batch(observation: Mapping[str, Any], device: torch.device | str = "cpu")
         if (depth := batch.get(keys.depth(camera))) is not None:
             if [n for n in depth.shape[1:] if n != 1] != [n for n in rgb.shape[2:] if n != 1]:
                 raise AnyviewError(
-                    f"Camera {camera!r}: depth has shape {tuple(depth.shape[1:])} but colour is {tuple(rgb.shape[2:])}. "
-                    "Align the depth to the colour image."
+                    f"Camera {camera!r}: depth has shape {tuple(depth.shape[1:])} but colour is "
+                    f"{tuple(rgb.shape[2:])}. Align the depth to the colour image."
                 )
             depth = depth.reshape(-1, 1, *rgb.shape[2:])
             batch[keys.depth(camera)] = depth.float() if depth.is_floating_point() else depth.float().div_(1000)

@@ -42,7 +42,7 @@ class HostConfig(PreTrainedConfig):
 
     def set_dataset_feature_metadata(self, features: Mapping[str, Any]) -> None:
         """LeRobot calls this after it has made every observation of a dataset an input."""
-        inputs = self.input_features or {}
+        inputs: dict[str, Any] = self.input_features or {}  # type: ignore[has-type]
         wanted = [*map(keys.rgb, keys.cameras_in(inputs)), keys.STATE]
         self.input_features = {key: inputs[key] for key in wanted if key in inputs}
 

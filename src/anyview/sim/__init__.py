@@ -1,5 +1,1 @@
-"""The built-in MuJoCo simulator. Importing this registers `anyview/Lift-v0` with Gymnasium."""
-
-import gymnasium
-
-gymnasium.register("anyview/Lift-v0", entry_point="anyview.sim.env:ArmEnv", kwargs={"task": "lift"})
+"""The built-in MuJoCo simulator."""

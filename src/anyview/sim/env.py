@@ -1,9 +1,9 @@
-"""The simulator as a Gymnasium environment."""
+"""The simulator as a Gymnasium environment: `gymnasium.make("anyview.sim.env:anyview/Lift-v0")`."""
 
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import gymnasium
 import mujoco
@@ -83,7 +83,7 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
             parts[keys.depth(camera.name)] = spaces.Box(0, np.inf, camera.size, np.float32)
             parts[keys.intrinsics(camera.name)] = reals(3, 3)
             parts[keys.extrinsics(camera.name)] = reals(4, 4)
-        self.observation_space = spaces.Dict(parts)
+        self.observation_space = cast(spaces.Space[Observation], spaces.Dict(parts))
         self.action_space = spaces.Box(-ACTION_LIMITS, ACTION_LIMITS)
 
     def reset(
@@ -159,6 +159,9 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
             if camera.sees(self.task.landmarks(self.data), pose):
                 return pose
         raise AnyviewError(f"Camera {camera.name!r} cannot see the task at size {camera.size}. Use a wider image.")
+
+
+gymnasium.register("anyview/Lift-v0", entry_point=f"{__name__}:ArmEnv", kwargs={"task": "lift"})
 
 
 @lru_cache(maxsize=256)

@@ -40,7 +40,7 @@ _WORLD = f"""
 def build_scene() -> mujoco.MjSpec:
     """The scene without a task's objects. The robot's joints and actuators come first, in the robot's own order."""
     spec = mujoco.MjSpec.from_string(_WORLD)
-    bodies = {None: spec.worldbody}
+    bodies: dict[str | None, mujoco.MjsBody] = {None: spec.worldbody}
     for link in PANDA.links:
         body = bodies[link.name] = bodies[link.parent].add_body(name=link.name, gravcomp=1, **_placed(link.pose))
         if link.joint != "fixed":

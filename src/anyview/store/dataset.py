@@ -1,11 +1,11 @@
 """Read a LeRobot v3 dataset, whoever wrote it."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -51,16 +51,21 @@ class Dataset:
     def episode_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.bounds, rows, side="right") - 1
 
-    def episode(self, episode: int, start: int = 0, count: int | None = None) -> Episode:
-        """An episode in memory, or `count` frames of it from `start`."""
+    def length(self, episode: int) -> int:
         rows = self.rows(episode)
-        require_range("The frame", start, 0, rows.stop - rows.start - 1)
-        first = rows.start + start
-        count = min(rows.stop - first, count or rows.stop)
-        columns = {key: values[first : first + count] for key, values in self.columns.items()}
+        return rows.stop - rows.start
+
+    def episode(self, episode: int, frames: Sequence[int] | None = None) -> Episode:
+        """An episode in memory, or only some of its frames."""
+        for frame in frames or ():
+            require_range("The frame", frame, 0, self.length(episode) - 1)
+        picked = np.arange(self.length(episode)) if frames is None else list(frames)
+        columns = {key: values[self.rows(episode)][picked] for key, values in self.columns.items()}
+        runs = [(0, len(picked))] if frames is None else [(frame, 1) for frame in frames]
         for name in self.mounts:
-            for key in (keys.rgb(name), *([keys.depth(name)] if self.has_depth(name) else [])):
-                columns[key] = self.streams[key].finish(self.streams[key].read(episode, start, count))
+            for key in [keys.rgb(name)] + [keys.depth(name)] * self.has_depth(name):
+                stream = self.streams[key]
+                columns[key] = stream.finish(np.concatenate([stream.read(episode, *run) for run in runs]))
         task = self.tasks[int(columns["task_index"][0, 0])]
         return Episode.from_columns(columns, self.mounts, task, self.notes.lab_of(episode))
 
@@ -83,7 +88,7 @@ class Dataset:
             raise AnyviewError(f"{self.root} has no episodes.")
         self.fps: float = info["fps"]
         self.features: dict[str, dict[str, Any]] = info["features"]
-        tasks = pd.read_parquet(self.root / layout.TASKS)
+        tasks = _read(self.root / layout.TASKS).to_pandas()
         self.tasks = dict(zip(tasks["task_index"], tasks.index, strict=True))
 
         videos = [key for key, feature in self.features.items() if feature["dtype"] == "video"]
@@ -134,7 +139,7 @@ class Dataset:
         return places
 
 
-def _read(path: Path, columns: list[str]) -> pa.Table:
+def _read(path: Path, columns: list[str] | None = None) -> pa.Table:
     try:
         with pq.ParquetFile(path) as file:
             return file.read(columns, use_threads=False)

@@ -1,5 +1,6 @@
 """An episode as the columns of a LeRobot data file. This is the slow half of writing, and any process can do it."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,8 @@ class EncodedEpisode:
 def encode(episode: Episode) -> EncodedEpisode:
     """Images become lossless PNG; depth becomes 16-bit millimetres, with 0 for none."""
     arrays = episode.columns()
-    columns, features, statistics = {}, {}, {}
+    columns, statistics = {}, {}
+    features: dict[str, dict[str, Any]] = {}
     for name, footage in episode.cameras.items():
         size = footage.rgb.shape[1:3]
         images = {keys.rgb(name): footage.rgb}
@@ -49,8 +51,7 @@ def encode(episode: Episode) -> EncodedEpisode:
             del arrays[key]
     for key, values in arrays.items():
         columns[key], features[key], statistics[key] = encode_numbers(values.astype(np.float32))
-    mounts = {name: footage.mount for name, footage in episode.cameras.items()}
-    return EncodedEpisode(columns, features, statistics, mounts, len(episode), episode.task, episode.lab)
+    return EncodedEpisode(columns, features, statistics, episode.mounts, len(episode), episode.task, episode.lab)
 
 
 def encode_numbers(values: np.ndarray) -> tuple[pa.Array, dict[str, Any], Statistics]:
@@ -63,6 +64,19 @@ def encode_numbers(values: np.ndarray) -> tuple[pa.Array, dict[str, Any], Statis
     elif shape != (1,):
         column = pa.FixedSizeListArray.from_arrays(column, shape[0])
     return column, {"dtype": values.dtype.name, "shape": list(shape), "names": None}, describe(values)
+
+
+def as_table(columns: dict[str, pa.Array], features: dict[str, dict[str, Any]]) -> pa.Table:
+    """Matrices get the Arrow extension type of Hugging Face's `datasets`, without which LeRobot cannot edit them."""
+    fields = []
+    for key, column in columns.items():
+        shape, dtype = features[key]["shape"], features[key]["dtype"]
+        extension = {
+            "ARROW:extension:name": f"datasets.features.features.Array{len(shape)}DExtensionType",
+            "ARROW:extension:metadata": json.dumps([shape, dtype]),
+        }
+        fields.append(pa.field(key, column.type, metadata=extension if pa.types.is_list(column.type) else None))
+    return pa.table(columns, pa.schema(fields))
 
 
 def _png(image: np.ndarray) -> bytes:

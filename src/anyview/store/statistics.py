@@ -8,24 +8,25 @@ _PIXEL_SAMPLE = 4096
 
 
 def describe(values: np.ndarray) -> Statistics:
-    """Statistics over the first axis."""
-    values = values.astype(np.float64).reshape(len(values), *(values.shape[1:] or (1,)))
+    """Statistics of each entry of the last axis. A matrix has them by column, as in LeRobot, whose tools need that."""
+    frames, values = len(values), values.astype(np.float64).reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
     quantiles = np.quantile(values, list(_QUANTILES.values()), axis=0)
     return {
         "min": values.min(0),
         "max": values.max(0),
         "mean": values.mean(0),
         "std": values.std(0),
-        "count": np.array([len(values)]),
+        "count": np.array([frames]),
         **dict(zip(_QUANTILES, quantiles, strict=True)),
     }
 
 
 def describe_images(images: np.ndarray) -> Statistics:
     """Per-channel statistics of a sample of pixels: colour (t h w 3) scaled to [0, 1], or depth (t h w) as it is."""
-    pixels = images.reshape(-1, 3 if images.ndim == 4 else 1, 1, 1)
+    pixels = images.reshape(-1, 3 if images.ndim == 4 else 1)
     sample = pixels[np.random.default_rng(0).integers(len(pixels), size=_PIXEL_SAMPLE)]
-    return describe(sample / 255 if images.ndim == 4 else sample) | {"count": np.array([len(images)])}
+    statistics = describe(sample / 255 if images.ndim == 4 else sample)
+    return {name: values[:, None, None] for name, values in statistics.items()} | {"count": np.array([len(images)])}
 
 
 def merge(a: Statistics, b: Statistics) -> Statistics:

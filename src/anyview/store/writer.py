@@ -21,7 +21,7 @@ from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
 from anyview.files import claim, read_json, replacing, write_json
 from anyview.store import layout
-from anyview.store.encoding import EncodedEpisode, encode, encode_numbers
+from anyview.store.encoding import EncodedEpisode, as_table, encode, encode_numbers
 from anyview.store.statistics import Statistics, merge
 
 _FILES_A_CHUNK = 1000
@@ -102,7 +102,7 @@ class DatasetWriter:
         row |= {"dataset_from_index": first, "dataset_to_index": first + episode.length}
         row |= {f"{folder}/{name}": value for folder in ("data", "meta/episodes") for name, value in place.items()}
         row |= {f"stats/{key}/{name}": x.tolist() for key, stats in statistics.items() for name, x in stats.items()}
-        for path, table in [(layout.DATA, pa.table(columns)), (layout.EPISODES, pa.Table.from_pylist([row]))]:
+        for path, table in [(layout.DATA, as_table(columns, features)), (layout.EPISODES, pa.Table.from_pylist([row]))]:
             with replacing(self.root / path.format(**place)) as draft:
                 pq.write_table(table, draft, row_group_size=_ROWS_A_GROUP, use_dictionary=False, write_statistics=False)
 

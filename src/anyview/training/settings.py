@@ -29,7 +29,7 @@ class TrainSettings:
     crop: float = 0.8
     """The smallest side of the joint random crop, as a share of the image's. 1 turns it off."""
     aux_loss: Literal["auto", "on", "off"] = "auto"
-    """Point one attention map at the next grasp. `auto` is on if the data have calibration and a grasp."""
+    """Point attention at the gripper and its next grasp. `auto` is on if the data have calibration and a grasp."""
     held_out: float = 0.05
     """The share of episodes kept out of training, for the held-out loss."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"

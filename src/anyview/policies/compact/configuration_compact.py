@@ -28,7 +28,7 @@ class CompactConfig(HostConfig):
     summary: int = 8
     hidden: int = 256
     aux_weight: float = 0.1
-    """The weight of the loss that points one attention map at the demonstration's next grasp."""
+    """The weight of the loss that points one attention map at the next grasp and one at the gripper."""
     peak_lr: float = 3e-3
     weight_decay: float = 0.01
     schedule_steps: int = 100_000
@@ -43,6 +43,7 @@ class CompactConfig(HostConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("n_action_steps", self.n_action_steps, 1, self.chunk_size)
+        require_range("maps", self.maps, 2)
         require_range("crop", self.crop, 0.1, 1)
 
     def validate_features(self) -> None:

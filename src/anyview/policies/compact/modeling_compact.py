@@ -67,7 +67,8 @@ class CompactPolicy(PreTrainedPolicy):
         losses = {"action_loss": (errors.mean(2) * real).sum() / real.numel()}
         loss = losses["action_loss"]
         if self.config.aux_weight and keys.GRASP_POINT in batch:
-            each = [Spotter.pointing_loss(*pair, batch[keys.GRASP_POINT]) for pair in zip(spots, pictures, strict=True)]
+            points = torch.stack([batch[keys.GRASP_POINT], batch[keys.EE_POSE][:, :3, 3]], dim=1)
+            each = [Spotter.pointing_loss(*pair, points) for pair in zip(spots, pictures, strict=True)]
             losses["aux_loss"] = torch.stack(each).mean()
             loss = loss + self.config.aux_weight * losses["aux_loss"]
         return loss, {name: value.item() for name, value in losses.items()}

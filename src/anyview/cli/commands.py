@@ -1,0 +1,192 @@
+"""The commands. Each imports the library only when it runs, so that `--help` answers at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from tyro.conf import Positional, arg
+
+from anyview.sim.settings import SimSettings
+from anyview.studies.settings import DemoSettings
+from anyview.training.settings import TrainSettings
+
+Result = dict[str, Any]
+FLAT = arg(name="")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    json: bool = False
+    """Print one JSON document on stdout, and nothing else there."""
+
+    def run(self) -> Result:
+        raise NotImplementedError
+
+    def summary(self, result: Result) -> str:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demo(Command):
+    """Record from one camera, train four geometries, move the camera, and report.
+
+    Example: anyview demo --out anyview-demo
+    """
+
+    out: Path = Path("anyview-demo")
+    """The folder for the report, the results, the dataset and the checkpoints."""
+    settings: Annotated[DemoSettings, FLAT]
+    resume: bool = False
+    """Go on with a demo that was stopped."""
+    workers: int | None = None
+    """How many policies to train at once. By default two, at about 1.2 GB each."""
+
+    def run(self) -> Result:
+        from anyview.studies.demo import demo
+
+        return demo(self.out, self.settings, self.resume, self.workers)
+
+    def summary(self, result: Result) -> str:
+        rows = [f"{cell['geometry']:>10} on {cell['test_cameras']:<6}{_rate(cell)}" for cell in result["results"]]
+        return "\n".join([*rows, f"Report: {self.out / 'report.html'}"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Command):
+    """Record scripted demonstrations as a LeRobot dataset.
+
+    Example: anyview record lift --episodes 200 --cameras fixed --out data/lift
+    """
+
+    task: Positional[str]
+    """The task: lift."""
+    out: Path
+    """The dataset's folder."""
+    settings: Annotated[SimSettings, FLAT]
+    image_size: tuple[int, int] = (96, 96)
+    """Height and width in pixels."""
+    resume: bool = False
+    """Keep the episodes that the folder has, and add the rest."""
+    workers: int | None = None
+    """Simulator processes. By default, one a core."""
+
+    def run(self) -> Result:
+        from anyview.sim.record import record
+
+        return record(
+            self.task, self.out, self.settings, size=self.image_size, resume=self.resume, workers=self.workers
+        )
+
+    def summary(self, result: Result) -> str:
+        return f"{self.out} has {result['episodes']} episodes from the cameras: {', '.join(result['cameras'])}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Show(Command):
+    """Draw colour, pointmaps, canonical views and the projected gripper side by side.
+
+    Example: anyview show data/lift --out lift.png
+    """
+
+    source: Positional[Path]
+    """A LeRobot dataset, or an .npz recording."""
+    out: Path
+    """The PNG file to write."""
+    episode: int = 0
+    """Which episode."""
+    frames: int = 4
+    """How many frames, evenly spread over the episode."""
+    overwrite: bool = False
+    """Replace the file if it exists."""
+
+    def run(self) -> Result:
+        from anyview.report.show import show
+
+        return show(self.source, self.out, self.episode, self.frames, self.overwrite)
+
+    def summary(self, result: Result) -> str:
+        return f"Wrote {self.out}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train(Command):
+    """Train a policy on a LeRobot dataset.
+
+    Example: anyview train data/lift --policy compact --geometry canonical --out runs/lift
+    """
+
+    dataset: Positional[Path]
+    """The dataset's folder."""
+    out: Path
+    """The folder for the checkpoints."""
+    settings: Annotated[TrainSettings, FLAT]
+    resume: bool = False
+    """Go on from the folder's latest checkpoint. Give the same settings as before."""
+    save_every: int | None = None
+    """Steps between checkpoints. By default, a tenth of the run."""
+    device: str | None = None
+    """cpu or cuda. By default, cuda if there is one."""
+    cache: bool = True
+    """Decode the frames once, into the folder that ANYVIEW_CACHE names or else the user's cache."""
+
+    def run(self) -> Result:
+        from anyview.training.train import train
+
+        return train(
+            self.dataset,
+            self.out,
+            self.settings,
+            resume=self.resume,
+            save_every=self.save_every,
+            device=self.device,
+            cache=self.cache,
+        )
+
+    def summary(self, result: Result) -> str:
+        held_out = "" if result["held_out_loss"] is None else f", held-out loss {result['held_out_loss']:.3f}"
+        return f"Trained {self.out} in {result['seconds']:.0f} s: loss {result['loss']:.3f}{held_out}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eval(Command):
+    """Measure a policy's closed-loop success in the simulator.
+
+    Example: anyview eval runs/lift --task lift --cameras front --episodes 100
+    """
+
+    checkpoint: Positional[Path]
+    """A training run's folder, or one checkpoint in it."""
+    task: str = "lift"
+    """The task: lift."""
+    settings: Annotated[SimSettings, FLAT]
+    batch_size: int = 32
+    """Episodes that run at once."""
+    workers: int | None = None
+    """Simulator processes. By default, one a core."""
+    device: str | None = None
+    """cpu or cuda. By default, cuda if there is one."""
+
+    def run(self) -> Result:
+        from anyview.evaluation.evaluate import evaluate
+        from anyview.policies.runner import load_policy
+
+        policy = load_policy(self.checkpoint, self.device)
+        return evaluate(policy, self.task, self.settings, batch_size=self.batch_size, workers=self.workers).result
+
+    def summary(self, result: Result) -> str:
+        return f"Success on {result['test_cameras']}: {_rate(result).strip()}"
+
+
+COMMANDS: dict[str, Callable[..., Command]] = {
+    "demo": Demo,
+    "record": Record,
+    "show": Show,
+    "train": Train,
+    "eval": Eval,
+}
+
+
+def _rate(result: Result) -> str:
+    low, high = result["interval"]
+    return f"{result['success_rate']:>5.0%} of {result['episodes']} episodes (95% interval {low:.0%} to {high:.0%})"

@@ -1,0 +1,100 @@
+"""The charts and films of a report, as data URIs."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from PIL import Image, ImageOps
+
+from anyview.evaluation.intervals import wilson_interval
+
+Cell = dict[str, Any]
+
+COLOURS = {"rgb": "#8a8f98", "rays": "#e69f00", "pointmap": "#56b4e9", "canonical": "#009e73"}
+_AZIMUTH_BINS = (-120, -97.5, -75, -60, -30, 0, 30, 60, 75, 97.5, 120)
+_FILM_SIDE, _BORDER = 192, 4
+_FRAME_MILLISECONDS, _LAST_FRAME_MILLISECONDS = 200, 1500
+
+
+def distinct(cells: Sequence[Cell], key: str) -> list[str]:
+    return list(dict.fromkeys(cell[key] for cell in cells))
+
+
+def success_chart(cells: Sequence[Cell]) -> str:
+    figure, axes = _canvas()
+    sets, geometries = distinct(cells, "test_cameras"), distinct(cells, "geometry")
+    width = 0.8 / len(geometries)
+    for i, geometry in enumerate(geometries):
+        own = [cell for cell in cells if cell["geometry"] == geometry]
+        x = [sets.index(cell["test_cameras"]) - 0.4 + (i + 0.5) * width for cell in own]
+        rates = np.array([cell["success_rate"] for cell in own])
+        errors = np.abs(np.array([cell["interval"] for cell in own]).T - rates)
+        axes.bar(x, rates, 0.92 * width, yerr=errors, color=COLOURS[geometry], label=geometry, capsize=3, ecolor="#333")
+    axes.set(xticks=range(len(sets)), xticklabels=sets, xlabel="Test cameras")
+    return _svg(figure)
+
+
+def azimuth_chart(cells: Sequence[Cell], trained_at: float) -> str:
+    """`cells` are those in which the camera moved."""
+    figure, axes = _canvas()
+    axes.axvline(trained_at, color="#333", linestyle=":", linewidth=1, label="training camera")
+    for i, geometry in enumerate(distinct(cells, "geometry")):
+        rollouts = [rollout for cell in cells if cell["geometry"] == geometry for rollout in cell["rollouts"]]
+        azimuths, successes = ([rollout[key] for rollout in rollouts] for key in ("azimuth", "success"))
+        counts, edges = np.histogram(azimuths, _AZIMUTH_BINS)
+        wins = np.histogram(azimuths, _AZIMUTH_BINS, weights=np.array(successes, int))[0]
+        used = (counts > 0) & (np.diff(edges) > 15)  # The narrow bins are the gaps between `front` and `side`.
+        rates = wins[used] / counts[used]
+        bounds = np.array([wilson_interval(*pair) for pair in zip(wins[used], counts[used], strict=True)]).reshape(
+            -1, 2
+        )
+        x = (edges[:-1] + edges[1:])[used] / 2 + 1.5 * i - 2.25
+        axes.errorbar(
+            x, rates, np.abs(bounds.T - rates), marker="o", color=COLOURS[geometry], label=geometry, elinewidth=0.8
+        )
+    axes.set(xticks=range(-120, 121, 30), xlabel="Camera azimuth in degrees (0 faces the robot)")
+    return _svg(figure)
+
+
+def side_by_side(films: Sequence[np.ndarray], successes: Sequence[bool]) -> str:
+    """One animation, so that the rollouts stay in step. A panel's border turns green or red when its episode ends."""
+    frames = []
+    for time in range(max(map(len, films))):
+        panels = []
+        for film, success in zip(films, successes, strict=True):
+            image = Image.fromarray(film[min(time, len(film) - 1)]).resize((_FILM_SIDE,) * 2, Image.Resampling.NEAREST)
+            border = "white" if time < len(film) - 1 else "#1a9850" if success else "#d73027"
+            panels.append(np.asarray(ImageOps.expand(ImageOps.expand(image, _BORDER, border), 2, "white")))
+        frames.append(Image.fromarray(np.hstack(panels)))
+    buffer = io.BytesIO()
+    durations = [_FRAME_MILLISECONDS] * (len(frames) - 1) + [_LAST_FRAME_MILLISECONDS]
+    frames[0].save(
+        buffer, "webp", save_all=True, append_images=frames[1:], duration=durations, lossless=True, quality=30
+    )
+    return _data_uri("image/webp", buffer)
+
+
+def _canvas() -> tuple[Figure, Axes]:
+    figure = Figure((8.4, 3.3), layout="constrained")
+    axes = figure.subplots()
+    axes.set(ylim=(0, 1.03), ylabel="Success", axisbelow=True)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="y", color="#e5e5e5")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _svg(figure: Figure) -> str:
+    figure.legend(loc="outside upper center", ncols=5, frameon=False)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return _data_uri("image/svg+xml", buffer)
+
+
+def _data_uri(kind: str, buffer: io.BytesIO) -> str:
+    return f"data:{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

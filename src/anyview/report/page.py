@@ -1,0 +1,45 @@
+"""The demo's report: one HTML file that needs no other."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from anyview.files import replacing
+from anyview.report.charts import azimuth_chart, distinct, side_by_side, success_chart
+
+Films = Mapping[tuple[str, str], Mapping[int, np.ndarray]]
+"""By geometry and test cameras, then by episode."""
+
+
+def write_report(path: Path, document: dict[str, Any], films: Films) -> None:
+    """`document` is what `results.json` holds."""
+    cells = document["results"]
+    geometries, sets = distinct(cells, "geometry"), distinct(cells, "test_cameras")
+    table = {(cell["geometry"], cell["test_cameras"]): cell for cell in cells}
+    moved = [cell for cell in cells if cell["test_cameras"] != cell["train_cameras"]]
+    home = next(cell for cell in cells if cell not in moved)
+
+    rollouts = []
+    for cameras in sets:
+        for episode in sorted(films[geometries[0], cameras]):
+            ends = [table[geometry, cameras]["rollouts"][episode] for geometry in geometries]
+            film = side_by_side([films[g, cameras][episode] for g in geometries], [end["success"] for end in ends])
+            rollouts.append({"cameras": cameras, "episode": episode, "ends": ends, "film": film})
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("anyview.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = templates.get_template("report.html.jinja").render(
+        **document,
+        geometries=geometries,
+        sets=sets,
+        table=table,
+        rollouts=rollouts,
+        success_chart=success_chart(cells),
+        azimuth_chart=azimuth_chart(moved, home["rollouts"][0]["azimuth"]),
+    )
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")

@@ -1,0 +1,128 @@
+"""A contact sheet of a recording's geometry, on which a wrong calibration is plain to see."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres, require_poses
+from anyview.episode import keys
+from anyview.episode.episode import Episode
+from anyview.episode.observation import as_batch, view_of
+from anyview.errors import AnyviewError, require_range
+from anyview.files import replacing
+from anyview.geometry.camera import Camera
+from anyview.geometry.canonical import CanonicalViews, VirtualCamera, find_workspace
+from anyview.geometry.view import View
+from anyview.importers.source import sample_episode
+
+_DIRECTIONS = {"from above": (0.0, math.pi / 2), "from +x": (0.0, 0.0), "from +y": (math.pi / 2, 0.0)}
+_AXIS_LENGTH = 0.08
+_PANEL_INCHES = 3.0
+
+Panel = tuple[str, np.ndarray, Camera | None]
+"""A title, an image for each frame, and the camera through which to draw the gripper on them."""
+
+
+def show(
+    source: str | Path, out: str | Path, episode: int = 0, frames: int = 4, overwrite: bool = False
+) -> dict[str, Any]:
+    """Draw a row for each of some frames: each camera's colour and pointmap, then the canonical views."""
+    out = Path(out)
+    require_range("--frames", frames, 1, 32)
+    if out.suffix.lower() != ".png":
+        raise AnyviewError(f"{out} must end in .png.")
+    if out.exists() and not overwrite:
+        raise AnyviewError(f"{out} already exists. Pass --overwrite, or choose another name.")
+    sample, numbers = sample_episode(Path(source), episode, frames)
+    _require_sane(sample)
+    batch = as_batch(sample.columns())
+    views = {name: view_of(batch, name) for name in sample.cameras}
+    poses = batch.get(keys.EE_POSE)
+    panels = _panels(views, poses)
+
+    ratios = [images.shape[2] / images.shape[1] for _, images, _ in panels]
+    figure = Figure((_PANEL_INCHES * sum(ratios), _PANEL_INCHES * len(numbers) + 0.5), layout="constrained")
+    grid = figure.subplots(len(numbers), len(panels), squeeze=False, width_ratios=ratios)
+    for column, (title, images, camera) in zip(grid.T, panels, strict=True):
+        column[0].set_title(title, fontsize=10, parse_math=False)
+        for frame, axes in enumerate(column):
+            axes.imshow(images[frame])
+            axes.set(xticks=[], yticks=[], autoscale_on=False)
+            if camera is not None and poses is not None:
+                _draw_gripper(axes, camera[frame] if camera.batch_shape else camera, poses[frame])
+    for axes, number in zip(grid[:, 0], numbers, strict=True):
+        axes.set_ylabel(f"frame {number}")
+    if poses is not None:
+        figure.supxlabel("The ring is the end effector, with its x, y and z axes in red, green and blue.", fontsize=10)
+    with replacing(out) as draft:
+        figure.savefig(draft, format="png", dpi=100)
+
+    cameras = [{"name": name, "ee_pixels": _gripper_pixels(view.camera, poses)} for name, view in views.items()]
+    return {"image": str(out), "episode": episode, "frames": numbers, "cameras": cameras}
+
+
+def _require_sane(episode: Episode) -> None:
+    for name, footage in episode.cameras.items():
+        if footage.intrinsics is not None:
+            require_intrinsics(name, footage.intrinsics, footage.rgb.shape[1:3])
+        if footage.base_from_camera is not None:
+            require_camera_poses(name, footage.base_from_camera)
+        if footage.depth is not None:
+            require_metres(name, footage.depth)
+    if episode.base_from_ee is not None:
+        require_poses(f"The values of {keys.EE_POSE}", episode.base_from_ee)
+
+
+def _panels(views: dict[str, View], poses: torch.Tensor | None) -> list[Panel]:
+    placed = [
+        view for view in views.values() if view.depth is not None and view.camera is not None and view.depth.any()
+    ]
+    if placed:
+        centre, width = find_workspace(placed) if poses is None else _around_robot(poses)
+    panels: list[Panel] = []
+    for name, view in views.items():
+        lacks = [part for part, value in [("depth", view.depth), ("calibration", view.camera)] if value is None]
+        panels.append((name + (f" (no {' or '.join(lacks)})" if lacks else ""), _image(view.rgb), view.camera))
+        if view in placed:
+            points, valid = view.pointmap(torch.tensor(centre))
+            colours = (0.5 + points / width) * valid.unsqueeze(1)
+            panels.append(("pointmap: base x, y, z as red, green, blue", _image(colours), view.camera))
+        elif view.depth is not None:
+            panels.append(("depth", _image((view.depth / view.depth.max()).unsqueeze(1).expand_as(view.rgb)), None))
+    if placed:
+        cameras = [VirtualCamera(*x, width, 256, False, centre, clearance=width / 2) for x in _DIRECTIONS.values()]
+        for title, view in zip(_DIRECTIONS, CanonicalViews(cameras, reach=3)(placed), strict=True):
+            panels.append((f"canonical {title}, {width:.1f} m wide", _image(view.rgb), view.camera))
+    return panels
+
+
+def _around_robot(poses: torch.Tensor) -> tuple[tuple[float, float, float], float]:
+    """The centre and width of a cube that holds the base and the gripper, with room to spare."""
+    low, high = torch.cat([poses[:, :3, 3], torch.zeros(1, 3)]).aminmax(dim=0)
+    x, y, z = ((low + high) / 2).tolist()
+    return (x, y, z), 1.2 * float((high - low).max()) + 0.5
+
+
+def _image(rgb: torch.Tensor) -> np.ndarray:
+    return rgb.nan_to_num(0.0).clamp(0, 1).movedim(-3, -1).numpy()
+
+
+def _draw_gripper(axes: Axes, camera: Camera, base_from_ee: torch.Tensor) -> None:
+    origin = base_from_ee[:3, 3]
+    pixels, depth = camera.project(torch.cat([origin[None], origin + _AXIS_LENGTH * base_from_ee[:3, :3].T]))
+    if (depth > 0).all():
+        for tip, colour in zip(pixels[1:], ("red", "lime", "dodgerblue"), strict=True):
+            axes.plot(*torch.stack([pixels[0], tip]).T.tolist(), color=colour, linewidth=1.5)
+        axes.plot(*pixels[0].tolist(), "o", markersize=9, markerfacecolor="none", color="magenta", markeredgewidth=1.5)
+
+
+def _gripper_pixels(camera: Camera | None, poses: torch.Tensor | None) -> list[list[float] | None] | None:
+    if camera is None or poses is None:
+        return None
+    pixels, depth = camera.project(poses[:, None, :3, 3])
+    return [pixel.tolist() if z > 0 else None for pixel, z in zip(pixels[:, 0], depth[:, 0], strict=True)]
