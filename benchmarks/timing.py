@@ -35,3 +35,8 @@ def publish(name: str, figures: object) -> None:
     path.parent.mkdir(exist_ok=True)
     path.write_text(text + "\n")
     print(text)
+
+
+def without_details(rows: list[dict]) -> list[dict]:
+    """Results or training summaries, less their paths and their lists of episodes and losses."""
+    return [{key: x for key, x in row.items() if key not in ("checkpoint", "rollouts", "history")} for row in rows]
