@@ -33,3 +33,14 @@ def trained(tmp_path_factory, recorded):
     run = tmp_path_factory.mktemp("trained") / "run"
     train(recorded, run, TrainSettings(steps=4, batch_size=4), save_every=2)
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives, for a host's name, the fields that make it tiny."""
+    import tiny_hosts
+
+    smolvlm = tiny_hosts.save_smolvlm(tmp_path_factory.mktemp("smolvlm"))
+    with pytest.MonkeyPatch.context() as patch:
+        tiny_hosts.shrink_pi05(patch)
+        yield lambda policy: tiny_hosts.stock_fields(policy, smolvlm)

@@ -1,3 +1,4 @@
-"""LeRobot imports this package by its distribution's name, which makes anyview's policies known to it."""
+"""LeRobot imports this package by its distribution's name, which makes anyview's policies and simulator known to it."""
 
-import anyview.policies.hosts  # noqa: F401
+import anyview.policies.hosts
+import anyview.sim.lerobot_env  # noqa: F401

@@ -92,7 +92,7 @@ def test_batches_cover_the_training_episodes_and_keep_chunks_within_one(recorded
     dataset = Dataset(recorded)
     rows, held = split_rows(dataset, 0.3, seed=0)
     assert len(set(dataset.episode_of(held))) == 2 and not set(dataset.episode_of(held)) & set(dataset.episode_of(rows))
-    batches = Batches(Frames(dataset, ["index"]), [0, 1, 2], {}, size=1, seed=0)
+    batches = Batches(Frames(dataset, ["index"]), [0, 1, 2], None, {}, size=1, seed=0)
     seen = [x["index"].item() for x in batches.training(rows, range(len(rows)), slice(None), read_ahead=True)]
     assert sorted(seen) == rows.tolist() != seen
     last = dataset.bounds[1] - 1

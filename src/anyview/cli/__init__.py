@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = tyro.extras.subcommand_cli_from_dict(COMMANDS, prog="anyview", description=_ABOUT, args=arguments)
         with redirect_stdout(sys.stderr):  # Libraries print too.
             result = command.run()
-    except (AnyviewError, OSError) as error:
+    except (AnyviewError, ImportError, OSError) as error:
         print(f"anyview: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -1,7 +1,7 @@
 """The commands. Each imports the library only when it runs, so that `--help` answers at once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -121,6 +121,8 @@ class Train(Command):
     out: Path
     """The folder for the checkpoints."""
     settings: Annotated[TrainSettings, FLAT]
+    set: dict[str, str] = field(default_factory=dict)
+    """Fields of the policy's own configuration, as pairs: --set chunk_size 30 n_action_steps 15."""
     resume: bool = False
     """Go on from the folder's latest checkpoint. Give the same settings as before."""
     save_every: int | None = None
@@ -141,6 +143,7 @@ class Train(Command):
             save_every=self.save_every,
             device=self.device,
             cache=self.cache,
+            options=self.set,
         )
 
     def summary(self, result: Result) -> str:
@@ -155,8 +158,8 @@ class Eval(Command):
     Example: anyview eval runs/lift --task lift --cameras front --episodes 100
     """
 
-    checkpoint: Positional[Path]
-    """A training run's folder, or one checkpoint in it."""
+    checkpoint: Positional[str]
+    """A training run's folder, one checkpoint in it, or a model on the hub."""
     task: str = "lift"
     """The task: lift."""
     settings: Annotated[SimSettings, FLAT]

@@ -4,7 +4,7 @@ A host resizes and crops its `View`s as it likes, hands them to a `Geometry`, an
 map on the same pixel grid. The host learns nothing of cameras, and the geometry nothing of the host.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, get_args
 
@@ -12,13 +12,16 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from anyview.encoders import GeometryName, Origin
+from anyview.encoders import EncoderName, GeometryName, Origin
 from anyview.episode import keys
 from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.camera import Camera
 from anyview.geometry.canonical import CanonicalViews, VirtualCamera
-from anyview.geometry.maps import DEPTH_RANGE, raymap
+from anyview.geometry.maps import DEPTH_RANGE, depth_within, raymap
 from anyview.geometry.view import View
+
+Size = tuple[int, int]
+CANONICAL = "canonical"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,79 +34,134 @@ class Picture:
     valid: Bool[Tensor, "*b h w"] | None = None
     """Where the map means something. None is everywhere."""
 
+    def stacked(self) -> Float[Tensor, "*b channels h w"]:
+        """Colour, map and mask as one image, so that whatever a host does to its images it does to all three."""
+        if self.map is None:
+            return self.rgb
+        valid = torch.ones_like(self.map[..., :1, :, :]) if self.valid is None else self.valid.unsqueeze(-3)
+        return torch.cat([self.rgb, self.map, valid], dim=-3)
+
+
+def unstack(stack: Float[Tensor, "b channels h w"]) -> tuple[Tensor, Tensor, Tensor]:
+    """Undo `Picture.stacked`: colour, map and mask."""
+    return stack[:, :3], stack[:, 3:-1], stack[:, -1] > 0.5
+
 
 @dataclass(frozen=True)
 class GeometryConfig:
     kind: GeometryName = "canonical"
     origin: Origin = "gripper"
     """What points and ray moments are measured from. The axes are the base's either way."""
-    virtual_cameras: list[VirtualCamera] = field(default_factory=lambda: [VirtualCamera(clearance=0.03)])
-    """The canonical views. The default looks down from just above the fingertips, under the hand."""
+    encoder: EncoderName = "auto"
+    """How the map enters the host. A policy settles `auto` when it is built."""
+    ray_depth: bool = False
+    """With `rays`, add z-depth as a seventh channel."""
+    without_depth: list[str] = field(default_factory=list)
+    """Cameras that have no depth. Where the geometry needs depth, they give colour alone."""
+    virtual_cameras: list[VirtualCamera] = field(default_factory=list)
+    """The canonical views. With none, a policy takes one from just above the fingertips, looking down."""
 
     def __post_init__(self) -> None:
         require_choice("geometry", self.kind, get_args(GeometryName))
         require_choice("origin", self.origin, get_args(Origin))
+        require_choice(f"encoder for geometry {self.kind}:", self.encoder, ("auto", *_GEOMETRIES[self.kind].encoders))
+        if self.ray_depth and (self.kind != "rays" or self.encoder == "pose-token"):
+            raise AnyviewError("--ray-depth adds depth to a ray map, so it needs --geometry rays, early or late.")
 
     @property
     def needs_gripper(self) -> bool:
-        follows = self.kind == "canonical" and any(camera.follow_gripper for camera in self.virtual_cameras)
-        return follows or (self.origin == "gripper" and self.kind != "rgb")
+        follows = [camera.follow_gripper for camera in self.virtual_cameras] or [True]
+        return (self.kind == CANONICAL and any(follows)) or (self.origin == "gripper" and self.kind != "rgb")
 
     def keys(self, cameras: Iterable[str]) -> list[str]:
         """The observations that this geometry reads."""
-        geometry = _GEOMETRIES[self.kind]
-        parts = [keys.rgb] + [keys.depth] * geometry.needs_depth
-        parts += [keys.intrinsics, keys.extrinsics] * geometry.needs_calibration
-        return [part(camera) for camera in cameras for part in parts] + [keys.EE_POSE] * self.needs_gripper
+        wanted = []
+        for camera in cameras:
+            has_depth = camera not in self.without_depth
+            on_points = issubclass(_GEOMETRIES[self.kind], Pointmaps) and has_depth
+            wanted += [keys.rgb(camera)] + [keys.depth(camera)] * (on_points or (self.ray_depth and has_depth))
+            wanted += [keys.intrinsics(camera), keys.extrinsics(camera)] * (on_points or self.kind == "rays")
+        return wanted + [keys.EE_POSE] * self.needs_gripper
+
+    def picture_sizes(self, cameras: Mapping[str, Size]) -> dict[str, Size]:
+        """The pictures that cameras of these sizes give."""
+        if self.kind != CANONICAL:
+            return dict(cameras)
+        virtual = {f"{CANONICAL}{i}": (camera.pixels,) * 2 for i, camera in enumerate(self.virtual_cameras)}
+        return virtual | {name: size for name, size in cameras.items() if name in self.without_depth}
 
     def build(self) -> "Geometry":
-        return _GEOMETRIES[self.kind](self)
+        return (Pose if self.encoder == "pose-token" else _GEOMETRIES[self.kind])(self)
 
 
 class Geometry(torch.nn.Module):
     """Turns views into pictures. This base class is `rgb`, which adds nothing."""
 
-    channels: ClassVar[int] = 0
-    needs_calibration: ClassVar[bool] = False
-    needs_depth: ClassVar[bool] = False
+    encoders: ClassVar[tuple[EncoderName, ...]] = ()
+    channels = 0
 
     def __init__(self, config: GeometryConfig) -> None:
         super().__init__()
         self.config = config
 
-    def picture_count(self, cameras: int) -> int:
-        return cameras
-
-    def forward(self, views: Sequence[View], gripper: Float[Tensor, "*b 3"] | None = None) -> list[Picture]:
+    def forward(
+        self,
+        views: Mapping[str, View],
+        gripper: Float[Tensor, "*b 3"] | None = None,
+        resize: Callable[[Size], Size] = lambda size: size,
+    ) -> dict[str, Picture]:
+        """`resize` gives the size at which the host wants a picture."""
         if gripper is None and self.config.needs_gripper:
             raise AnyviewError(f"Geometry {self.config.kind!r} is centred on the gripper, so it needs {keys.EE_POSE}.")
         origin = gripper if self.config.origin == "gripper" else None
-        return [self._picture(view, origin) for view in self._views(views, gripper)]
+        return {
+            name: self._picture(view.resize(resize(view.size)), origin, name not in self.config.without_depth)
+            for name, view in self._views(views, gripper).items()
+        }
 
-    def _views(self, views: Sequence[View], gripper: Tensor | None) -> Sequence[View]:
+    def _views(self, views: Mapping[str, View], gripper: Tensor | None) -> Mapping[str, View]:
         return views
 
-    def _picture(self, view: View, origin: Tensor | None) -> Picture:
+    def _picture(self, view: View, origin: Tensor | None, has_depth: bool) -> Picture:
         return Picture(view.rgb, view.camera)
 
 
 class Rays(Geometry):
-    channels = 6
-    needs_calibration = True
+    encoders = ("early", "late", "light", "pose-token")
 
-    def _picture(self, view: View, origin: Tensor | None) -> Picture:
-        if view.camera is None:
-            raise AnyviewError("This view has no camera, so it has no rays.")
-        return Picture(view.rgb, view.camera, raymap(view.camera, origin))
+    def __init__(self, config: GeometryConfig) -> None:
+        super().__init__(config)
+        self.channels = 6 + config.ray_depth
+
+    def _picture(self, view: View, origin: Tensor | None, has_depth: bool) -> Picture:
+        rays = raymap(view.require_camera(), origin)
+        if self.config.ray_depth:
+            depth = view.require_depth() if has_depth else torch.zeros_like(rays[..., 0, :, :])
+            rays = torch.cat([rays, depth_within(depth).unsqueeze(-3)], dim=-3)
+        return Picture(view.rgb, view.camera, rays)
+
+
+class Pose(Geometry):
+    """The ablation of rays that gives only the camera's 4×4 pose, the same at every pixel."""
+
+    channels = 16
+
+    def _picture(self, view: View, origin: Tensor | None, has_depth: bool) -> Picture:
+        camera = view.require_camera()
+        pose = (camera if origin is None else camera.shift(-origin)).base_from_camera.flatten(-2)
+        return Picture(view.rgb, camera, pose[..., None, None].expand(*pose.shape, *view.size))
 
 
 class Pointmaps(Geometry):
+    encoders = ("tower", "tower-concat", "light", "early", "point-mlp", "point-transformer")
     channels = 3
-    needs_calibration = needs_depth = True
     _depth_range = DEPTH_RANGE
 
-    def _picture(self, view: View, origin: Tensor | None) -> Picture:
-        return Picture(view.rgb, view.camera, *view.pointmap(origin, self._depth_range))
+    def _picture(self, view: View, origin: Tensor | None, has_depth: bool) -> Picture:
+        if has_depth:
+            return Picture(view.rgb, view.camera, *view.pointmap(origin, self._depth_range))
+        nothing = torch.zeros_like(view.rgb)
+        return Picture(view.rgb, view.camera, nothing, nothing[..., 0, :, :].bool())
 
 
 class Canonical(Pointmaps):
@@ -115,11 +173,10 @@ class Canonical(Pointmaps):
         super().__init__(config)
         self.draw = CanonicalViews(config.virtual_cameras)
 
-    def picture_count(self, cameras: int) -> int:
-        return len(self.config.virtual_cameras)
+    def _views(self, views: Mapping[str, View], gripper: Tensor | None) -> Mapping[str, View]:
+        flat = {name: view for name, view in views.items() if name in self.config.without_depth}
+        drawn = self.draw([view for name, view in views.items() if name not in flat], gripper)
+        return dict(zip(self.config.picture_sizes({}), drawn, strict=True)) | flat
 
-    def _views(self, views: Sequence[View], gripper: Tensor | None) -> Sequence[View]:
-        return self.draw(views, gripper)
 
-
-_GEOMETRIES: dict[str, type[Geometry]] = {"rgb": Geometry, "rays": Rays, "pointmap": Pointmaps, "canonical": Canonical}
+_GEOMETRIES: dict[str, type[Geometry]] = {"rgb": Geometry, "rays": Rays, "pointmap": Pointmaps, CANONICAL: Canonical}

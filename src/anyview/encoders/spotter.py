@@ -57,7 +57,8 @@ class Spotter(nn.Module):
         with torch.autocast(logits.device.type, enabled=False):
             logits = logits.float().contiguous() * 4
             if picture.valid is not None:
-                logits = logits + _MASKED * ~picture.valid[:, None, ::2, ::2]
+                valid = picture.valid[:, None, ::2, ::2]  # A picture with no depth at all is still read for its colour.
+                logits = logits + _MASKED * (~valid & valid.any((2, 3), keepdim=True))
             log_weights = torch.cat([logits.flatten(2), self.nothing.expand(len(logits), -1, -1)], dim=2).log_softmax(2)
             weights = log_weights.exp()
             attention = weights[..., :-1]
@@ -70,7 +71,8 @@ class Spotter(nn.Module):
     @staticmethod
     def pointing_loss(spots: Spots, picture: Picture, points: Float[Tensor, "b n 3"]) -> Tensor:
         """Cross-entropy between the first maps and the pixels of base-frame points, where those are in the picture."""
-        assert picture.camera is not None
+        if picture.camera is None:  # A camera with neither depth nor calibration, beside others that have them.
+            return points.new_zeros(())
         pixels, depth = picture.camera.project(points)
         height, width = spots.log_attention.shape[-2:]
         across, down = (

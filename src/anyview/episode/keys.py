@@ -7,6 +7,8 @@ ACTION_IS_PAD = "action_is_pad"
 STATE = "observation.state"
 EE_POSE = "observation.ee_pose"
 JOINT_POSITIONS = "observation.joint_positions"
+TASK = "task"
+TASK_INDEX = "task_index"
 GRASP_POINT = "grasp_point"  # A training label, never stored.
 
 _IMAGES = "observation.images."

@@ -13,25 +13,26 @@ from anyview.geometry.view import View
 
 
 def as_batch(observation: Mapping[str, Any], device: torch.device | str = "cpu") -> dict[str, Tensor]:
-    """From arrays or tensors that have a batch axis.
+    """From arrays or tensors that have a batch axis, and perhaps a history axis after it.
 
-    Colour, uint8 or floats in [0, 1] with the channels first or last, becomes (b 3 h w) floats. Depth becomes
-    (b 1 h w) metres; as in LeRobot's writer, floats are metres and integers are millimetres.
+    Colour, uint8 or floats in [0, 1] with the channels first or last, becomes (*b 3 h w) floats. Depth becomes
+    (*b 1 h w) metres; as in LeRobot's writer, floats are metres and integers are millimetres.
     """
     batch = {key: torch.as_tensor(value, device=device) for key, value in observation.items()}
     for camera in keys.cameras_in(batch):
         rgb = batch[keys.rgb(camera)]
-        if rgb.ndim != 4 or 3 not in (rgb.shape[1], rgb.shape[3]):
+        if rgb.ndim < 4 or 3 not in (rgb.shape[-3], rgb.shape[-1]):
             raise AnyviewError(f"Camera {camera!r}: an image has three channels, not the shape {tuple(rgb.shape[1:])}.")
-        rgb = rgb.permute(0, 3, 1, 2) if rgb.shape[3] == 3 else rgb
+        rgb = rgb.movedim(-1, -3) if rgb.shape[-1] == 3 else rgb
         batch[keys.rgb(camera)] = rgb.float() if rgb.is_floating_point() else rgb.float().div_(255)
         if (depth := batch.get(keys.depth(camera))) is not None:
-            if [n for n in depth.shape[1:] if n != 1] != [n for n in rgb.shape[2:] if n != 1]:
+            shape = (*rgb.shape[:-3], 1, *rgb.shape[-2:])
+            if [n for n in depth.shape if n != 1] != [n for n in shape if n != 1]:
                 raise AnyviewError(
                     f"Camera {camera!r}: depth has shape {tuple(depth.shape[1:])} but colour is "
-                    f"{tuple(rgb.shape[2:])}. Align the depth to the colour image."
+                    f"{tuple(rgb.shape[-2:])}. Align the depth to the colour image."
                 )
-            depth = depth.reshape(-1, 1, *rgb.shape[2:])
+            depth = depth.reshape(shape)
             batch[keys.depth(camera)] = depth.float() if depth.is_floating_point() else depth.float().div_(1000)
     return {key: value.float() if value.is_floating_point() else value for key, value in batch.items()}
 

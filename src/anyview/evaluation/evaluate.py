@@ -8,16 +8,17 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from anyview.episode import keys
 from anyview.errors import AnyviewError, require_range
 from anyview.evaluation.intervals import wilson_interval
 from anyview.evaluation.simulators import Simulators, Status, World, simulators
-from anyview.policies.host import HostConfig
+from anyview.policies.config import HostConfig
 from anyview.policies.runner import Policy
 from anyview.sim.arm import ACTION_NAMES, ACTION_SPEC, STATE_NAMES
-from anyview.sim.env import shared_env
+from anyview.sim.env import Observation, shared_env
 from anyview.sim.rig import WRIST, SimCamera, split_placements
 from anyview.sim.settings import SimSettings
 from anyview.workers import worker_count
@@ -46,8 +47,10 @@ def evaluate(
     """The outcome depends on the policy and `settings`, and not on the number of workers."""
     require_range("--batch-size", batch_size, 1, 256)
     _require_fit(policy.config)
-    world = World(task, _cameras_for(policy.config, settings.cameras), settings)
-    shared_env(task, world.cameras, settings, 0)  # Refuses bad settings before any process starts.
+    world = World(task, _cameras_for(policy.config, settings.cameras), settings, policy.config.n_obs_steps)
+    instruction = shared_env(
+        task, world.cameras, settings, 0
+    ).task.instruction  # Refuses bad settings before any process starts.
     slots = min(batch_size, settings.episodes)
     count = worker_count(workers, slots if workers else min(slots, settings.episodes // _EPISODES_A_WORKER))
 
@@ -55,10 +58,11 @@ def evaluate(
     ends: dict[int, dict[str, Any]] = {}
     shots = defaultdict(list)
     bar = tqdm(desc="Evaluating", total=settings.episodes, disable=None if progress_bar else True)
-    with simulators(world, count) as sims, bar:
-        for episode, status in _roll_out(policy, sims, settings.episodes, slots):
+    with simulators(world, count) as sims, bar, torch.random.fork_rng():
+        torch.manual_seed(settings.seed)  # For the hosts that sample their actions.
+        for episode, status in _roll_out(policy, instruction, sims, settings.episodes, slots):
             if episode < films:
-                shots[episode].append(status.observation[keys.rgb(world.cameras[0].name)])
+                shots[episode].append(status.history[-1][keys.rgb(world.cameras[0].name)])
             if status.finished:
                 ends[episode] = {
                     "success": status.succeeded,
@@ -70,14 +74,14 @@ def evaluate(
     successes = sum(end["success"] for end in ends.values())
     options = asdict(settings)
     result = {
-        "policy": policy.config.type.removeprefix("anyview_"),
+        "policy": policy.config.policy,
         "geometry": policy.config.geometry.kind,
         "task": task,
         "test_cameras": options.pop("cameras"),
         "success_rate": successes / settings.episodes,
         "interval": list(wilson_interval(successes, settings.episodes)),
         **options,
-        "aux_loss": bool(policy.config.aux_weight),
+        "aux_loss": bool(getattr(policy.config, "aux_weight", 0)),
         "device": policy.config.device,
         "seconds": time.perf_counter() - start,
         "cpu_seconds": time.process_time() - cpu_start + sims.cpu_seconds,
@@ -86,20 +90,29 @@ def evaluate(
     return Evaluation(result, {episode: np.stack(frames) for episode, frames in shots.items()})
 
 
-def _roll_out(policy: Policy, sims: Simulators, episodes: int, slots: int) -> Iterator[tuple[int, Status]]:
+def _roll_out(policy: Policy, task: str, sims: Simulators, episodes: int, slots: int) -> Iterator[tuple[int, Status]]:
     """Every episode's every status. A slot starts the next episode as soon as its own ends."""
-    waiting = iter(range(episodes))
+    waiting, length = iter(range(episodes)), policy.config.n_obs_steps
     running = dict(enumerate(islice(waiting, slots)))
     statuses = sims.reset(running)
+    live: dict[int, list[Observation]] = {}
     while statuses:
         yield from ((running[slot], status) for slot, status in statuses.items())
-        live = {slot: status.observation for slot, status in statuses.items() if not status.finished}
+        live = {
+            slot: (live.get(slot, status.history * length) + status.history)[-length:]
+            for slot, status in statuses.items()
+            if not status.finished
+        }
         fresh = dict(zip((slot for slot in statuses if slot not in live), waiting, strict=False))
         running |= fresh
         statuses = sims.reset(fresh)
         if live:
-            batch = {key: np.stack([seen[key] for seen in live.values()]) for key in policy.config.observation_keys}
-            statuses |= sims.advance(dict(zip(live, policy.plan(batch), strict=True)))
+            history = [
+                {key: np.stack([seen[key] for seen in step]) for key in policy.config.observation_keys}
+                | {keys.TASK: task}
+                for step in zip(*live.values(), strict=True)
+            ]
+            statuses |= sims.advance(dict(zip(live, policy.plan(history), strict=True)))
 
 
 def _cameras_for(config: HostConfig, text: str) -> tuple[SimCamera, ...]:

@@ -14,10 +14,13 @@ from anyview.sim.rig import SimCamera
 from anyview.sim.settings import SimSettings
 from anyview.workers import process_pool
 
+Order = Callable[[ArmEnv, "World", Any], list[Observation]]
+
 
 @dataclass(frozen=True, eq=False)
 class Status:
-    observation: Observation
+    history: list[Observation]
+    """The latest observations, oldest first."""
     finished: bool
     succeeded: bool
     steps: int
@@ -30,6 +33,8 @@ class World:
     task: str
     cameras: tuple[SimCamera, ...]
     settings: SimSettings
+    history: int = 1
+    """How many observations the policy looks at."""
 
 
 class Simulators:
@@ -45,10 +50,10 @@ class Simulators:
         return self._run(_reset, episodes)
 
     def advance(self, chunks: Mapping[int, np.ndarray]) -> dict[int, Status]:
-        """Run each slot's actions, and draw its cameras only after the last."""
+        """Run each slot's actions, and draw its cameras only after those that the policy will look at."""
         return self._run(_advance, chunks)
 
-    def _run(self, order: Callable[[ArmEnv, World, Any], None], by_slot: Mapping[int, Any]) -> dict[int, Status]:
+    def _run(self, order: Order, by_slot: Mapping[int, Any]) -> dict[int, Status]:
         if not self._pools:
             return _carry_out(order, self._world, by_slot)[0]
         count = len(self._pools)
@@ -71,25 +76,26 @@ def simulators(world: World, workers: int) -> Iterator[Simulators]:
         yield Simulators(world, [stack.enter_context(process_pool(1)) for _ in range(workers if workers > 1 else 0)])
 
 
-def _carry_out(
-    order: Callable[[ArmEnv, World, Any], None], world: World, by_slot: Mapping[int, Any]
-) -> tuple[dict[int, Status], float]:
+def _carry_out(order: Order, world: World, by_slot: Mapping[int, Any]) -> tuple[dict[int, Status], float]:
     start, statuses = process_time(), {}
     for slot, argument in by_slot.items():
         env = shared_env(world.task, world.cameras, world.settings, slot)
-        order(env, world, argument)
+        history = order(env, world, argument)
         x, y, _ = env.true_pose(0)[:3, 3] - env.task.centre
-        statuses[slot] = Status(
-            env.observe(), env.finished, env.succeeded, env.steps, float(np.degrees(np.arctan2(y, x)))
-        )
+        statuses[slot] = Status(history, env.finished, env.succeeded, env.steps, float(np.degrees(np.arctan2(y, x))))
     return statuses, process_time() - start
 
 
-def _reset(env: ArmEnv, world: World, episode: int) -> None:
-    env.reset(seed=episode_seed("test", world.settings.seed, episode))
+def _reset(env: ArmEnv, world: World, episode: int) -> list[Observation]:
+    return [env.reset(seed=episode_seed("test", world.settings.seed, episode))[0]]
 
 
-def _advance(env: ArmEnv, world: World, chunk: np.ndarray) -> None:
-    for action in chunk:
-        if not env.finished:
-            env.advance(action)
+def _advance(env: ArmEnv, world: World, chunk: np.ndarray) -> list[Observation]:
+    history = []
+    for done, action in enumerate(chunk, 1):
+        env.advance(action)
+        if env.finished or done > len(chunk) - world.history:
+            history.append(env.observe())
+        if env.finished:
+            break
+    return history

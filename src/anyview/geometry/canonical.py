@@ -78,8 +78,8 @@ def find_workspace(views: Sequence[View]) -> tuple[tuple[float, float, float], f
     clouds = []
     for view in views:
         points, valid = view.pointmap()
-        assert view.depth is not None
-        near = valid & (view.depth <= 1.25 * view.depth[valid].median())
+        depth = view.require_depth()
+        near = valid & (depth <= 1.25 * depth[valid].median())
         clouds.append(points.movedim(-3, -1)[near])
     cloud = torch.cat(clouds)
     if len(cloud) == 0:

@@ -22,7 +22,13 @@ def times_pixel_grid(matrix: Float[Tensor, "*b c 3"], size: tuple[int, int]) -> 
     return torch.addcmul(constant, per_v, v.unsqueeze(-1)) + per_u * u
 
 
-def require_depth(depth: Tensor, size: tuple[int, int]) -> None:
+def depth_within(depth: Tensor, depth_range: tuple[float, float] = DEPTH_RANGE) -> Tensor:
+    """A copy that is zero wherever the depth is NaN or not inside the range."""
+    # The gradient of a clamp is this very selection, in one pass where comparisons would take four.
+    return torch.ops.aten.hardtanh_backward(depth, depth, *depth_range).nan_to_num_(0.0)
+
+
+def require_depth_image(depth: Tensor, size: tuple[int, int]) -> None:
     if not depth.is_floating_point():
         raise AnyviewError(f"Depth has type {depth.dtype}, which suggests millimetres. Pass floats in metres.")
     if depth.shape[-2:] != size:
@@ -43,7 +49,7 @@ def pointmap(
     `depth` is z-depth in metres. A pixel that is NaN or outside `depth_range` is invalid, and its point is zero.
     """
     depth = torch.as_tensor(depth)
-    require_depth(depth, camera.size)
+    require_depth_image(depth, camera.size)
     depth = at_least_float32(depth)
     rays = camera.ray_from_pixel().to(depth)
     offset = _position_from(origin, camera).to(depth)
@@ -57,14 +63,12 @@ def pointmap(
         batch = torch.broadcast_shapes(batch, depth.shape[:-2])
         depth = depth.expand(*batch, *camera.size)
 
-    # One scratch image holds the mask, then the masked depth, then the mask again. Fresh memory costs more
-    # than this arithmetic does, and torch multiplies by a float mask five times faster than it fills by a boolean one.
-    scratch = depth.detach().clamp(*depth_range).eq_(depth).unsqueeze(-3)
-    valid = scratch.squeeze(-3).bool()
-    scratch.mul_(depth.unsqueeze(-3)).nan_to_num_(0.0)
-    points = times_pixel_grid(rays.expand(*batch, 3, 3), camera.size).mul_(scratch)
-    mask = scratch.sign() if points.requires_grad else scratch.sign_()
-    return points.addcmul_(mask, offset[..., None, None]), valid
+    # The masked depth becomes the mask in place. Fresh memory costs more than this arithmetic does, and torch
+    # multiplies by a float mask five times faster than it fills by a boolean one.
+    z = depth_within(depth, depth_range).unsqueeze(-3)
+    points = times_pixel_grid(rays.expand(*batch, 3, 3), camera.size).mul_(z)
+    mask = z.sign() if points.requires_grad else z.sign_()
+    return points.addcmul_(mask, offset[..., None, None]), mask.squeeze(-3).bool()
 
 
 def raymap(camera: Camera, origin: Float[Tensor, "*b 3"] | None = None) -> Float[Tensor, "*b 6 h w"]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from anyview.errors import AnyviewError
 from anyview.geometry.camera import Camera
-from anyview.geometry.maps import DEPTH_RANGE, pointmap, require_depth
+from anyview.geometry.maps import DEPTH_RANGE, pointmap, require_depth_image
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class View:
                 f"{tuple(self.rgb.shape)}."
             )
         if self.depth is not None:
-            require_depth(self.depth, self.size)
+            require_depth_image(self.depth, self.size)
             if self.depth.shape[:-2] != self.batch_shape:
                 raise AnyviewError(
                     f"Depth has shape {tuple(self.depth.shape)}, but the image of shape {tuple(self.rgb.shape)} "
@@ -53,9 +53,17 @@ class View:
     def pointmap(
         self, origin: Float[Tensor, "*b 3"] | None = None, depth_range: tuple[float, float] = DEPTH_RANGE
     ) -> tuple[Float[Tensor, "*b 3 h w"], Bool[Tensor, "*b h w"]]:
-        if self.depth is None or self.camera is None:
-            raise AnyviewError(f"This view has no {'depth' if self.depth is None else 'camera'}, so it has no points.")
-        return pointmap(self.depth, self.camera, origin, depth_range)
+        return pointmap(self.require_depth(), self.require_camera(), origin, depth_range)
+
+    def require_depth(self) -> Float[Tensor, "*b h w"]:
+        if self.depth is None:
+            raise AnyviewError("This needs a view with depth.")
+        return self.depth
+
+    def require_camera(self) -> Camera:
+        if self.camera is None:
+            raise AnyviewError("This needs a view with a calibrated camera.")
+        return self.camera
 
     def crop(self, top: int, left: int, height: int, width: int) -> View:
         if min(top, left, height - 1, width - 1) < 0 or top + height > self.size[0] or left + width > self.size[1]:
@@ -99,8 +107,12 @@ class View:
         )
 
     def random_zoom(self, smallest: float) -> View:
-        """The joint random crop: per sample, a box with sides of `smallest` to 1 of the image's, placed uniformly."""
-        down, across, scale = torch.rand(3, *self.batch_shape, device=self.rgb.device)
+        """The joint random crop: a box with sides of `smallest` to 1 of the image's, placed uniformly.
+
+        The box differs along the first batch axis only, so the frames of one sample's history share it.
+        """
+        samples = [n if axis == 0 else 1 for axis, n in enumerate(self.batch_shape)]
+        down, across, scale = torch.rand(3, *samples, device=self.rgb.device)
         fraction = smallest + (1 - smallest) * scale
         return self.zoom(down * (1 - fraction) * self.size[0], across * (1 - fraction) * self.size[1], fraction)
 

@@ -2,5 +2,5 @@
 
 from typing import Literal
 
-PolicyName = Literal["compact"]
+PolicyName = Literal["compact", "act", "diffusion", "smolvla", "pi05"]
 Size = Literal["small", "full"]

@@ -1,73 +1,117 @@
-"""What every host shares: the settings that tie it to its cameras, and the way from a batch to its views."""
+"""What every host does alike: turn a batch into pictures, and load weights and geometry in the right order."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
-import torch
 from lerobot.configs import PreTrainedConfig
-from torch import Tensor
+from torch import Tensor, nn
 
-from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres, require_poses
-from anyview.encoders.geometries import GeometryConfig
+from anyview.encoders.geometries import Picture
 from anyview.episode import keys
-from anyview.episode.actions import ActionSpec
-from anyview.episode.episode import Mount
+from anyview.episode.observation import gripper_of, view_of
 from anyview.errors import AnyviewError
+from anyview.files import read_json
+from anyview.policies.checks import require_sane_cameras
+from anyview.policies.config import HostConfig
+from anyview.policies.lerobot_data import adopt_dataset
+from anyview.policies.weights import CONFIG, WEIGHTS, find_file, load_weights, read_weights
 
-CHECKPOINT_VERSION = 1
+FUSION = "geometry_fusion"  # The name of every module that a geometry adds to a LeRobot model.
 
 
-@dataclass
-class HostConfig(PreTrainedConfig):
-    """Depth and calibration stay out of `input_features`: LeRobot would normalise them, and take depth for a camera."""
+class Host(nn.Module):
+    """Goes before a LeRobot policy among a class's bases."""
 
-    format_version: int = CHECKPOINT_VERSION
-    geometry: GeometryConfig = field(default_factory=GeometryConfig)
-    crop: float = 0.8
-    """The smallest side of the joint random crop in training, as a share of the image's. 1 turns it off."""
-    mounts: dict[str, Mount] = field(default_factory=dict)
-    action_spec: ActionSpec | None = None
-    push_to_hub: bool = False
+    config: HostConfig
 
-    @property
-    def cameras(self) -> dict[str, tuple[int, int]]:
-        """Each camera's name, and its (height, width) in training."""
-        features = self.image_features
-        return {name: tuple(features[keys.rgb(name)].shape[1:]) for name in keys.cameras_in(features)}
+    def __init__(
+        self,
+        config: HostConfig,
+        *,
+        start_from: str | Path | None = None,
+        revision: str | None = None,
+        dataset_meta: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """`start_from` is a checkpoint of ours or of stock LeRobot's, as a folder or a name on the hub."""
+        self._pretrained = start_from is not None or config.starts_pretrained()
+        config.settle(self._pretrained)
+        self._metres_in_dataset_unit = 1.0 if dataset_meta is None else adopt_dataset(config, dataset_meta)
+        stored = {} if start_from is None else read_json(find_file(start_from, CONFIG, revision))
+        super().__init__(config)  # type: ignore[call-arg]
+        self.geometry = config.geometry.build()
+        self.checks_inputs = True
+        """Whoever has checked the calibration and depth already may turn this off."""
+        self._build(fresh=start_from is None, **kwargs)
 
-    @property
-    def observation_keys(self) -> list[str]:
-        return self.geometry.keys(self.cameras) + [keys.STATE] * (self.robot_state_feature is not None)
+        # A checkpoint loads as soon as the model has the parts that it has, so a tower is copied from loaded weights.
+        stages = [
+            lambda: None,
+            self._attach_geometry if config.geometry.kind != "rgb" else lambda: None,
+            self._add_lora,
+        ]
+        had_geometry = stored.get("geometry", {}).get("kind", "rgb") != "rgb"
+        loaded_at = 2 if stored.get("lora_rank") else int(had_geometry)
+        for number, stage in enumerate(stages):
+            stage()
+            if start_from is not None and number == loaded_at:
+                path = find_file(start_from, WEIGHTS, revision)
+                load_weights(self, self._adapt(read_weights(path)), path)
 
-    def set_dataset_feature_metadata(self, features: Mapping[str, Any]) -> None:
-        """LeRobot calls this after it has made every observation of a dataset an input."""
-        inputs: dict[str, Any] = self.input_features or {}  # type: ignore[has-type]
-        wanted = [*map(keys.rgb, keys.cameras_in(inputs)), keys.STATE]
-        self.input_features = {key: inputs[key] for key in wanted if key in inputs}
+    @classmethod
+    def from_pretrained(
+        cls, pretrained_name_or_path: str | Path, *, config: HostConfig | None = None, **kwargs: Any
+    ) -> Self:
+        """As LeRobot's, except that weights which do not load are an error."""
+        config = config or PreTrainedConfig.from_pretrained(find_file(pretrained_name_or_path, CONFIG).parent)
+        return cls(config, start_from=pretrained_name_or_path, **kwargs).to(config.device).eval()
 
-    def require_keys(self, observation: Mapping[str, Any]) -> None:
-        if absent := [key for key in self.observation_keys if key not in observation]:
+    def pictures(self, batch: Mapping[str, Tensor], from_dataset: bool = False) -> dict[str, Picture]:
+        """Depth is in metres, or with `from_dataset` in the unit of the LeRobot dataset that is being trained on."""
+        config = self.config
+        if from_dataset and self._metres_in_dataset_unit != 1:
+            depths = [key for key in map(keys.depth, config.cameras) if key in batch]
+            batch = {**batch, **{key: batch[key] * self._metres_in_dataset_unit for key in depths}}
+        if self.checks_inputs:
+            require_sane_cameras(config, batch)
+        views = {name: view_of(batch, name).resize(config.shrink(size)) for name, size in config.cameras.items()}
+        if self.training and from_dataset and config.crop < 1:
+            views = {name: view.random_zoom(config.crop) for name, view in views.items()}
+        return self.geometry(views, gripper_of(batch), config.fit)
+
+    def with_pictures(self, batch: Mapping[str, Tensor], from_dataset: bool = False) -> dict[str, Tensor]:
+        """The batch for LeRobot's own model, in which the cameras' images are stacked pictures."""
+        pictures = self.pictures(batch, from_dataset)
+        return {**batch, **{keys.rgb(name): picture.stacked() for name, picture in pictures.items()}}
+
+    def _build(self, fresh: bool, **kwargs: Any) -> None:
+        """Finish the model without its geometry. `fresh` says that no checkpoint will be loaded into it."""
+
+    def _attach_geometry(self) -> None:
+        """Add the fusion, and route the images through it."""
+
+    def _adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A checkpoint's weights, under this model's names."""
+        return weights
+
+    def _add_lora(self) -> None:
+        if not self.config.lora_rank:
+            return
+        if not (targets := (self._get_default_peft_targets() or {}).get("target_modules")):  # type: ignore[operator]
             raise AnyviewError(
-                f"The observation lacks {', '.join(absent)}, which this {self.geometry.kind!r} policy needs. "
-                f"It has: {', '.join(observation)}."
+                f"LeRobot has no LoRA targets for {self.config.policy}. Use --lora with smolvla or pi05."
             )
+        from peft import LoraConfig, inject_adapter_in_model
 
-    def require_sane(self, batch: Mapping[str, Tensor]) -> None:
-        """Refuse a batch, before it is normalised or after, whose cameras are impossible."""
-        self.require_keys(batch)
-        used = set(self.observation_keys)
+        rank = self.config.lora_rank
+        inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=targets), self)
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_("lora_" in name or FUSION in name.split("."))
 
-        def rows(key: str) -> Any:
-            values = batch[key].detach().to("cpu", torch.float32).numpy()
-            return values.reshape(-1, *values.shape[-2:])
-
-        for camera in self.cameras:
-            if keys.intrinsics(camera) in used:
-                height, width = batch[keys.rgb(camera)].shape[-2:]
-                require_intrinsics(camera, rows(keys.intrinsics(camera)), (height, width))
-                require_camera_poses(camera, rows(keys.extrinsics(camera)))
-            if keys.depth(camera) in used:
-                require_metres(camera, rows(keys.depth(camera)))
-        if keys.EE_POSE in used:
-            require_poses(f"The values of {keys.EE_POSE}", rows(keys.EE_POSE))
+    def _build_peft_config(self, cli_overrides: dict[str, Any]) -> Any:
+        """Under `lerobot-train --peft`, the geometry's parts train whole and are saved with the adapter."""
+        peft_config = super()._build_peft_config(cli_overrides)  # type: ignore[misc]
+        if self.config.geometry.kind != "rgb":
+            peft_config.modules_to_save = [*(peft_config.modules_to_save or []), FUSION]
+        return peft_config

@@ -1,29 +1,26 @@
 """A trained policy with its processors: observation in, actions out."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from draccus.utils import DraccusException
-from lerobot.configs import PreTrainedConfig
 from lerobot.policies import get_policy_class, make_pre_post_processors
-from lerobot.policies.pretrained import PreTrainedPolicy
 from lerobot.processor import PolicyProcessorPipeline
 from safetensors import SafetensorError
-from safetensors.torch import load_model
 
-import anyview.policies.hosts  # noqa: F401
 from anyview.episode import keys
 from anyview.episode.observation import as_batch
 from anyview.errors import AnyviewError
-from anyview.files import read_json, require_version
+from anyview.policies.checks import require_keys, require_raw_values, require_sane_cameras
+from anyview.policies.config import HostConfig
 from anyview.policies.device import pick_device
-from anyview.policies.host import CHECKPOINT_VERSION, HostConfig
+from anyview.policies.hosts import read_config
+from anyview.policies.weights import CONFIG, find_file
 
-WEIGHTS = "model.safetensors"
+Observation = Mapping[str, Any]
 
 
 class Policy:
@@ -31,85 +28,86 @@ class Policy:
 
     Values are arrays or tensors, with a batch axis or without. Colour is uint8, or floats in [0, 1], with its channels
     first or last. Depth is floats in metres or integers in millimetres. Actions are in the dataset's own units.
+    A vision-language model also needs its instruction, under "task".
     """
 
     def __init__(
-        self, model: PreTrainedPolicy, preprocessor: PolicyProcessorPipeline, postprocessor: PolicyProcessorPipeline
+        self, model: Any, preprocessor: PolicyProcessorPipeline, postprocessor: PolicyProcessorPipeline
     ) -> None:
         self.model, self._before, self._after = model.eval(), preprocessor, postprocessor
+        self.model.checks_inputs = False
         self.config: HostConfig = model.config
-        self._queue: deque[np.ndarray] = deque()
+        self._actions: deque[np.ndarray] = deque()
+        self._history: deque[Observation] = deque(maxlen=self.config.n_obs_steps)
 
     def reset(self) -> None:
         self.model.reset()
-        self._queue.clear()
+        self._actions.clear()
+        self._history.clear()
 
-    def __call__(self, observation: Mapping[str, Any]) -> np.ndarray:
+    def __call__(self, observation: Observation) -> np.ndarray:
         """The next action. The model runs only when the last chunk is used up."""
-        if not self._queue:
-            self._queue.extend(np.moveaxis(self.plan(observation), -2, 0))
-        return self._queue.popleft()
+        if len(self._actions) < self.config.n_obs_steps:
+            self._history.append(self._copy(observation))
+        if not self._actions:
+            self._actions.extend(np.moveaxis(self.plan(self._history), -2, 0))
+        return self._actions.popleft()
 
     select_action = __call__
 
     @torch.inference_mode()
-    def plan(self, observation: Mapping[str, Any]) -> np.ndarray:
-        """The actions to run before looking again, (*b steps action). It keeps no state."""
-        self.config.require_keys(observation)
-        # The copy makes a flipped or read-only array, as camera drivers give, one that torch can take.
-        given = {key: observation[key] for key in self.config.observation_keys}
-        given = {key: value if torch.is_tensor(value) else np.array(value) for key, value in given.items()}
-        single = given[keys.rgb(next(iter(self.config.cameras)))].ndim == 3
-        batch = as_batch({key: value[None] if single else value for key, value in given.items()}, self.config.device)
-        self._require_usable(batch)
-        chunk = self.model.predict_action_chunk(self._before(batch))[:, : self.config.n_action_steps]
-        actions = self._after(chunk).numpy()
+    def plan(self, observation: Observation | Sequence[Observation]) -> np.ndarray:
+        """The actions to run before looking again, (*b steps action). It keeps no state.
+
+        A policy with a history takes the latest observations, oldest first, and repeats the first if there are too few.
+        """
+        config = self.config
+        history = [self._copy(x) for x in ([observation] if isinstance(observation, Mapping) else observation)]
+        history = ([history[0]] * config.n_obs_steps + history)[-config.n_obs_steps :]
+        single = history[-1][keys.rgb(next(iter(config.cameras)))].ndim == 3
+        steps = []
+        for seen in history:
+            arrays = {key: seen[key][None] if single else seen[key] for key in config.observation_keys}
+            steps.append(as_batch(arrays, config.device))
+            require_sane_cameras(config, steps[-1])
+            require_raw_values(config, steps[-1])
+        batch: dict[str, Any] = steps[-1]
+        if config.observation_delta_indices is not None:
+            batch = {key: torch.stack([step[key] for step in steps], dim=1) for key in batch}
+        if config.reads_task:
+            task = history[-1][keys.TASK]
+            batch[keys.TASK] = [task] * len(batch[keys.STATE]) if isinstance(task, str) else list(task)
+
+        chunk = self.model.predict_action_chunk(self._before(batch))[:, : config.n_action_steps]
+        actions = self._after(chunk.float()).numpy()
         if not np.isfinite(actions).all():
             raise AnyviewError("The policy's action is not finite. Its training may have diverged.")
         return actions[0] if single else actions
 
-    def _require_usable(self, batch: dict[str, torch.Tensor]) -> None:
-        self.config.require_sane(batch)
-        for camera in self.config.cameras:
-            low, high = batch[keys.rgb(camera)].aminmax()
-            if not (low >= 0 and high <= 1.001):
-                raise AnyviewError(
-                    f"Camera {camera!r}: colour runs from {low:.3g} to {high:.3g}. Use uint8, or 0 to 1."
-                )
-        if (feature := self.config.robot_state_feature) is not None:
-            state = batch[keys.STATE].reshape(len(batch[keys.STATE]), -1)
-            if state.shape[1] != feature.shape[0] or not state.isfinite().all():
-                raise AnyviewError(f"{keys.STATE} must be {feature.shape[0]} finite numbers, not {state[0].tolist()}.")
-
-
-def find_model(checkpoint: str | Path) -> Path:
-    """The folder with the weights, given that folder, its checkpoint, or the whole training run."""
-    for inside in (".", "pretrained_model", "checkpoints/last/pretrained_model"):
-        if (Path(checkpoint) / inside / "config.json").is_file():
-            return (Path(checkpoint) / inside).resolve()
-    raise AnyviewError(f"There is no checkpoint in {checkpoint}. Name the folder that `anyview train --out` wrote.")
-
-
-def load_weights(model: PreTrainedPolicy, folder: Path) -> None:
-    try:
-        load_model(model, folder / WEIGHTS, strict=True)
-    except (OSError, RuntimeError, SafetensorError) as error:
-        raise AnyviewError(f"Cannot load the weights in {folder / WEIGHTS}: {error}") from error
+    def _copy(self, observation: Observation) -> dict[str, Any]:
+        """Camera drivers give flipped or read-only arrays, which torch cannot take, and write over them later."""
+        words = (keys.TASK,) * self.config.reads_task
+        require_keys(self.config, observation, words)
+        given = {key: observation[key] for key in self.config.observation_keys}
+        copies = {key: value.clone() if torch.is_tensor(value) else np.array(value) for key, value in given.items()}
+        return copies | {key: observation[key] for key in words}
 
 
 def load_policy(checkpoint: str | Path, device: str | None = None) -> Policy:
-    """Load a training run's latest checkpoint, or a given one, onto `device`: by default a GPU if there is one."""
-    folder, device = find_model(checkpoint), pick_device(device)
-    stored = read_json(folder / "config.json")
-    if not str(stored.get("type")).startswith("anyview_"):
-        raise AnyviewError(f"{folder} holds a policy of type {stored.get('type')!r}, which anyview did not train.")
-    require_version(folder / "config.json", stored.get("format_version"), CHECKPOINT_VERSION)
+    """Load a training run's latest checkpoint, or a given one, onto `device`: by default a GPU if there is one.
+
+    It may be from `anyview train` or `lerobot-train`. A path is always a folder; a string may name a model on the hub.
+    """
+    device = pick_device(device)
+    if Path(checkpoint).exists():  # Pinned, in case a run that is still training moves its `last` link.
+        checkpoint = find_file(checkpoint, CONFIG).parent
+    config = read_config(checkpoint, device)
+    if getattr(config, "temporal_ensemble_coeff", None) is not None:
+        raise AnyviewError(f"{checkpoint} uses ACT's temporal ensembling, which only LeRobot's own commands run.")
+    model = get_policy_class(config.type).from_pretrained(checkpoint, config=config)
     try:
-        config = PreTrainedConfig.from_pretrained(folder, cli_overrides=[f"--device={device}"])
         on_device = {"device_processor": {"device": device}}
-        processors = make_pre_post_processors(config, str(folder), preprocessor_overrides=on_device)
-    except (DraccusException, OSError, ValueError, SafetensorError) as error:
-        raise AnyviewError(f"Cannot load the checkpoint in {folder}: {error}") from error
-    model = get_policy_class(config.type)(config)
-    load_weights(model, folder)
-    return Policy(model.to(device), *processors)
+        processors = make_pre_post_processors(config, str(checkpoint), preprocessor_overrides=on_device)
+    except (OSError, ValueError, SafetensorError) as error:
+        raise AnyviewError(f"Cannot load the checkpoint's processors in {checkpoint}: {error}") from error
+    return Policy(model, *processors)

@@ -66,7 +66,7 @@ class Dataset:
             for key in [keys.rgb(name)] + [keys.depth(name)] * self.has_depth(name):
                 stream = self.streams[key]
                 columns[key] = stream.finish(np.concatenate([stream.read(episode, *run) for run in runs]))
-        task = self.tasks[int(columns["task_index"][0, 0])]
+        task = self.tasks[int(columns[keys.TASK_INDEX][0, 0])]
         return Episode.from_columns(columns, self.mounts, task, self.notes.lab_of(episode))
 
     def has_depth(self, camera: str) -> bool:

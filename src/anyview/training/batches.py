@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -34,27 +35,34 @@ def grasp_points(dataset: Dataset) -> np.ndarray | None:
     return dataset.columns[keys.EE_POSE][np.where(in_this_episode, upcoming, rows), :3, 3]
 
 
-def split_rows(dataset: Dataset, held_out: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Training rows and held-out rows, from different episodes."""
+def split_rows(dataset: Dataset, held_out: float, seed: int, drop_last: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Training rows and held-out rows, from different episodes, less each one's `drop_last` last frames."""
     count = min(int(np.ceil(held_out * len(dataset))), len(dataset) - 1)
-    rows = np.arange(dataset.frame_count)
+    kept = zip(dataset.bounds[:-1], dataset.bounds[1:] - drop_last, strict=True)
+    rows = np.concatenate([np.arange(start, max(stop, start + 1)) for start, stop in kept])
     held = np.isin(dataset.episode_of(rows), np.random.default_rng(seed).permutation(len(dataset))[:count])
     return rows[~held], rows[held]
 
 
+@dataclass(frozen=True, eq=False)
 class Batches:
-    def __init__(self, frames: Frames, action_offsets: list[int], labels: Batch, size: int, seed: int) -> None:
-        self._frames, self._offsets, self._labels, self._size, self._seed = frames, action_offsets, labels, size, seed
+    frames: Frames
+    action_offsets: list[int]
+    observation_offsets: list[int] | None
+    """With None, observations have no history axis."""
+    labels: Batch
+    size: int
+    seed: int
 
     def training(self, rows: np.ndarray, steps: range, share: slice, read_ahead: bool) -> Iterator[Batch]:
         """One shuffled pass over `rows` after another. `share` is this process's part of each batch."""
 
         @lru_cache(maxsize=2)
         def order(epoch: int) -> np.ndarray:
-            return np.random.default_rng([self._seed, epoch]).permutation(rows)
+            return np.random.default_rng([self.seed, epoch]).permutation(rows)
 
         def batch(step: int) -> Batch:
-            draws = range(step * self._size, (step + 1) * self._size)[share]
+            draws = range(step * self.size, (step + 1) * self.size)[share]
             return self.read(np.array([order(draw // len(rows))[draw % len(rows)] for draw in draws]))
 
         if not read_ahead:
@@ -64,16 +72,18 @@ class Batches:
             yield from in_order(pool, batch, steps, _READ_AHEAD)
 
     def held_out(self, rows: np.ndarray) -> Iterator[Batch]:
-        sample = np.random.default_rng(self._seed).permutation(rows)[:_HELD_OUT_FRAMES]
-        return (self.read(sample[start : start + self._size]) for start in range(0, len(sample), self._size))
+        sample = np.random.default_rng(self.seed).permutation(rows)[:_HELD_OUT_FRAMES]
+        return (self.read(sample[start : start + self.size]) for start in range(0, len(sample), self.size))
 
     def read(self, rows: np.ndarray) -> Batch:
-        dataset = self._frames.dataset
+        """Offsets that reach past an episode's end repeat its first or last frame, as in LeRobot."""
+        dataset = self.frames.dataset
         episodes = dataset.episode_of(rows)[:, None]
-        wanted = rows[:, None] + self._offsets
-        within = wanted.clip(dataset.bounds[episodes], dataset.bounds[episodes + 1] - 1)
-        chunk = {
-            keys.ACTION: dataset.columns[keys.ACTION][within].astype(np.float32),
-            keys.ACTION_IS_PAD: within != wanted,
-        }
-        return self._frames.read(rows) | chunk | {key: values[rows] for key, values in self._labels.items()}
+        ends = dataset.bounds[episodes], dataset.bounds[episodes + 1] - 1
+        seen = rows if self.observation_offsets is None else (rows[:, None] + self.observation_offsets).clip(*ends)
+        batch = {key: x.reshape(*seen.shape, *x.shape[1:]) for key, x in self.frames.read(seen.ravel()).items()}
+        wanted = rows[:, None] + self.action_offsets
+        batch[keys.ACTION] = dataset.columns[keys.ACTION][wanted.clip(*ends)].astype(np.float32)
+        batch[keys.ACTION_IS_PAD] = wanted.clip(*ends) != wanted
+        batch[keys.TASK_INDEX] = dataset.columns[keys.TASK_INDEX][rows, 0]
+        return batch | {key: values[rows] for key, values in self.labels.items()}

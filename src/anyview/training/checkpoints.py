@@ -11,7 +11,7 @@ from lerobot.policies.pretrained import PreTrainedPolicy
 from lerobot.processor import PolicyProcessorPipeline
 
 from anyview.files import read_json, replacing, write_json
-from anyview.policies.runner import load_weights
+from anyview.policies.weights import WEIGHTS, load_weights, read_weights
 
 _PROGRESS = "training_state/training_step.json"
 
@@ -50,7 +50,7 @@ class Checkpoints:
         if not saved:
             return Progress()
         folder = max(saved, key=lambda folder: int(folder.name))
-        load_weights(self.model, folder / "pretrained_model")
+        load_weights(self.model, read_weights(folder / "pretrained_model" / WEIGHTS), folder)
         load_optimizer_state(self.optimizer, folder / "training_state")
         load_scheduler_state(self.scheduler, folder / "training_state")
         return Progress(**read_json(folder / _PROGRESS))

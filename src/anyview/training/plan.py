@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ from lerobot.configs import FeatureType, PolicyFeature
 from anyview.encoders.geometries import GeometryConfig
 from anyview.episode import keys
 from anyview.episode.observation import as_batch, view_of
-from anyview.errors import AnyviewError
+from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.canonical import VirtualCamera, find_workspace
-from anyview.policies.host import HostConfig
-from anyview.policies.hosts import host_config
+from anyview.policies.config import HostConfig
+from anyview.policies.hosts import HOSTS, build_config, fields_of, read_config
 from anyview.store.dataset import Dataset
 from anyview.store.frames import Frames
 from anyview.training.batches import Batch, grasp_points
@@ -24,70 +24,119 @@ from anyview.training.settings import TrainSettings
 log = logging.getLogger(__name__)
 
 _WORKSPACE_FRAMES = 16
+_FIXED_TO_BASE = VirtualCamera(follow_gripper=False)  # Until the depth says where the workspace is.
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     config: HostConfig
+    size: str | None
+    steps: int
     frames: Frames
     labels: Batch
     """Targets besides the action, with a row a frame."""
 
 
 def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, Any], device: str, cache: bool) -> Plan:
+    host, size, fields = _starting_point(settings, device)
+    steps = settings.steps or host.sizes[size or "full"]["steps"]
+    fields.pop("steps", None)
     cameras = choose_cameras(dataset, settings.cameras)
-    geometry = GeometryConfig(settings.geometry, settings.origin)
-    if settings.origin == "base":
-        geometry = GeometryConfig(settings.geometry, "base", [VirtualCamera(follow_gripper=False)])
-    geometry = options.get("geometry", geometry)
+    if settings.start_from is not None:  # A model knows its cameras by their order.
+        known = keys.cameras_in(fields["input_features"])
+        cameras.sort(key=lambda name: known.index(name) if name in known and not settings.cameras else len(known))
+
+    geometry = options.get("geometry") or _geometry(dataset, settings, fields.get("geometry"))
     needed = geometry.keys(cameras) + [keys.STATE] * (keys.STATE in dataset.columns)
     require_columns(dataset, cameras, [*needed, keys.ACTION])
-
     labels = {}
-    if settings.aux_loss != "off":
-        for_aux = GeometryConfig("rays").keys(cameras)
-        try:
-            labels = {keys.GRASP_POINT: _aux_label(dataset, cameras, for_aux)}
-            needed = list(dict.fromkeys(needed + for_aux))
-        except AnyviewError as error:
-            if settings.aux_loss == "on":
-                raise AnyviewError(f"--aux-loss on cannot be used here. {error}") from error
-            log.info("The auxiliary loss is off, since it needs calibration, the gripper's pose and a grasp.")
+    if hasattr(host, "aux_weight"):
+        labels, for_aux = _aux_labels(
+            dataset, [x for x in cameras if x not in geometry.without_depth], settings.aux_loss
+        )
+        needed = list(dict.fromkeys(needed + for_aux))
+        fields["aux_weight"] = host.aux_weight if labels else 0.0
+    elif settings.aux_loss == "on":
+        raise AnyviewError("Only the compact policy has an auxiliary loss.")
 
     frames = Frames(dataset, needed, cache)
     require_depth(frames, cameras)
-    if settings.geometry == "canonical" and settings.origin == "base" and "geometry" not in options:
-        geometry = GeometryConfig("canonical", "base", [_over_workspace(frames, cameras)])
-
-    inputs = {
-        keys.rgb(camera): PolicyFeature(FeatureType.VISUAL, (3, *dataset.streams[keys.rgb(camera)].size))
-        for camera in cameras
-    }
+    inputs = {keys.rgb(x): PolicyFeature(FeatureType.VISUAL, (3, *dataset.streams[keys.rgb(x)].size)) for x in cameras}
     if keys.STATE in needed:
         inputs[keys.STATE] = PolicyFeature(FeatureType.STATE, dataset.columns[keys.STATE].shape[1:])
-    fields = {
+    fields |= {
         "input_features": inputs,
         "output_features": {keys.ACTION: PolicyFeature(FeatureType.ACTION, dataset.columns[keys.ACTION].shape[1:])},
         "geometry": geometry,
         "crop": settings.crop,
+        "lora_rank": settings.lora or fields.get("lora_rank", 0),
         "mounts": {camera: dataset.mounts[camera] for camera in cameras},
         "action_spec": dataset.notes.action_spec,
-        "schedule_steps": settings.steps,
         "device": device,
     }
-    if not labels:
-        fields["aux_weight"] = 0.0
-    return Plan(host_config(settings.policy, settings.size, **(fields | dict(options))), frames, labels)
+    if hasattr(host, "action_feature_names"):
+        fields["action_feature_names"] = dataset.features[keys.ACTION].get("names")
+    config = build_config(host, fields, options)
+    if geometry.virtual_cameras == [_FIXED_TO_BASE]:
+        centre, width = _workspace(frames, [camera for camera in cameras if camera not in geometry.without_depth])
+        view = VirtualCamera(width=width, pixels=2 * config.canonical_pixels(), follow_gripper=False, target=centre)
+        config.geometry = replace(geometry, virtual_cameras=[view])
+    return Plan(config, size, steps, frames, labels)
 
 
-def _aux_label(dataset: Dataset, cameras: list[str], needed: list[str]) -> np.ndarray:
-    require_columns(dataset, cameras, needed)
-    if (points := grasp_points(dataset)) is None:
-        raise AnyviewError("No gripper in the actions switches between two commands, so there is no grasp to point at.")
-    return points
+def _starting_point(settings: TrainSettings, device: str) -> tuple[type[HostConfig], str | None, dict[str, Any]]:
+    """The host, its size, and the fields that the size or the checkpoint sets."""
+    if settings.start_from is None:
+        policy = settings.policy or "compact"
+        require_choice("policy", policy, HOSTS)
+        size = settings.size or next(iter(HOSTS[policy].sizes))
+        require_choice(f"size for policy {policy}:", size, HOSTS[policy].sizes)
+        return HOSTS[policy], size, dict(HOSTS[policy].sizes[size])
+    source = read_config(settings.start_from, device)
+    if settings.policy not in (None, source.policy):
+        raise AnyviewError(f"--policy is {settings.policy}, but {settings.start_from} holds a {source.policy} policy.")
+    if source.geometry.kind not in ("rgb", settings.geometry):
+        raise AnyviewError(f"{settings.start_from} has geometry {source.geometry.kind}. Go on with that --geometry.")
+    if settings.size is not None:
+        raise AnyviewError("With --from, the checkpoint sets the size. Leave --size out.")
+    return type(source), None, fields_of(source) | {"pretrained_path": None, "repo_id": None, "push_to_hub": False}
 
 
-def _over_workspace(frames: Frames, cameras: list[str]) -> VirtualCamera:
+def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig | None) -> GeometryConfig:
+    without_depth = [] if settings.without_depth is None else choose_cameras(dataset, settings.without_depth)
+    if before is not None and before.kind != "rgb":  # Its trained parts expect what they had.
+        if (settings.origin, settings.ray_depth) != (before.origin, before.ray_depth) or settings.encoder not in (
+            "auto",
+            before.encoder,
+        ):
+            raise AnyviewError(
+                f"{settings.start_from} has --origin {before.origin}, --encoder {before.encoder} and "
+                f"--{'' if before.ray_depth else 'no-'}ray-depth. Go on with those."
+            )
+        return replace(before, without_depth=without_depth)
+    virtual = [_FIXED_TO_BASE] * (settings.geometry == "canonical" and settings.origin == "base")
+    return GeometryConfig(
+        settings.geometry, settings.origin, settings.encoder, settings.ray_depth, without_depth, virtual
+    )
+
+
+def _aux_labels(dataset: Dataset, cameras: list[str], aux_loss: str) -> tuple[Batch, list[str]]:
+    """The auxiliary loss's labels and the observations that it reads, or neither."""
+    if aux_loss == "off":
+        return {}, []
+    needed = GeometryConfig("rays").keys(cameras)
+    try:
+        require_columns(dataset, cameras, needed)
+        if (points := grasp_points(dataset)) is None:
+            raise AnyviewError("No gripper in the actions switches between two commands, so there is no grasp.")
+    except AnyviewError as error:
+        if aux_loss == "on":
+            raise AnyviewError(f"--aux-loss on cannot be used here. {error}") from error
+        log.info("The auxiliary loss is off, since it needs calibration, the gripper's pose and a grasp.")
+        return {}, []
+    return {keys.GRASP_POINT: points}, needed
+
+
+def _workspace(frames: Frames, cameras: list[str]) -> tuple[tuple[float, float, float], float]:
     batch = as_batch(frames.read(np.linspace(0, frames.dataset.frame_count - 1, _WORKSPACE_FRAMES, dtype=int)))
-    centre, width = find_workspace([view_of(batch, camera) for camera in cameras])
-    return VirtualCamera(width=width, pixels=64, follow_gripper=False, target=centre)
+    return find_workspace([view_of(batch, camera) for camera in cameras])

@@ -12,6 +12,7 @@ _FRAMES_AN_EPISODE = 3
 
 
 def choose_cameras(dataset: Dataset, names: str | None) -> list[str]:
+    """The cameras in a list with commas, or with None all of them."""
     if not dataset.mounts:
         raise AnyviewError(f"{dataset.root} has no camera: no feature is named {keys.rgb('<camera>')}.")
     chosen = list(dataset.mounts) if names is None else list(dict.fromkeys(name.strip() for name in names.split(",")))
@@ -39,7 +40,7 @@ def require_columns(dataset: Dataset, cameras: list[str], needed: list[str]) -> 
             if not dataset.has_depth(camera):
                 raise AnyviewError(
                     f"Camera {camera!r} has no depth: the dataset lacks {keys.depth(camera)} with is_depth_map set. "
-                    f"Add it{other_ways} or train with --geometry rays."
+                    "Add it, name the camera in --without-depth, or train with --geometry rays."
                 )
             if (depth_size := dataset.streams[keys.depth(camera)].size) != size:
                 raise AnyviewError(

@@ -1,27 +1,39 @@
 """What a training run is told. Nothing heavy is imported here, so the command line can read it at once."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from anyview.encoders import GeometryName, Origin
+from tyro.conf import arg
+
+from anyview.encoders import EncoderName, GeometryName, Origin
 from anyview.errors import require_range
 from anyview.policies import PolicyName, Size
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings:
-    policy: PolicyName = "compact"
-    """The host policy."""
+    policy: PolicyName | None = None
+    """The host policy. By default `compact`, or with --from the checkpoint's."""
     geometry: GeometryName = "canonical"
     """What the policy gets besides colour."""
-    size: Size = "small"
-    """`small` learns on a CPU in minutes; `full` is for a GPU."""
+    size: Size | None = None
+    """`small` learns on a CPU; `full` is for a GPU. By default `compact` is small and LeRobot's hosts are full."""
+    start_from: Annotated[str | None, arg(name="from", metavar="CHECKPOINT")] = None
+    """Fine-tune this checkpoint, ours or stock LeRobot's: a folder, or a name on the hub."""
+    lora: int = 0
+    """With a rank above 0, train only LoRA adapters and the geometry's own parts."""
+    encoder: EncoderName = "auto"
+    """How the geometry enters the host."""
+    ray_depth: bool = False
+    """With `rays`, add depth as a further channel."""
     origin: Origin = "gripper"
     """What points and rays are measured from, and what canonical views are fixed to."""
     cameras: str | None = None
     """The cameras to use, by name with commas between. By default, all."""
-    steps: int = 3000
-    """Optimiser steps."""
+    without_depth: str | None = None
+    """Cameras that have no depth, by name with commas between. They give colour alone."""
+    steps: int | None = None
+    """Optimiser steps. By default, the policy's own number for its size."""
     batch_size: int = 32
     """Frames a step, over all processes."""
     seed: int = 0
@@ -29,14 +41,14 @@ class TrainSettings:
     crop: float = 0.8
     """The smallest side of the joint random crop, as a share of the image's. 1 turns it off."""
     aux_loss: Literal["auto", "on", "off"] = "auto"
-    """Point attention at the gripper and its next grasp. `auto` is on if the data have calibration and a grasp."""
+    """Point `compact`'s attention at the gripper and its next grasp. `auto` is on where the data allow it."""
     held_out: float = 0.05
     """The share of episodes kept out of training, for the held-out loss."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """`auto` is bf16 where the hardware has it. Geometry is float32 either way."""
 
     def __post_init__(self) -> None:
-        require_range("--steps", self.steps, 1)
+        require_range("--steps", 1 if self.steps is None else self.steps, 1)
         require_range("--batch-size", self.batch_size, 1, 65536)
         require_range("--seed", self.seed, 0, 2**32 - 1)
         require_range("--crop", self.crop, 0.1, 1)

@@ -13,6 +13,8 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from lerobot.policies import get_policy_class, make_pre_post_processors
+from lerobot.utils.constants import IMAGENET_STATS
+from torch.optim.lr_scheduler import LambdaLR
 from tqdm import tqdm
 
 from anyview.episode import keys
@@ -30,6 +32,7 @@ from anyview.training.settings import TrainSettings
 _RUN = "run.json"
 _RUN_VERSION = 1
 _CHECKPOINTS = 10
+_IMAGENET = {name: torch.tensor(values) for name, values in IMAGENET_STATS.items()}  # As in `lerobot-train`.
 
 
 def train(
@@ -49,10 +52,11 @@ def train(
     `options` sets fields of the policy's configuration that `settings` does not cover.
     """
     settings, device = settings or TrainSettings(), pick_device(device)
-    save_every = math.ceil(settings.steps / _CHECKPOINTS) if save_every is None else save_every
-    require_range("--save-every", save_every, 1)
     data = Dataset(dataset)
     plan = make_plan(data, settings, options or {}, device, cache)
+    save_every = math.ceil(plan.steps / _CHECKPOINTS) if save_every is None else save_every
+    require_range("--save-every", save_every, 1)
+    resolved = asdict(settings) | {"policy": plan.config.policy, "size": plan.size, "steps": plan.steps}
     bf16 = has_fast_bfloat16(device) if settings.precision == "auto" else settings.precision == "bf16"
     AcceleratorState._reset_state(reset_partial_state=not torch.distributed.is_initialized())  # It is process-wide.
     accelerator = Accelerator(cpu=device == "cpu", mixed_precision="bf16" if bf16 else "no")
@@ -61,18 +65,19 @@ def train(
             f"--batch-size {settings.batch_size} does not divide among {accelerator.num_processes} processes."
         )
 
-    record = {"format_version": _RUN_VERSION, **asdict(settings), "dataset_digest": data.digest()}
+    record = {"format_version": _RUN_VERSION, **resolved, "dataset_digest": data.digest()}
     record["options"] = {name: repr(value) for name, value in (options or {}).items()}
-    threads = torch.get_num_threads()
+    trainer, threads = _Trainer(plan, settings, accelerator), torch.get_num_threads()
     with claim(Path(out), _RUN, record, resume) if accelerator.is_main_process else nullcontext():
         accelerator.wait_for_everyone()
         try:
-            progress = _Trainer(plan, settings, Path(out), accelerator).run(save_every, progress_bar)
+            progress = trainer.run(Path(out), save_every, progress_bar)
         finally:
             torch.set_num_threads(threads)
     return {
         "checkpoint": str(out),
-        **asdict(settings),
+        **resolved,
+        "encoder": plan.config.geometry.encoder,
         "aux_loss": bool(plan.labels),
         "precision": "bf16" if bf16 else "fp32",
         "device": device,
@@ -84,52 +89,55 @@ def train(
 
 
 class _Trainer:
-    def __init__(self, plan: Plan, settings: TrainSettings, out: Path, accelerator: Accelerator) -> None:
-        self._settings, self._accelerator, self._labels = settings, accelerator, list(plan.labels)
+    def __init__(self, plan: Plan, settings: TrainSettings, accelerator: Accelerator) -> None:
+        self._settings, self._accelerator, self._steps = settings, accelerator, plan.steps
         config, dataset = plan.config, plan.frames.dataset
-        self._rows, self._held_rows = split_rows(dataset, settings.held_out, settings.seed)
-        self._batches = Batches(
-            plan.frames, config.action_delta_indices, plan.labels, settings.batch_size, settings.seed
-        )
-        self._read_ahead = accelerator.device.type != "cpu"  # On a CPU, reading would only take cores from the model.
+        dropped = getattr(config, "drop_n_last_frames", 0)
+        self._rows, self._held_rows = split_rows(dataset, settings.held_out, settings.seed, dropped)
+        offsets = config.action_delta_indices, config.observation_delta_indices
+        self._batches = Batches(plan.frames, *offsets, plan.labels, settings.batch_size, settings.seed)
 
-        stats = {
+        stats: dict[str, Any] = {keys.rgb(camera): _IMAGENET for camera in config.cameras}
+        stats |= {
             key: describe(dataset.columns[key][self._rows])
             for key in (keys.STATE, keys.ACTION)
             if key in dataset.columns
         }
         torch.manual_seed(settings.seed)
-        model = get_policy_class(config.type)(config, dataset_stats=stats).to(accelerator.device)
-        processors = make_pre_post_processors(config, dataset_stats=stats)
-        optimizer_config = config.get_optimizer_preset()
-        optimizer = optimizer_config.build(model.get_optim_params())
-        self._scheduler = config.get_scheduler_preset().build(optimizer, settings.steps)
-        self._checkpoints = Checkpoints(out, model, processors, optimizer, self._scheduler)
-        self._progress = self._checkpoints.restore()
-        self._preprocess, self._clip = processors[0], optimizer_config.grad_clip_norm
-        self._model, self._optimizer = accelerator.prepare(model, optimizer)
+        self._policy = get_policy_class(config.type)(config, start_from=settings.start_from, dataset_stats=stats)
+        self._policy.to(accelerator.device).train().checks_inputs = False  # The plan has checked the whole dataset.
+        self._processors = make_pre_post_processors(config, dataset_stats=stats)
 
-    def run(self, save_every: int, progress_bar: bool) -> Progress:
-        settings, accelerator, progress = self._settings, self._accelerator, self._progress
+    def run(self, out: Path, save_every: int, progress_bar: bool) -> Progress:
+        accelerator, config = self._accelerator, self._policy.config
+        optimizer_config, schedule = config.get_optimizer_preset(), config.get_scheduler_preset()
+        optimizer, self._clip = optimizer_config.build(self._policy.get_optim_params()), optimizer_config.grad_clip_norm
+        self._scheduler = (
+            LambdaLR(optimizer, lambda _: 1) if schedule is None else schedule.build(optimizer, self._steps)
+        )
+        checkpoints = Checkpoints(out, self._policy, self._processors, optimizer, self._scheduler)
+        progress = self._progress = checkpoints.restore()
+        self._model, self._optimizer = accelerator.prepare(self._policy, optimizer)
+        read_ahead = accelerator.device.type != "cpu"  # On a CPU, reading would only take cores from the model.
         torch.set_num_threads(progress.threads)
         if progress.step and accelerator.is_main_process:
-            self._checkpoints.mark_last(progress.step)  # A kill can fall between a checkpoint and its link.
+            checkpoints.mark_last(progress.step)  # A kill can fall between a checkpoint and its link.
         share = slice(accelerator.process_index, None, accelerator.num_processes)
-        batches = self._batches.training(self._rows, range(progress.step, settings.steps), share, self._read_ahead)
+        batches = self._batches.training(self._rows, range(progress.step, self._steps), share, read_ahead)
         shown = progress_bar and accelerator.is_main_process
-        bar = tqdm(batches, "Training", settings.steps, initial=progress.step, disable=None if shown else True)
+        bar = tqdm(batches, "Training", self._steps, initial=progress.step, disable=None if shown else True)
         start, cpu_start = time.perf_counter() - progress.seconds, time.process_time() - progress.cpu_seconds
         losses = []
         for batch in bar:
             losses.append(self._step(batch))
             progress.step += 1
-            if progress.step % save_every == 0 or progress.step == settings.steps:
+            if progress.step % save_every == 0 or progress.step == self._steps:
                 held_out = self._mean_loss(self._batches.held_out(self._held_rows))
                 entry = {"loss": float(np.mean(losses)), "held_out_loss": held_out}
                 progress.history.append({"step": progress.step, **entry})
                 progress.seconds, progress.cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
                 if accelerator.is_main_process:
-                    self._checkpoints.save(progress)
+                    checkpoints.save(progress)
                 bar.set_postfix(entry)
                 losses.clear()
         accelerator.wait_for_everyone()
@@ -138,7 +146,7 @@ class _Trainer:
     def _step(self, batch: Batch) -> float:
         place = [self._settings.seed, self._progress.step, self._accelerator.process_index]
         torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
-        loss, parts = self._forward(batch)
+        loss, action_loss = self._forward(batch)
         if not loss.isfinite():
             raise AnyviewError(
                 f"The loss is {loss.item()} at step {self._progress.step}. Earlier checkpoints are kept."
@@ -148,16 +156,22 @@ class _Trainer:
         self._optimizer.step()
         self._scheduler.step()
         self._optimizer.zero_grad()
-        return parts["action_loss"]
+        return action_loss
 
     @torch.no_grad()
     def _mean_loss(self, batches: Iterable[Batch]) -> float | None:
+        torch.manual_seed(self._settings.seed)  # The same noise each time, for the hosts that draw any.
         self._model.eval()
-        pairs = [(self._forward(batch)[1]["action_loss"], len(batch[keys.ACTION])) for batch in batches]
+        pairs = [(self._forward(batch)[1], len(batch[keys.ACTION])) for batch in batches]
         self._model.train()
         return sum(loss * count for loss, count in pairs) / sum(count for _, count in pairs) if pairs else None
 
-    def _forward(self, batch: Batch) -> tuple[torch.Tensor, dict[str, float]]:
+    def _forward(self, batch: Batch) -> tuple[torch.Tensor, float]:
+        """The loss to minimise, and the part of it to report, which leaves out an auxiliary loss."""
         tensors = as_batch(batch, self._accelerator.device)
-        # LeRobot's pipeline drops keys that it does not know.
-        return self._model(self._preprocess(tensors) | {key: tensors[key] for key in self._labels})
+        tasks = [self._batches.frames.dataset.tasks[index] for index in batch[keys.TASK_INDEX]]
+        labels = {
+            key: tensors[key] for key in self._batches.labels
+        }  # LeRobot's pipeline drops keys that it does not know.
+        loss, parts = self._model(self._processors[0](tensors | {keys.TASK: tasks}) | labels)
+        return loss, (parts or {}).get("action_loss", loss.item())

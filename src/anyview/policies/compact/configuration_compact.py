@@ -1,28 +1,37 @@
 """The settings of the compact policy."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from lerobot.configs import NormalizationMode, PreTrainedConfig
 from lerobot.optim import AdamWConfig, CosineDecayWithWarmupSchedulerConfig
 
-from anyview.errors import AnyviewError, require_range
-from anyview.policies.host import HostConfig
-
-SIZES: dict[str, dict[str, Any]] = {
-    "small": {},
-    "full": {"image_size": 224, "widths": (32, 96, 192), "maps": 16, "summary": 16, "hidden": 512, "peak_lr": 1e-3},
-}
+from anyview.errors import require_range
+from anyview.policies.config import HostConfig, cosine_schedule
 
 
 @PreTrainedConfig.register_subclass("anyview_compact")
 @dataclass
 class CompactConfig(HostConfig):
+    sizes: ClassVar[dict[str, dict[str, Any]]] = {
+        "small": {"steps": 3000},
+        "full": {
+            "steps": 20_000,
+            "image_size": 224,
+            "widths": (32, 96, 192),
+            "maps": 16,
+            "summary": 16,
+            "hidden": 512,
+            "peak_lr": 1e-3,
+        },
+    }
+    encoders = ("auto", "early")
+    needs_state = False
+
     chunk_size: int = 8
     n_action_steps: int = 4
     """How many actions of a chunk run before the policy looks again."""
-    image_size: int = 96
-    """Larger images are shrunk to about this many pixels squared, keeping their shape."""
+    image_size: int | None = 96
     widths: tuple[int, int, int] = (16, 32, 48)
     maps: int = 4
     summary: int = 8
@@ -31,7 +40,6 @@ class CompactConfig(HostConfig):
     """The weight of the loss that points one attention map at the next grasp and one at the gripper."""
     peak_lr: float = 3e-3
     weight_decay: float = 0.01
-    schedule_steps: int = 100_000
     normalization_mapping: dict[str, NormalizationMode] = field(
         default_factory=lambda: {
             "VISUAL": NormalizationMode.IDENTITY,
@@ -44,18 +52,18 @@ class CompactConfig(HostConfig):
         super().__post_init__()
         require_range("n_action_steps", self.n_action_steps, 1, self.chunk_size)
         require_range("maps", self.maps, 2)
-        require_range("crop", self.crop, 0.1, 1)
 
     def validate_features(self) -> None:
-        if not self.cameras or self.action_feature is None:
-            raise AnyviewError("The compact policy needs at least one camera, and an action.")
+        """`settle` does this."""
+
+    def canonical_pixels(self) -> int:
+        return (self.image_size or 224) * 5 // 12
 
     def get_optimizer_preset(self) -> AdamWConfig:
         return AdamWConfig(lr=self.peak_lr, betas=(0.9, 0.99), weight_decay=self.weight_decay, grad_clip_norm=1.0)
 
     def get_scheduler_preset(self) -> CosineDecayWithWarmupSchedulerConfig:
-        steps = self.schedule_steps
-        return CosineDecayWithWarmupSchedulerConfig(steps // 20, steps, self.peak_lr, self.peak_lr / 100)
+        return cosine_schedule(self.peak_lr)
 
     @property
     def observation_delta_indices(self) -> None:

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from anyview.encoders.geometries import Picture
 from anyview.encoders.spotter import Spots, Spotter
 from anyview.episode import keys
-from anyview.episode.observation import gripper_of, view_of
 from anyview.policies.compact.configuration_compact import CompactConfig
+from anyview.policies.host import Host
 
 
-class CompactPolicy(PreTrainedPolicy):
+class CompactPolicy(Host, PreTrainedPolicy):
     """Action entries that take only two values, such as open and close, are classified and the rest regressed.
 
     Regressing a gripper's command leaves it halfway, and the arm then waits above the object for ever.
@@ -27,15 +27,13 @@ class CompactPolicy(PreTrainedPolicy):
     config: CompactConfig
     levels: Tensor
 
-    def __init__(self, config: CompactConfig, dataset_stats: dict[str, Any] | None = None, **_: Any) -> None:
-        super().__init__(config)
-        config.validate_features()
-        self.geometry = config.geometry.build()
+    def _build(self, fresh: bool, dataset_stats: dict[str, Any] | None = None, **_: Any) -> None:
+        config = self.config
         self.spotter = Spotter(self.geometry.channels, config.widths, config.maps, config.summary)
         state = 0 if config.robot_state_feature is None else config.robot_state_feature.shape[0]
         actions = config.output_features[keys.ACTION].shape[0]
         self.head = nn.Sequential(
-            nn.Linear(self.geometry.picture_count(len(config.cameras)) * self.spotter.width + state, config.hidden),
+            nn.Linear(len(config.image_features) * self.spotter.width + state, config.hidden),
             nn.SiLU(),
             nn.Linear(config.hidden, config.hidden),
             nn.SiLU(),
@@ -45,7 +43,6 @@ class CompactPolicy(PreTrainedPolicy):
         )
         levels = torch.zeros(2, actions) if dataset_stats is None else _two_levels(dataset_stats[keys.ACTION])
         self.register_buffer("levels", levels)
-        self._checked = False
         self.reset()
 
     def get_optim_params(self) -> Iterator[nn.Parameter]:
@@ -55,7 +52,8 @@ class CompactPolicy(PreTrainedPolicy):
         self._queue: deque[Tensor] = deque()
 
     def forward(self, batch: dict[str, Tensor]) -> tuple[Tensor, dict[str, float]]:
-        output, pictures, spots = self._run(batch)
+        pictures = list(self.pictures(batch, from_dataset=True).values())
+        output, spots = self._run(batch, pictures)
         target = batch[keys.ACTION].reshape(output.shape)
         low, high = self.levels
         errors = torch.where(
@@ -76,7 +74,7 @@ class CompactPolicy(PreTrainedPolicy):
     @torch.no_grad()
     def predict_action_chunk(self, batch: dict[str, Tensor], **_: Any) -> Tensor:
         self.eval()
-        output = self._run(batch)[0]
+        output = self._run(batch, list(self.pictures(batch).values()))[0]
         low, high = self.levels
         return torch.where(high > low, torch.where(output > 0, high, low), output)
 
@@ -85,23 +83,14 @@ class CompactPolicy(PreTrainedPolicy):
             self._queue.extend(self.predict_action_chunk(batch)[:, : self.config.n_action_steps].unbind(1))
         return self._queue.popleft()
 
-    def _run(self, batch: dict[str, Tensor]) -> tuple[Tensor, list[Picture], list[Spots]]:
-        if not self._checked:  # LeRobot's own commands come here with no other check of the units.
-            self.config.require_sane(batch)
-            self._checked = True
-        views = []
-        for camera, (height, width) in self.config.cameras.items():
-            shrink = min(1.0, self.config.image_size / (height * width) ** 0.5)
-            view = view_of(batch, camera).resize((round(height * shrink), round(width * shrink)))
-            views.append(view.random_zoom(self.config.crop) if self.training and self.config.crop < 1 else view)
-        pictures = self.geometry(views, gripper_of(batch))
+    def _run(self, batch: dict[str, Tensor], pictures: list[Picture]) -> tuple[Tensor, list[Spots]]:
         spots = [self.spotter(picture) for picture in pictures]
         inputs = [spot.features for spot in spots]
         if self.config.robot_state_feature is not None:
             inputs.append(batch[keys.STATE].reshape(len(inputs[0]), -1))
         with torch.autocast(inputs[0].device.type, enabled=False):  # bfloat16 would round positions by millimetres.
             output = self.head(torch.cat(inputs, dim=1))
-        return output.unflatten(1, (self.config.chunk_size, -1)), pictures, spots
+        return output.unflatten(1, (self.config.chunk_size, -1)), spots
 
 
 def _two_levels(stats: dict[str, Any]) -> Tensor:

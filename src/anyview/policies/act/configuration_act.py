@@ -1,0 +1,43 @@
+"""The settings of ACT with a geometry."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from lerobot.configs import PreTrainedConfig
+from lerobot.optim import LRSchedulerConfig
+from lerobot.policies import ACTConfig
+
+from anyview.policies.backbones import FULL_SIZE, SMALL_SIZE, CnnHostConfig
+from anyview.policies.config import cosine_schedule
+
+
+@PreTrainedConfig.register_subclass("anyview_act")
+@dataclass
+class AnyviewACTConfig(CnnHostConfig, ACTConfig):
+    sizes: ClassVar[dict[str, dict[str, Any]]] = {
+        "full": FULL_SIZE,
+        "small": {
+            **SMALL_SIZE,
+            "steps": 6000,
+            "chunk_size": 8,
+            "n_action_steps": 4,
+            "dim_model": 64,
+            "n_heads": 4,
+            "dim_feedforward": 128,
+            "n_encoder_layers": 1,
+            "n_decoder_layers": 2,
+            "n_vae_encoder_layers": 1,
+            "latent_dim": 8,
+            "pre_norm": True,
+            "dropout": 0.0,
+            "optimizer_lr": 2e-3,
+            "optimizer_lr_backbone": 2e-3,
+            "cosine_decay": True,
+        },
+    }
+
+    cosine_decay: bool = False
+    """Warm the learning rate up and let it decay, where stock ACT holds it constant."""
+
+    def get_scheduler_preset(self) -> LRSchedulerConfig | None:
+        return cosine_schedule(self.optimizer_lr) if self.cosine_decay else None

@@ -1,0 +1,125 @@
+"""The settings that every host shares, which tie it to its cameras and its geometry."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, get_args
+
+from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
+from lerobot.optim import CosineDecayWithWarmupSchedulerConfig
+
+from anyview.encoders import EncoderName
+from anyview.encoders.geometries import CANONICAL, GeometryConfig, Size
+from anyview.episode import keys
+from anyview.episode.actions import ActionSpec
+from anyview.episode.episode import Mount
+from anyview.errors import AnyviewError, require_choice, require_range
+from anyview.geometry.canonical import VirtualCamera
+
+CHECKPOINT_VERSION = 1
+PREFIX = "anyview_"
+_PLACEHOLDER = "empty_camera_"  # LeRobot's name for a blank image that a pretrained model expects.
+_UNDER_THE_HAND = 0.03  # Metres above the fingertips at which the default canonical view cuts the scene.
+
+
+@dataclass
+class HostConfig(PreTrainedConfig):
+    """Goes before a LeRobot configuration among a class's bases.
+
+    Depth and calibration stay out of `input_features`: LeRobot would normalise them, and take depth for a camera.
+    """
+
+    sizes: ClassVar[dict[str, dict[str, Any]]]
+    """For each `--size`, the fields that it sets, and under "steps" how long it trains by default."""
+    encoders: ClassVar[tuple[EncoderName, ...]] = get_args(EncoderName)
+    reads_task: ClassVar[bool] = False
+    needs_state: ClassVar[bool] = True
+
+    format_version: int = CHECKPOINT_VERSION
+    geometry: GeometryConfig = field(default_factory=GeometryConfig)
+    crop: float = 0.8
+    """The smallest side of the joint random crop in training, as a share of the image's. 1 turns it off."""
+    image_size: int | None = None
+    """Larger images are shrunk to about this many pixels squared, keeping their shape."""
+    lora_rank: int = 0
+    """Above 0, only LoRA adapters of this rank and the geometry's own parts train."""
+    mounts: dict[str, Mount] = field(default_factory=dict)
+    action_spec: ActionSpec | None = None
+    push_to_hub: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("crop", self.crop, 0.1, 1)
+        require_range("The LoRA rank", self.lora_rank, 0)
+        require_choice(f"encoder for policy {self.policy}:", self.geometry.encoder, self.encoders)
+
+    @property
+    def policy(self) -> str:
+        return self.type.removeprefix(PREFIX)
+
+    @property
+    def cameras(self) -> dict[str, Size]:
+        """Each real camera's name, and its (height, width) in training."""
+        inputs = self._inputs()
+        names = [name for name in keys.cameras_in(inputs) if not name.startswith(_PLACEHOLDER)]
+        return {name: tuple(inputs[keys.rgb(name)].shape[1:]) for name in names}
+
+    @property
+    def image_features(self) -> dict[str, PolicyFeature]:
+        """What LeRobot's model takes for its cameras: the geometry's pictures."""
+        sizes = self.geometry.picture_sizes({name: self.shrink(size) for name, size in self.cameras.items()})
+        pictures = {keys.rgb(x): PolicyFeature(FeatureType.VISUAL, (3, *self.fit(size))) for x, size in sizes.items()}
+        return pictures | {key: feature for key, feature in self._inputs().items() if _PLACEHOLDER in key}
+
+    @property
+    def observation_keys(self) -> list[str]:
+        return self.geometry.keys(self.cameras) + [keys.STATE] * (self.robot_state_feature is not None)
+
+    def shrink(self, size: Size) -> Size:
+        """The size at which a camera's view is taken in."""
+        scale = 1.0 if self.image_size is None else min(1.0, self.image_size / (size[0] * size[1]) ** 0.5)
+        return round(size[0] * scale), round(size[1] * scale)
+
+    def fit(self, size: Size) -> Size:
+        """The size at which the model wants a picture."""
+        return size
+
+    def canonical_pixels(self) -> int:
+        """Two thirds of the sharpest camera's short side, which leaves few holes, in whole cells of a ResNet."""
+        side = max(min(self.shrink(size)) for size in self.cameras.values())
+        return 32 * min(max(round(side / 48), 2), 7)
+
+    def starts_pretrained(self) -> bool:
+        """Whether the image encoder has trained weights even with no checkpoint to start from."""
+        return False
+
+    def settle(self, pretrained: bool) -> None:
+        """Check the cameras, and replace what was left open by what is used, so that the checkpoint says it."""
+        geometry = self.geometry
+        if not self.cameras or (self.needs_state and self.robot_state_feature is None):
+            raise AnyviewError(f"Policy {self.policy} needs a camera{f' and {keys.STATE}' * self.needs_state}.")
+        for name in geometry.without_depth:
+            require_choice("camera", name, self.cameras)
+        if geometry.kind in ("pointmap", CANONICAL) and set(geometry.without_depth) == set(self.cameras):
+            raise AnyviewError(f"Geometry {geometry.kind} needs depth from at least one camera.")
+        if geometry.kind == CANONICAL and not geometry.virtual_cameras:
+            default = VirtualCamera(pixels=self.canonical_pixels(), clearance=_UNDER_THE_HAND)
+            geometry = replace(geometry, virtual_cameras=[default])
+        if geometry.encoder == "auto" and geometry.kind != "rgb":
+            usual: dict[str, EncoderName] = {"pointmap": "tower", CANONICAL: "light"}
+            encoder = usual.get(geometry.kind, "late" if pretrained else "early")
+            geometry = replace(geometry, encoder=encoder if encoder in self.encoders else "early")
+        self.geometry = geometry
+
+    def set_dataset_feature_metadata(self, features: Mapping[str, Any]) -> None:
+        """LeRobot calls this after it has made every observation of a dataset an input."""
+        inputs = self._inputs()
+        wanted = [*map(keys.rgb, keys.cameras_in(inputs)), keys.STATE]
+        self.input_features = {key: inputs[key] for key in wanted if key in inputs}
+
+    def _inputs(self) -> dict[str, PolicyFeature]:
+        return self.input_features or {}
+
+
+def cosine_schedule(peak_lr: float) -> CosineDecayWithWarmupSchedulerConfig:
+    """A 5% warm-up, then a cosine down to 1% of the peak. LeRobot shrinks a schedule that is longer than the run."""
+    return CosineDecayWithWarmupSchedulerConfig(10**9 // 20, 10**9, peak_lr, peak_lr / 100)

@@ -1,0 +1,50 @@
+"""What a policy must know of a LeRobot dataset that it is about to be trained on by LeRobot's own trainer.
+
+That trainer hands a policy the dataset's metadata alone, but the depth unit and the augmentation are the dataset's.
+"""
+
+import gc
+from typing import Any
+
+from lerobot.datasets import LeRobotDataset, StreamingLeRobotDataset
+
+from anyview.errors import AnyviewError
+from anyview.policies.config import HostConfig
+from anyview.store.layout import Notes
+
+# Transforms that leave every pixel where it is. Any other might not.
+_COLOUR_ONLY = {
+    "ColorJitter", "GaussianBlur", "GaussianNoise", "Grayscale", "Identity", "RandomAdjustSharpness",
+    "RandomAutocontrast", "RandomChannelPermutation", "RandomEqualize", "RandomErasing", "RandomGrayscale",
+    "RandomInvert", "RandomPhotometricDistort", "RandomPosterize", "RandomSolarize", "SharpnessJitter",
+}  # fmt: skip
+
+
+def adopt_dataset(config: HostConfig, meta: Any) -> float:
+    """Take the mounts and the action spec, refuse a harmful augmentation, and return the metres in a unit of depth."""
+    notes = Notes.read(meta.root)
+    config.mounts, config.action_spec = config.mounts or notes.mounts, config.action_spec or notes.action_spec
+    for dataset in gc.get_objects():
+        if issubclass(type(dataset), (LeRobotDataset, StreamingLeRobotDataset)) and vars(dataset).get("meta") is meta:
+            if config.geometry.kind != "rgb":
+                _require_colour_only(
+                    dataset.image_transforms, config.geometry.kind, streamed=not hasattr(dataset, "reader")
+                )
+            return {"m": 1.0, "mm": 0.001}[dataset._depth_output_unit]
+    return 1.0
+
+
+def _require_colour_only(transform: Any, geometry: str, streamed: bool) -> None:
+    if transform is None:
+        return
+    if streamed:
+        raise AnyviewError("A streaming dataset applies its image transforms to depth too. Turn off one of the two.")
+    parts = getattr(transform, "transforms", None)
+    if parts is None and type(transform).__name__ not in _COLOUR_ONLY:
+        raise AnyviewError(
+            f"The image transform {type(transform).__name__} can move colour away from the depth and calibration that "
+            f"geometry {geometry!r} reads. Keep only colour transforms in --dataset.image_transforms.tfs, or disable "
+            "them; --policy.crop moves all three together."
+        )
+    for part in parts.values() if isinstance(parts, dict) else parts or ():
+        _require_colour_only(part, geometry, streamed)
