@@ -11,12 +11,15 @@ import loky
 import torch
 
 
-def race(contenders: dict[str, Callable[[], object]], rounds: int = 5, calls: int = 5) -> dict[str, float]:
+def race(
+    contenders: dict[str, Callable[[], object]], rounds: int = 5, calls: int = 5, warm_up: bool = True
+) -> dict[str, float]:
     """Median milliseconds a call. Contenders take turns, each warmed up at the start of its turn."""
     times = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
-            run()
+            if warm_up:
+                run()
             for _ in range(calls):
                 start = time.perf_counter()
                 run()

@@ -43,13 +43,17 @@ def build(kind, fields, **more):
 
 def processors(model, recorded):
     columns = Dataset(recorded).columns
-    return make_pre_post_processors(model.config, dataset_stats={x: describe(columns[x]) for x in (keys.STATE, keys.ACTION)})
+    return make_pre_post_processors(
+        model.config, dataset_stats={x: describe(columns[x]) for x in (keys.STATE, keys.ACTION)}
+    )
 
 
 def batch_for(model, recorded):
     config = model.config
     frames = Frames(Dataset(recorded), [*GeometryConfig().keys(CAMERAS), keys.STATE])
-    batch = Batches(frames, config.action_delta_indices, config.observation_delta_indices, {}, 2, 0).read(np.array([3, 50]))
+    batch = Batches(frames, config.action_delta_indices, config.observation_delta_indices, {}, 2, 0).read(
+        np.array([3, 50])
+    )
     return processors(model, recorded)[0](as_batch(batch) | {keys.TASK: ["Lift the red cube."] * 2})
 
 
@@ -149,7 +153,9 @@ def test_a_marked_pixel_and_its_geometry_land_in_the_same_token(tiny, recorded, 
         moved = (fusion(tower, stack)[0] - image).abs().amax(1) > 0.01 * image.abs().max()
         assert moved.any() and not (moved & ~cells).any()
     else:
-        assert_close(fusion(tower, stack)[0], image + tower.whole()(points), atol=0.05 * image.abs().max().item(), rtol=0)
+        assert_close(
+            fusion(tower, stack)[0], image + tower.whole()(points), atol=0.05 * image.abs().max().item(), rtol=0
+        )
 
 
 ARMS = [
@@ -208,7 +214,9 @@ def test_a_stock_checkpoint_loads_whole_before_its_tower_is_copied(tiny, recorde
         return get_policy_class(config.type).from_pretrained(folder, config=config)
 
     for no_op in (GeometryConfig("pointmap", encoder="light"), GeometryConfig("rays", encoder="early")):
-        assert_close(act(start(no_op), batch), act(stock, batch), atol=1e-4 if policy in ("act", "diffusion") else 0, rtol=0)
+        assert_close(
+            act(start(no_op), batch), act(stock, batch), atol=1e-4 if policy in ("act", "diffusion") else 0, rtol=0
+        )
     assert start(GeometryConfig("rays")).config.geometry.encoder == "late"
     loaded = {tuple(x.flatten()[:4].tolist()) for x in stock.parameters()}
     copied = list(fusion_of(start(GeometryConfig("pointmap"))).parameters())
@@ -232,10 +240,21 @@ def test_weights_that_fail_to_load_are_an_error(tiny, recorded, stock_checkpoint
     ("policy", "options", "lora"),
     [("smolvla", {}, 0), ("smolvla", {}, 2), ("pi05", {"train_expert_only": "true"}, 0), ("pi05", {}, 2)],
 )
-def test_freezing_and_lora_leave_the_geometry_trainable(tiny, recorded, stock_checkpoint, tmp_path, policy, options, lora):
+def test_freezing_and_lora_leave_the_geometry_trainable(
+    tiny, recorded, stock_checkpoint, tmp_path, policy, options, lora
+):
     stock, folder = stock_checkpoint(policy)
     options = options | {"optimizer_lr": "1e-2"}
-    train(tiny, recorded, tmp_path / "run", policy, options=options, geometry="pointmap", start_from=str(folder), lora=lora)
+    train(
+        tiny,
+        recorded,
+        tmp_path / "run",
+        policy,
+        options=options,
+        geometry="pointmap",
+        start_from=str(folder),
+        lora=lora,
+    )
     tuned, before = load_policy(tmp_path / "run").model, stock.state_dict()
     after = {key.replace(".base_layer", ""): value for key, value in tuned.state_dict().items()}
     changed = [key for key in before if not before[key].equal(after[key])]
@@ -249,7 +268,9 @@ def test_freezing_and_lora_leave_the_geometry_trainable(tiny, recorded, stock_ch
 def test_gradient_checkpointing_gives_the_same_gradients(tiny, recorded):
     gradients = []
     for checkpointing in (False, True):
-        model = build("anyview_pi05", tiny("pi05"), geometry=GeometryConfig("pointmap"), gradient_checkpointing=checkpointing)
+        model = build(
+            "anyview_pi05", tiny("pi05"), geometry=GeometryConfig("pointmap"), gradient_checkpointing=checkpointing
+        )
         seeded(model.train(), batch_for(model, recorded))[0].backward()
         gradients.append([x.grad for x in model.geometry_fusion.parameters() if x.grad is not None])
     assert gradients[0]
@@ -261,7 +282,14 @@ def test_gradient_checkpointing_gives_the_same_gradients(tiny, recorded):
 def test_a_camera_may_lack_depth_and_calibration(tiny, recorded, tmp_path, policy, geometry):
     absent = keys.depth("wrist"), keys.intrinsics("wrist"), keys.extrinsics("wrist")
     root = rewrite(recorded, tmp_path / "data", lambda columns, _: [columns.pop(key) for key in absent])
-    train(lambda x: tiny(x) if x in STOCK else {}, root, tmp_path / "run", policy, geometry=geometry, without_depth="wrist")
+    train(
+        lambda x: tiny(x) if x in STOCK else {},
+        root,
+        tmp_path / "run",
+        policy,
+        geometry=geometry,
+        without_depth="wrist",
+    )
     loaded, observation = load_policy(tmp_path / "run"), observation_of(root)
     darkened = observation | {keys.rgb("wrist"): observation[keys.rgb("wrist")] // 4}
     assert (seeded(loaded.plan, observation) != seeded(loaded.plan, darkened)).any()

@@ -83,7 +83,12 @@ def test_lerobots_trainer_gives_the_policy_true_points(lerobot, tiny, recorded, 
 
     monkeypatch.setattr(Geometry, "forward", watch)
     options = ["--policy.geometry.origin=base", "--policy.crop=1", f"--dataset.depth_output_unit={unit}"]
-    lerobot(lerobot_train, *policy_arguments(tiny, "compact", "pointmap"), *options, *train_arguments(recorded, tmp_path / "run"))
+    lerobot(
+        lerobot_train,
+        *policy_arguments(tiny, "compact", "pointmap"),
+        *options,
+        *train_arguments(recorded, tmp_path / "run"),
+    )
     assert (np.abs(np.concatenate(heights)) < 1e-3).mean() > 0.2  # The table.
 
 

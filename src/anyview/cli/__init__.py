@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
@@ -17,6 +18,7 @@ _ABOUT = "Keep robot policies working when the camera moves.\n\nExample: anyview
 def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("anyview").setLevel(logging.INFO)
+    warnings.filterwarnings("ignore", category=FutureWarning, module="peft")  # About the versions that LeRobot pins.
     try:
         command = tyro.extras.subcommand_cli_from_dict(COMMANDS, prog="anyview", description=_ABOUT, args=arguments)
         with redirect_stdout(sys.stderr):  # Libraries print too.

@@ -12,6 +12,7 @@ from anyview.encoders import EncoderName, rays
 from anyview.encoders.clouds import PointMLP, PointTransformer, PoseToken
 from anyview.encoders.geometries import unstack
 from anyview.encoders.pointmaps import LightEncoder, PointmapTower
+from anyview.encoders.scaling import as_colour
 
 Grid = Float[Tensor, "b d gh gw"]
 EXTRA_TOKENS: tuple[EncoderName, ...] = ("tower-concat", "pose-token", "point-mlp", "point-transformer")
@@ -33,6 +34,8 @@ class Tower:
     pretrained: bool
     connector: nn.Module | None = None
     """In a vision-language model, from the trunk's grid to the grid of tokens."""
+    raw_metres: bool = True
+    """Whether convolutions get maps in metres, as published, or else scaled like colour."""
 
     def whole(self) -> nn.Module:
         return self.trunk if self.connector is None else nn.Sequential(self.trunk, self.connector)
@@ -42,9 +45,13 @@ class Tower:
 
 
 class Fusion(nn.Module):
+    convolves = True
+
     def forward(self, tower: Tower, stack: Float[Tensor, "b channels h w"]) -> list[Grid]:
         """The tokens of a stacked picture: the image's grid, then any further tokens as a grid of their own."""
         rgb, maps, valid = unstack(stack)
+        if self.convolves and not tower.raw_metres:
+            maps = as_colour(maps)
         if tower.connector is None:  # A CNN is fastest in this layout.
             rgb, maps = (x.contiguous(memory_format=torch.channels_last) for x in (rgb, maps))
         return self._fuse(tower, rgb, maps, valid)
@@ -89,7 +96,7 @@ class Beside(Fusion):
 
     def __init__(self, encoder: nn.Module, add: bool) -> None:
         super().__init__()
-        self.encoder, self.add = encoder, add
+        self.encoder, self.add, self.convolves = encoder, add, isinstance(encoder, PointmapTower)
 
     def _fuse(self, tower: Tower, rgb: Tensor, maps: Tensor, valid: Tensor) -> list[Grid]:
         image = tower.whole()(rgb)

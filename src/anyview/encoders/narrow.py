@@ -14,5 +14,5 @@ class NarrowBackbone(nn.Sequential):
         for i, pair in enumerate(pairwise([3, *widths, widths[-1]])):
             convolution = nn.Conv2d(*pair, 3, 2 if i < len(widths) else 1, 1)
             nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
-            nn.init.zeros_(convolution.bias)
+            nn.init.zeros_(convolution.get_parameter("bias"))
             self.extend([convolution, nn.ReLU(inplace=True)])

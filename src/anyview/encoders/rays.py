@@ -39,7 +39,9 @@ class LateFusion(nn.Module):
 
     def forward(self, image: Float[Tensor, "b d h w"], rays: Float[Tensor, "b r rh rw"]) -> Float[Tensor, "b d h w"]:
         rays = rays if self.widen is None else self.widen(rays)  # It commutes with the pooling, and is cheaper first.
-        streams = [x.movedim(1, -1).float() for x in (image, F.adaptive_avg_pool2d(rays, image.shape[-2:]))]
+        streams = [
+            x.movedim(1, -1).float() for x in (image, F.adaptive_avg_pool2d(rays, (image.shape[2], image.shape[3])))
+        ]
         if self.widen is not None:
             streams = [F.layer_norm(x, x.shape[-1:]) for x in streams]
         return self.merge(torch.cat(streams, dim=-1)).movedim(-1, 1).to(image.dtype)

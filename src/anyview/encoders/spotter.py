@@ -8,15 +8,17 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from anyview.encoders.geometries import Picture
+from anyview.encoders.scaling import as_colour, read_out
 
-_MAP_SCALE = 4.0  # Brings a workspace's metres to about one.
 _MASKED = -1e4
 
 
 @dataclass(frozen=True, eq=False)
 class Spots:
     features: Float[Tensor, "b d"]
-    log_attention: Float[Tensor, "b maps h w"]
+    scores: Float[Tensor, "b maps cells+1"]
+    """Each map's logits: one for each cell of `grid`, then one for nothing."""
+    grid: torch.Size
 
 
 class Spotter(nn.Module):
@@ -48,7 +50,7 @@ class Spotter(nn.Module):
     def forward(self, picture: Picture) -> Spots:
         layers = [picture.rgb * 4 - 2]
         if picture.map is not None:
-            layers.append((picture.map * _MAP_SCALE).clamp_(-2, 2))
+            layers.append(as_colour(picture.map))
         fine = self.stem(torch.cat(layers, dim=1).contiguous(memory_format=torch.channels_last))
         coarse = self.context(fine)
         logits = self.fine_logits(fine) + F.interpolate(self.coarse_logits(coarse), fine.shape[-2:])
@@ -59,14 +61,14 @@ class Spotter(nn.Module):
             if picture.valid is not None:
                 valid = picture.valid[:, None, ::2, ::2]  # A picture with no depth at all is still read for its colour.
                 logits = logits + _MASKED * (~valid & valid.any((2, 3), keepdim=True))
-            log_weights = torch.cat([logits.flatten(2), self.nothing.expand(len(logits), -1, -1)], dim=2).log_softmax(2)
-            weights = log_weights.exp()
+            scores = torch.cat([logits.flatten(2), self.nothing.expand(len(logits), -1, -1)], dim=2)
+            weights = scores.softmax(2)
             attention = weights[..., :-1]
             places = attention @ _coordinates(picture).flatten(2).mT
             blocks = F.adaptive_avg_pool2d(attention.reshape(logits.shape), coarse.shape[-2:]).flatten(2)
             looks = blocks @ summary.float().flatten(2).mT * (attention.shape[-1] / blocks.shape[-1])
         features = torch.cat([places, weights[..., -1:], looks], dim=2).flatten(1)
-        return Spots(features, log_weights[..., :-1].reshape(logits.shape))
+        return Spots(features, scores, logits.shape[-2:])
 
     @staticmethod
     def pointing_loss(spots: Spots, picture: Picture, points: Float[Tensor, "b n 3"]) -> Tensor:
@@ -74,7 +76,7 @@ class Spotter(nn.Module):
         if picture.camera is None:  # A camera with neither depth nor calibration, beside others that have them.
             return points.new_zeros(())
         pixels, depth = picture.camera.project(points)
-        height, width = spots.log_attention.shape[-2:]
+        height, width = spots.grid
         across, down = (
             (1 - (torch.arange(n, device=pixels.device) - pixels[..., i, None] / 2).abs()).clamp(min=0).nan_to_num(0.0)
             for i, n in enumerate((width, height))
@@ -82,12 +84,13 @@ class Spotter(nn.Module):
         target = (down * (depth > 0).unsqueeze(2)).unsqueeze(3) * across.unsqueeze(2)
         if picture.valid is not None:
             target = target * picture.valid[:, None, ::2, ::2]
-        return -(target * spots.log_attention[:, : points.shape[1]]).sum((1, 2, 3)).mean()
+        log_attention = spots.scores[:, : points.shape[1]].log_softmax(2)[..., :-1]
+        return -(target.flatten(2) * log_attention).sum((1, 2)).mean()
 
 
 def _coordinates(picture: Picture) -> Float[Tensor, "#b c h w"]:
-    """What the attention pools, at each of the stem's cells: decimetres, or else the place in the image."""
+    """What the attention pools, at each of the stem's cells: the map, or else the place in the image."""
     if picture.map is not None:
-        return (picture.map[..., ::2, ::2] * 10).clamp_(-10, 10)
+        return read_out(picture.map, 2)
     axes = (torch.linspace(-3, 3, n, device=picture.rgb.device)[::2] for n in picture.rgb.shape[-2:])
     return torch.stack(torch.meshgrid(*axes, indexing="ij")).unsqueeze(0)

@@ -56,7 +56,7 @@ def _draw(
         scaled = scaled.mul_(depth.unsqueeze(-3)).add_(start.unsqueeze(-1)).reshape(-1, 3, pixels)
         depth = depth.reshape(-1, pixels)
         place = scaled[:, :2].div_(scaled[:, 2:]).nan_to_num_(_NOWHERE)
-        z = F.threshold_(depth.sign().mul_(scaled[:, 2]), near, _NOWHERE)
+        z = torch.threshold_(depth.sign().mul_(scaled[:, 2]), near, _NOWHERE)
 
         # The z-buffer has a margin for points that land outside and reach in, and a rim that catches all the rest.
         pad = reach + 1

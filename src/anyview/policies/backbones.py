@@ -19,7 +19,7 @@ class CnnHostConfig(HostConfig):
     backbone_repo: str | None = None
     """A folder or hub model with ResNet weights under torchvision's names, to use in place of torchvision's own."""
     narrow_widths: list[int] | None = None
-    """In place of the ResNet, a few plain convolutions of these widths."""
+    """In place of the ResNet, a few plain convolutions of these widths, which get maps scaled like colour."""
 
     def starts_pretrained(self) -> bool:
         return self.narrow_widths is None and bool(self.backbone_repo or self.pretrained_backbone_weights)
@@ -35,11 +35,13 @@ def load_resnet(layers: list[nn.Module], source: str) -> None:
     load_weights(resnet, {key: value for key, value in weights.items() if key not in spare}, path)
 
 
-def cnn_tower(layers: list[nn.Module], pretrained: bool) -> Tower:
+def cnn_tower(config: CnnHostConfig, layers: list[nn.Module], pretrained: bool) -> Tower:
     trunk = nn.Sequential(*layers)
     convolutions = [module for module in trunk.modules() if isinstance(module, nn.Conv2d)]
     stride = 1
     for name, module in trunk.named_modules():
         if isinstance(module, (nn.Conv2d, nn.MaxPool2d)) and "downsample" not in name:
             stride *= module.stride if isinstance(module.stride, int) else module.stride[0]
-    return Tower(trunk, convolutions[0], stride, convolutions[-1].out_channels, pretrained)
+    return Tower(
+        trunk, convolutions[0], stride, convolutions[-1].out_channels, pretrained, raw_metres=not config.narrow_widths
+    )

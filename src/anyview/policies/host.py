@@ -39,7 +39,7 @@ class Host(nn.Module):
         config.settle(self._pretrained)
         self._metres_in_dataset_unit = 1.0 if dataset_meta is None else adopt_dataset(config, dataset_meta)
         stored = {} if start_from is None else read_json(find_file(start_from, CONFIG, revision))
-        super().__init__(config)  # type: ignore[call-arg]
+        super().__init__(config)
         self.geometry = config.geometry.build()
         self.checks_inputs = True
         """Whoever has checked the calibration and depth already may turn this off."""

@@ -49,7 +49,7 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
     geometry = options.get("geometry") or _geometry(dataset, settings, fields.get("geometry"))
     needed = geometry.keys(cameras) + [keys.STATE] * (keys.STATE in dataset.columns)
     require_columns(dataset, cameras, [*needed, keys.ACTION])
-    labels = {}
+    labels: Batch = {}
     if hasattr(host, "aux_weight"):
         labels, for_aux = _aux_labels(
             dataset, [x for x in cameras if x not in geometry.without_depth], settings.aux_loss
@@ -89,7 +89,7 @@ def _starting_point(settings: TrainSettings, device: str) -> tuple[type[HostConf
     if settings.start_from is None:
         policy = settings.policy or "compact"
         require_choice("policy", policy, HOSTS)
-        size = settings.size or next(iter(HOSTS[policy].sizes))
+        size: str = settings.size or next(iter(HOSTS[policy].sizes))
         require_choice(f"size for policy {policy}:", size, HOSTS[policy].sizes)
         return HOSTS[policy], size, dict(HOSTS[policy].sizes[size])
     source = read_config(settings.start_from, device)

@@ -21,7 +21,7 @@ from anyview.episode import keys
 from anyview.episode.observation import as_batch
 from anyview.errors import AnyviewError, require_range
 from anyview.files import claim
-from anyview.policies.device import has_fast_bfloat16, pick_device
+from anyview.policies.device import has_fast_bfloat16, keep_freed_memory, pick_device
 from anyview.store.dataset import Dataset
 from anyview.store.statistics import describe
 from anyview.training.batches import Batch, Batches, split_rows
@@ -52,6 +52,7 @@ def train(
     `options` sets fields of the policy's configuration that `settings` does not cover.
     """
     settings, device = settings or TrainSettings(), pick_device(device)
+    keep_freed_memory()
     data = Dataset(dataset)
     plan = make_plan(data, settings, options or {}, device, cache)
     save_every = math.ceil(plan.steps / _CHECKPOINTS) if save_every is None else save_every

@@ -36,14 +36,16 @@ class AnyviewACTPolicy(Host, ACTPolicy):
 
     def _attach_geometry(self) -> None:
         """The model gets finished features in place of images, so that a fusion can add tokens as a further image."""
-        self._tower = cnn_tower(list(self.model.backbone.children()), self._pretrained)
+        self._tower = cnn_tower(self.config, list(self.model.backbone.children()), self._pretrained)
         self.geometry_fusion = build_fusion(self.config.geometry.encoder, self._tower, self.geometry.channels)
         self.model.register_forward_pre_hook(self._embed)
         self.model.backbone.forward = _as_feature_map
 
     def _embed(self, _: nn.Module, arguments: tuple[dict[str, Any]]) -> dict[str, Any]:
         (batch,) = arguments
-        return batch | {OBS_IMAGES: [grid for stack in batch[OBS_IMAGES] for grid in self.geometry_fusion(self._tower, stack)]}
+        return batch | {
+            OBS_IMAGES: [grid for stack in batch[OBS_IMAGES] for grid in self.geometry_fusion(self._tower, stack)]
+        }
 
 
 class _FeatureMap(nn.Sequential):

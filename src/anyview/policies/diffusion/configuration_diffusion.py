@@ -19,6 +19,7 @@ class AnyviewDiffusionConfig(CnnHostConfig, DiffusionConfig):
         "small": {
             **SMALL_SIZE,
             "steps": 6000,
+            "keypoint_geometry": True,
             "n_obs_steps": 1,
             "horizon": 8,
             "n_action_steps": 4,
@@ -37,9 +38,12 @@ class AnyviewDiffusionConfig(CnnHostConfig, DiffusionConfig):
     # It pools each image's grid to keypoints, and has no tokens that further ones could follow.
     encoders = tuple(name for name in CnnHostConfig.encoders if name not in EXTRA_TOKENS)
 
+    keypoint_geometry: bool = False
+    """Ours: also read the map under each keypoint. Keypoints alone say where in the image a thing is, and no more."""
     n_obs_steps: int = DiffusionConfig.n_obs_steps  # Else the first base would bring back PreTrainedConfig's.
 
     def fit(self, size: Size) -> Size:
         """Its pictures must share one size. Made at that size, they pass its own resize, which blends, untouched."""
         cameras = {name: self.shrink(size) for name, size in self.cameras.items()}
-        return tuple(self.resize_shape or next(iter(self.geometry.picture_sizes(cameras).values())))
+        height, width = self.resize_shape or next(iter(self.geometry.picture_sizes(cameras).values()))
+        return height, width

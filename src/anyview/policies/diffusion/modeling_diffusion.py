@@ -3,6 +3,7 @@
 Its own history queue and random crop act on the stacked pictures, so they treat colour and geometry alike.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,8 @@ from lerobot.utils.constants import OBS_IMAGES
 from torch import Tensor, nn
 
 from anyview.encoders.fusion import Tower, build_fusion
+from anyview.encoders.geometries import unstack
+from anyview.encoders.keypoints import KeypointGeometry
 from anyview.encoders.narrow import NarrowBackbone
 from anyview.policies.backbones import cnn_tower, load_resnet
 from anyview.policies.diffusion.configuration_diffusion import AnyviewDiffusionConfig
@@ -53,9 +56,13 @@ class AnyviewDiffusionPolicy(Host, DiffusionPolicy):
 
     def _attach_geometry(self) -> None:
         for encoder in self._encoders():
-            tower = cnn_tower(list(encoder.backbone), self._pretrained)
+            tower = cnn_tower(self.config, list(encoder.backbone), self._pretrained)
             encoder.geometry_fusion = build_fusion(self.config.geometry.encoder, tower, self.geometry.channels)
             encoder.backbone.forward = partial(_embed, encoder, tower)
+            if self.config.keypoint_geometry:
+                sizes = self.config.spatial_softmax_num_keypoints, self.geometry.channels, encoder.feature_dim
+                encoder.geometry_fusion.read_out = KeypointGeometry(*sizes, tower.stride)
+                encoder.forward = partial(_with_keypoint_geometry, encoder, encoder.forward)
 
     def _adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """The keypoints' coordinate grid follows from the picture's size and is not learned."""
@@ -64,3 +71,13 @@ class AnyviewDiffusionPolicy(Host, DiffusionPolicy):
 
 def _embed(encoder: Any, tower: Tower, stack: Tensor) -> Tensor:
     return encoder.geometry_fusion(tower, stack)[0]
+
+
+def _with_keypoint_geometry(encoder: Any, encode: Callable[[Tensor], Tensor], stack: Tensor) -> Tensor:
+    seen: dict[str, Tensor] = {}
+    with (
+        encoder.backbone.register_forward_pre_hook(lambda _, inputs: seen.update(cropped=inputs[0])),
+        encoder.pool.nets.register_forward_hook(lambda _, __, logits: seen.update(logits=logits)),
+    ):
+        features = encode(stack)
+    return features + encoder.geometry_fusion.read_out(seen["logits"], unstack(seen["cropped"])[1])
