@@ -45,6 +45,19 @@ def test_every_usual_layout_gives_the_same_actions(policy, observation, recorded
     assert_allclose(policy.plan({key: np.stack([x, x]) for key, x in observation.items()}), [expected] * 2, atol=1e-6)
 
 
+def test_a_state_of_whole_numbers_spoils_no_later_call(policy, observation):
+    expected = policy.plan(observation)
+    zeros = [policy.plan(observation | {keys.STATE: [zero] * 10}) for zero in (0, 0.0)]
+    assert_array_equal(*zeros)
+    assert_array_equal(policy.plan(observation), expected)
+
+
+def test_a_mistyped_run_is_not_looked_up_on_the_hub(trained, monkeypatch):
+    monkeypatch.chdir(trained.parent)
+    with pytest.raises(AnyviewError, match="no checkpoint at run/lfit"):
+        load_policy("run/lfit")
+
+
 @pytest.mark.parametrize(
     ("key", "fault", "message"),
     [

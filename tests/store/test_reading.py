@@ -114,3 +114,13 @@ def test_a_damaged_dataset_is_named(copy, damage, message):
     damage(copy)
     with pytest.raises(AnyviewError, match=message):
         Dataset(copy)
+
+
+@pytest.mark.parametrize("kept", [0.0, 0.5])
+def test_a_video_that_is_cut_short_is_named(recorded, tmp_path, kept):
+    columns = Dataset(recorded).episode(0).columns()
+    root = write_with_lerobot(tmp_path / "stock", [{key: columns[key] for key in (SCENE[0], keys.ACTION)}], "video")
+    video = next(root.rglob("*.mp4"))
+    video.write_bytes(video.read_bytes()[: int(kept * video.stat().st_size)])
+    with pytest.raises(AnyviewError, match=r"file-000\.mp4"):
+        Frames(Dataset(root), SCENE[:1])

@@ -34,7 +34,8 @@ def as_batch(observation: Mapping[str, Any], device: torch.device | str = "cpu")
                 )
             depth = depth.reshape(shape)
             batch[keys.depth(camera)] = depth.float() if depth.is_floating_point() else depth.float().div_(1000)
-    return {key: value.float() if value.is_floating_point() else value for key, value in batch.items()}
+    # Whole numbers too: LeRobot's normaliser casts its statistics to the type of what it is given, and keeps them so.
+    return {key: x.float() if x.is_floating_point() or key.startswith("observation.") else x for key, x in batch.items()}
 
 
 def view_of(batch: Mapping[str, Tensor], camera: str) -> View:

@@ -22,7 +22,8 @@ def find_file(source: str | Path, name: str, revision: str | None = None) -> Pat
             if (Path(source) / inside / name).is_file():
                 return (Path(source) / inside).resolve() / name
         raise AnyviewError(f"There is no checkpoint in {source}: it lacks {name}.")
-    if isinstance(source, Path) or str(source).count("/") != 1:
+    # A mistyped run in a folder that exists must not fetch a stranger's model of that name.
+    if isinstance(source, Path) or source.count("/") != 1 or Path(source).parent.exists():
         raise AnyviewError(f"There is no checkpoint at {source}. Name a training run's folder, or a model on the hub.")
     try:
         return Path(hf_hub_download(str(source), name, revision=revision))

@@ -31,16 +31,10 @@ class Stream:
 
     @cached_property
     def dtype(self) -> np.dtype:
-        return next(self._decode(*self._places[0], 1)).dtype
+        return self._frames(0, 0, 1)[0].dtype
 
     def read(self, episode: int, start: int, count: int) -> np.ndarray:
-        path, first = self._places[episode]
-        try:
-            frames = list(self._decode(path, first + start, count))
-        except (OSError, ValueError, av.FFmpegError, pa.ArrowException, cv2.error) as error:
-            raise AnyviewError(f"Cannot read {self.key} of episode {episode} from {path}: {error}") from error
-        if len(frames) != count:
-            raise AnyviewError(f"{path} lacks frames of {self.key} in episode {episode}. It may be cut short.")
+        frames = self._frames(episode, start, count)
         for frame in frames:
             if frame.shape != self.shape or frame.dtype != self.dtype:
                 raise AnyviewError(
@@ -76,8 +70,15 @@ class Stream:
         metres[[0, -1]] = 0  # The video has no code for "none": a missing or far pixel is clipped to an end.
         return metres
 
-    def _decode(self, path: Path, first: int, count: int) -> Iterator[np.ndarray]:
-        return self._video_frames(path, first, count) if self._video else self._images(path, first, count)
+    def _frames(self, episode: int, start: int, count: int) -> list[np.ndarray]:
+        path, first = self._places[episode]
+        try:
+            frames = list((self._video_frames if self._video else self._images)(path, first + start, count))
+        except (OSError, ValueError, av.FFmpegError, pa.ArrowException, cv2.error) as error:
+            raise AnyviewError(f"Cannot read {self.key} of episode {episode} from {path}: {error}") from error
+        if len(frames) != count:
+            raise AnyviewError(f"{path} lacks frames of {self.key} in episode {episode}. It may be cut short.")
+        return frames
 
     def _video_frames(self, path: Path, first: int, count: int) -> Iterator[np.ndarray]:
         with av.open(str(path)) as container:

@@ -18,7 +18,6 @@ class AnyviewDiffusionConfig(CnnHostConfig, DiffusionConfig):
         "full": FULL_SIZE,
         "small": {
             **SMALL_SIZE,
-            "steps": 6000,
             "keypoint_geometry": True,
             "n_obs_steps": 1,
             "horizon": 8,
