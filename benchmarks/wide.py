@@ -13,7 +13,9 @@ from anyview.studies.comparison import compare
 from anyview.training.settings import TrainSettings
 
 
-def main(policy: PolicyName, steps: int | None = None, out: Path = Path("runs/wide"), workers: int | None = None) -> None:
+def main(
+    policy: PolicyName, steps: int | None = None, out: Path = Path("runs/wide"), workers: int | None = None
+) -> None:
     runs = [TrainSettings(policy=policy, geometry=x, size="small", steps=steps) for x in get_args(GeometryName)]
     episodes = SimSettings(cameras="wide", episodes=200)
     comparison = compare("lift", out / policy, episodes, runs, [episodes], workers=workers)

@@ -13,6 +13,7 @@ from anyview import View
 from anyview.encoders.clouds import POINTS, PointMLP, PointTransformer, sample_cloud, z_order
 from anyview.encoders.pointmaps import LightEncoder, PointmapTower
 from anyview.encoders.rays import LateFusion, RayEncoder
+from anyview.encoders.scaling import as_colour, read_out
 
 
 def test_the_example_runs_and_its_model_reads_the_geometry(capsys):
@@ -73,3 +74,9 @@ def test_cloud_encoders_ignore_the_order_of_the_pixels(kind):
     encoder, points, valid = kind(8), torch.rand(1, 3, 32, 32) * 5, torch.ones(1, 32, 32, dtype=torch.bool)
     shuffled = points.flatten(2)[..., torch.randperm(POINTS)].reshape(points.shape)
     assert_close(encoder(shuffled, valid), encoder(points, valid), atol=1e-4, rtol=0)
+
+
+def test_scaling_keeps_apart_all_that_lies_within_an_arms_reach():
+    metres = torch.arange(-1.4, 1.4, 0.001).reshape(1, 1, 1, -1)
+    assert (as_colour(metres).diff() > 0).all() and as_colour(metres * 100).abs().max() < 2
+    assert (read_out(metres, stride=1).diff() > 0).all()

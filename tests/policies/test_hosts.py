@@ -86,7 +86,7 @@ def test_it_trains_saves_reloads_and_acts(tiny, recorded, tmp_path, monkeypatch,
     monkeypatch.setattr(training.Checkpoints, "save", lambda self, progress: (saved.append(self), save(self, progress)))
     result = train(tiny, recorded, tmp_path, policy, device, geometry=geometry, precision="fp32")
     assert np.isfinite(result["loss"])
-    in_memory, reloaded = Policy(saved[0].model, *saved[0].processors), load_policy(tmp_path, device)
+    in_memory, reloaded = Policy(saved[0].learner.policy, *saved[0].learner.processors), load_policy(tmp_path, device)
     observation = observation_of(recorded)
     assert_array_equal(seeded(in_memory.plan, observation), seeded(reloaded.plan, observation))
     (rollout,) = evaluate(reloaded, "lift", SimSettings(cameras="wide", episodes=1)).result["rollouts"]
@@ -307,3 +307,10 @@ def test_a_history_is_the_same_by_every_route(tiny, recorded, tmp_path):
     for frame, expected in zip(frames, called, strict=True):
         action = seeded(policy.model.select_action, before(as_batch({key: x[None] for key, x in frame.items()})))
         assert_close(after(action)[0], torch.tensor(expected))
+
+
+def test_streams_that_a_geometry_does_not_read_may_be_anything(tiny, recorded):
+    model = build("anyview_act", tiny("act"), geometry=GeometryConfig("rgb"))
+    batch = batch_for(model, recorded)
+    odd = batch | {keys.depth("scene"): torch.ones(2, 1, 7, 9), keys.intrinsics("scene"): torch.ones(2, 4)}
+    assert act(model, odd).equal(act(model, batch))

@@ -107,3 +107,13 @@ def test_the_grasp_point_is_the_hand_at_its_next_closing(recorded):
     closing, hand = int(np.argmax(episode.action[:, 6] > 0)), episode.base_from_ee[:, :3, 3]
     assert (points[: closing + 1] == hand[closing]).all()
     assert torch.equal(torch.tensor(points[-3:]), torch.tensor(hand[-3:]))
+
+
+def test_fine_tuning_takes_the_gripper_commands_of_the_new_dataset(recorded, trained, tmp_path):
+    def other_gripper(columns, _):
+        columns[keys.ACTION][:, 6] = np.where(np.arange(len(columns[keys.ACTION])) < 3, 0.02, 0.08)
+
+    root = rewrite(recorded, tmp_path / "data", other_gripper)
+    train(root, tmp_path / "run", TrainSettings(start_from=str(trained), steps=1, batch_size=2))
+    chunk = load_policy(tmp_path / "run").plan({key: x[:9] for key, x in Dataset(root).episode(0).columns().items()})
+    assert np.isclose(chunk[..., 6, None], [0.02, 0.08], atol=1e-5).any(-1).all()

@@ -35,7 +35,9 @@ def as_batch(observation: Mapping[str, Any], device: torch.device | str = "cpu")
             depth = depth.reshape(shape)
             batch[keys.depth(camera)] = depth.float() if depth.is_floating_point() else depth.float().div_(1000)
     # Whole numbers too: LeRobot's normaliser casts its statistics to the type of what it is given, and keeps them so.
-    return {key: x.float() if x.is_floating_point() or key.startswith("observation.") else x for key, x in batch.items()}
+    return {
+        key: x.float() if x.is_floating_point() or key.startswith("observation.") else x for key, x in batch.items()
+    }
 
 
 def view_of(batch: Mapping[str, Tensor], camera: str) -> View:
@@ -45,7 +47,7 @@ def view_of(batch: Mapping[str, Tensor], camera: str) -> View:
     calibration = (
         None if intrinsics is None or pose is None else Camera(intrinsics, pose, (rgb.shape[-2], rgb.shape[-1]))
     )
-    return View(rgb, None if depth is None else depth.reshape(*rgb.shape[:-3], *rgb.shape[-2:]), calibration)
+    return View(rgb, depth.squeeze(-3) if depth is not None and depth.ndim == rgb.ndim else depth, calibration)
 
 
 def gripper_of(batch: Mapping[str, Tensor]) -> Tensor | None:

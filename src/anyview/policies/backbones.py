@@ -10,7 +10,7 @@ from anyview.policies.config import HostConfig
 from anyview.policies.weights import WEIGHTS, find_file, load_weights, read_weights
 
 FULL_SIZE = {"steps": 100_000, "pretrained_backbone_weights": None, "backbone_repo": "timm/resnet18.a1_in1k"}
-SMALL_SIZE = {"steps": 8000, "pretrained_backbone_weights": None, "narrow_widths": [16, 32], "image_size": 96}
+SMALL_SIZE = {"steps": 6000, "pretrained_backbone_weights": None, "narrow_widths": [16, 32], "image_size": 96}
 _RESNET_STAGES = ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3", "layer4")
 
 

@@ -36,6 +36,10 @@ def require_sane_cameras(config: HostConfig, batch: Mapping[str, Tensor]) -> Non
             require_intrinsics(camera, matrices(keys.intrinsics(camera)), (height, width))
             require_camera_poses(camera, matrices(keys.extrinsics(camera)))
         if keys.depth(camera) in used:
+            if batch[keys.depth(camera)].shape[-2:] != batch[keys.rgb(camera)].shape[-2:]:
+                raise AnyviewError(
+                    f"Camera {camera!r}: depth and colour differ in size. Align the depth to the colour."
+                )
             require_metres(camera, batch[keys.depth(camera)][..., ::4, ::4].float().cpu().numpy())
     if keys.EE_POSE in used:
         require_poses(f"The values of {keys.EE_POSE}", matrices(keys.EE_POSE))

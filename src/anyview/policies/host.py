@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from lerobot.configs import PreTrainedConfig
+from lerobot.utils.import_utils import require_package
 from torch import Tensor, nn
 
-from anyview.encoders.geometries import Picture
+from anyview.encoders.geometries import GeometryConfig, Picture
 from anyview.episode import keys
 from anyview.episode.observation import gripper_of, view_of
 from anyview.errors import AnyviewError
@@ -70,9 +71,14 @@ class Host(nn.Module):
     def pictures(self, batch: Mapping[str, Tensor], from_dataset: bool = False) -> dict[str, Picture]:
         """Depth is in metres, or with `from_dataset` in the unit of the LeRobot dataset that is being trained on."""
         config = self.config
+        used = config.observation_keys
+        if keys.GRASP_POINT in batch:  # The auxiliary loss projects it, whatever the geometry.
+            used += GeometryConfig("rays").keys(config.cameras)
+        batch = {key: batch[key] for key in used if key in batch}
         if from_dataset and self._metres_in_dataset_unit != 1:
-            depths = [key for key in map(keys.depth, config.cameras) if key in batch]
-            batch = {**batch, **{key: batch[key] * self._metres_in_dataset_unit for key in depths}}
+            batch |= {
+                key: x * self._metres_in_dataset_unit for key, x in batch.items() if key.endswith(keys.DEPTH_SUFFIX)
+            }
         if self.checks_inputs:
             require_sane_cameras(config, batch)
         views = {name: view_of(batch, name).resize(config.shrink(size)) for name, size in config.cameras.items()}
@@ -102,6 +108,7 @@ class Host(nn.Module):
             raise AnyviewError(
                 f"LeRobot has no LoRA targets for {self.config.policy}. Use --lora with smolvla or pi05."
             )
+        require_package("peft", extra="peft")
         from peft import LoraConfig, inject_adapter_in_model
 
         rank = self.config.lora_rank

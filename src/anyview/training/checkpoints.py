@@ -1,17 +1,15 @@
 """Checkpoints in LeRobot's layout, each of which appears whole or not at all. Nothing in them is pickled."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from lerobot.optim import load_optimizer_state, load_scheduler_state, save_optimizer_state, save_scheduler_state
-from lerobot.policies.pretrained import PreTrainedPolicy
-from lerobot.processor import PolicyProcessorPipeline
 
 from anyview.files import read_json, replacing, write_json
 from anyview.policies.weights import WEIGHTS, load_weights, read_weights
+from anyview.training.learner import Learner
 
 _PROGRESS = "training_state/training_step.json"
 
@@ -29,19 +27,16 @@ class Progress:
 @dataclass
 class Checkpoints:
     run: Path
-    model: PreTrainedPolicy
-    processors: Sequence[PolicyProcessorPipeline]
-    optimizer: torch.optim.Optimizer
-    scheduler: torch.optim.lr_scheduler.LRScheduler
+    learner: Learner
 
     def save(self, progress: Progress) -> None:
         folder = self.run / "checkpoints" / f"{progress.step:06d}"
         with replacing(folder) as draft:
-            for part in (self.model, *self.processors):
+            for part in (self.learner.policy, *self.learner.processors):
                 part.save_pretrained(draft / "pretrained_model")
             write_json(draft / _PROGRESS, vars(progress))
-            save_optimizer_state(self.optimizer, draft / "training_state")
-            save_scheduler_state(self.scheduler, draft / "training_state")
+            save_optimizer_state(self.learner.optimizer, draft / "training_state")
+            save_scheduler_state(self.learner.scheduler, draft / "training_state")
         self.mark_last(progress.step)
 
     def restore(self) -> Progress:
@@ -50,9 +45,9 @@ class Checkpoints:
         if not saved:
             return Progress()
         folder = max(saved, key=lambda folder: int(folder.name))
-        load_weights(self.model, read_weights(folder / "pretrained_model" / WEIGHTS), folder)
-        load_optimizer_state(self.optimizer, folder / "training_state")
-        load_scheduler_state(self.scheduler, folder / "training_state")
+        load_weights(self.learner.policy, read_weights(folder / "pretrained_model" / WEIGHTS), folder)
+        load_optimizer_state(self.learner.optimizer, folder / "training_state")
+        load_scheduler_state(self.learner.scheduler, folder / "training_state")
         return Progress(**read_json(folder / _PROGRESS))
 
     def mark_last(self, step: int) -> None:

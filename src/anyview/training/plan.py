@@ -47,13 +47,12 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
         cameras.sort(key=lambda name: known.index(name) if name in known and not settings.cameras else len(known))
 
     geometry = options.get("geometry") or _geometry(dataset, settings, fields.get("geometry"))
+    with_depth = [camera for camera in cameras if camera not in geometry.without_depth]
     needed = geometry.keys(cameras) + [keys.STATE] * (keys.STATE in dataset.columns)
     require_columns(dataset, cameras, [*needed, keys.ACTION])
     labels: Batch = {}
     if hasattr(host, "aux_weight"):
-        labels, for_aux = _aux_labels(
-            dataset, [x for x in cameras if x not in geometry.without_depth], settings.aux_loss
-        )
+        labels, for_aux = _aux_labels(dataset, with_depth, settings.aux_loss)
         needed = list(dict.fromkeys(needed + for_aux))
         fields["aux_weight"] = host.aux_weight if labels else 0.0
     elif settings.aux_loss == "on":
@@ -78,7 +77,7 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
         fields["action_feature_names"] = dataset.features[keys.ACTION].get("names")
     config = build_config(host, fields, options)
     if geometry.virtual_cameras == [_FIXED_TO_BASE]:
-        centre, width = _workspace(frames, [camera for camera in cameras if camera not in geometry.without_depth])
+        centre, width = _workspace(frames, with_depth)
         view = VirtualCamera(width=width, pixels=2 * config.canonical_pixels(), follow_gripper=False, target=centre)
         config.geometry = replace(geometry, virtual_cameras=[view])
     return Plan(config, size, steps, frames, labels)
@@ -105,10 +104,8 @@ def _starting_point(settings: TrainSettings, device: str) -> tuple[type[HostConf
 def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig | None) -> GeometryConfig:
     without_depth = [] if settings.without_depth is None else choose_cameras(dataset, settings.without_depth)
     if before is not None and before.kind != "rgb":  # Its trained parts expect what they had.
-        if (settings.origin, settings.ray_depth) != (before.origin, before.ray_depth) or settings.encoder not in (
-            "auto",
-            before.encoder,
-        ):
+        encoder = before.encoder if settings.encoder == "auto" else settings.encoder
+        if (settings.origin, settings.ray_depth, encoder) != (before.origin, before.ray_depth, before.encoder):
             raise AnyviewError(
                 f"{settings.start_from} has --origin {before.origin}, --encoder {before.encoder} and "
                 f"--{'' if before.ray_depth else 'no-'}ray-depth. Go on with those."

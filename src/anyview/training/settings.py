@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from tyro.conf import arg
 
 from anyview.encoders import EncoderName, GeometryName, Origin
-from anyview.errors import require_range
+from anyview.errors import AnyviewError, require_range
 from anyview.policies import PolicyName, Size
 
 
@@ -49,6 +49,8 @@ class TrainSettings:
 
     def __post_init__(self) -> None:
         require_range("--steps", 1 if self.steps is None else self.steps, 1)
+        if self.lora and self.start_from is None:
+            raise AnyviewError("--lora adapts a trained policy, so it needs --from.")
         require_range("--batch-size", self.batch_size, 1, 65536)
         require_range("--seed", self.seed, 0, 2**32 - 1)
         require_range("--crop", self.crop, 0.1, 1)

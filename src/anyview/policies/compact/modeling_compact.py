@@ -41,8 +41,8 @@ class CompactPolicy(Host, PreTrainedPolicy):
             nn.SiLU(),
             nn.Linear(config.hidden, config.chunk_size * actions),
         )
-        levels = torch.zeros(2, actions) if dataset_stats is None else _two_levels(dataset_stats[keys.ACTION])
-        self.register_buffer("levels", levels)
+        self._dataset_levels = None if dataset_stats is None else _two_levels(dataset_stats[keys.ACTION])
+        self.register_buffer("levels", torch.zeros(2, actions))
         self.reset()
 
     def get_optim_params(self) -> Iterator[nn.Parameter]:
@@ -52,6 +52,9 @@ class CompactPolicy(Host, PreTrainedPolicy):
         self._queue: deque[Tensor] = deque()
 
     def forward(self, batch: dict[str, Tensor]) -> tuple[Tensor, dict[str, float]]:
+        # The levels are normalised, so a checkpoint's hold only until it trains on another dataset.
+        if self.training and self._dataset_levels is not None:
+            self.levels.copy_(self._dataset_levels)
         pictures = list(self.pictures(batch, from_dataset=True).values())
         output, spots = self._run(batch, pictures)
         target = batch[keys.ACTION].reshape(output.shape)
