@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import torchvision
 from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.policies import get_policy_class, make_policy_config, make_pre_post_processors
 from numpy.testing import assert_array_equal
@@ -12,6 +13,7 @@ from support import DEVICES, rewrite
 from torch.testing import assert_close
 
 from anyview import AnyviewError, Dataset, load_policy
+from anyview.cli import main
 from anyview.encoders.geometries import GeometryConfig, unstack
 from anyview.episode import keys
 from anyview.episode.observation import as_batch
@@ -314,3 +316,22 @@ def test_streams_that_a_geometry_does_not_read_may_be_anything(tiny, recorded):
     batch = batch_for(model, recorded)
     odd = batch | {keys.depth("scene"): torch.ones(2, 1, 7, 9), keys.intrinsics("scene"): torch.ones(2, 4)}
     assert act(model, odd).equal(act(model, batch))
+
+
+@pytest.mark.parametrize("policy", ["act", "diffusion"])
+def test_a_pretrained_resnet_fills_the_backbone_and_its_copy(tiny, tmp_path, policy):
+    weights = torchvision.models.resnet18().state_dict()
+    save_file(weights, tmp_path / "model.safetensors")
+    model = build(f"anyview_{policy}", tiny(policy), backbone_repo=str(tmp_path), geometry=GeometryConfig("pointmap"))
+    last = weights["layer4.1.conv2.weight"]
+    assert sum(x.equal(last) for x in model.state_dict().values()) == (2 if policy == "act" else 4)
+
+
+def test_the_command_line_fine_tunes_with_options(recorded, stock_checkpoint, tmp_path, capsys):
+    command = ["train", recorded, "--from", stock_checkpoint("act")[1], "--geometry", "rays", "--steps", 1]
+    command = [*map(str, command), "--batch-size", "2", "--out", str(tmp_path / "run"), "--set"]
+    for options, message in [(["chunk", "3"], "Unknown policy option"), (["dropout", "some"], "Cannot read 'some'")]:
+        assert main(command + options) == 1 and message in capsys.readouterr().err
+    assert main([*command, "n_action_steps", "3", "optimizer_lr", "1e-4"]) == 0
+    config = load_policy(tmp_path / "run").config
+    assert (config.n_action_steps, config.optimizer_lr, config.geometry.encoder) == (3, 1e-4, "late")
