@@ -39,7 +39,7 @@ def measure(batch, height, width, compiled=False):
         torch.testing.assert_close(contenders["pointmap_compiled"](), ours["pointmap"]())
         torch.testing.assert_close(contenders["raymap_compiled"](), ours["raymap"]())
         assert ((contenders["canonical_compiled"]() - ours["canonical"]()).abs() < 1e-5).float().mean() > 0.999
-    ms = race(contenders, calls=5 if batch > 1 else 50)
+    ms = race(contenders, calls=min(50, max(1, 400 // batch)))
     return {
         "shape": [batch, *size],
         "threads": torch.get_num_threads(),

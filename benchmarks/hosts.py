@@ -18,6 +18,7 @@ from timing import publish, race
 from anyview.encoders.geometries import GeometryConfig
 from anyview.episode import keys
 from anyview.episode.observation import as_batch
+from anyview.policies.device import keep_freed_memory
 from anyview.sim.env import ArmEnv
 from anyview.sim.rig import parse_cameras
 
@@ -87,13 +88,17 @@ def main(
     warm_up: bool = True,
     geometries: tuple[str, ...] = tuple(GEOMETRIES),
 ) -> None:
+    keep_freed_memory()
     stock, figures = build(policy, FIELDS[policy]), {}
     stock_jobs = jobs("stock", stock, batch_size)
     for name in geometries:
         # Two of π0.5 do not fit in memory, so ours is built around the stock one's model, which still takes RGB.
         with mock.patch("lerobot.policies.pi05.modeling_pi05.PI05Pytorch", lambda *_, **__: stock.model):
             ours = build(f"anyview_{policy}", FIELDS[policy] | {"geometry": GEOMETRIES[name]})
-        ms = race(stock_jobs | jobs("ours", ours, batch_size), rounds, calls=1, warm_up=warm_up)
+        contenders = stock_jobs | jobs("ours", ours, batch_size)
+        for run in contenders.values() if warm_up else ():
+            run()
+        ms = race(contenders, rounds, calls=1, warm_up=False)
         if policy == "pi05":
             del stock.model.paligemma_with_expert.embed_image
         figures[name] = {
@@ -102,7 +107,7 @@ def main(
             "step_over_stock": round(ms["ours: step"] / ms["stock: step"], 3),
             "act_over_stock": round(ms["ours: act"] / ms["stock: act"], 3),
         }
-        del ours
+        del ours, contenders
         gc.collect()
     publish(f"hosts-{policy}-{DEVICE}", {"batch_size": batch_size, "threads": torch.get_num_threads(), **figures})
 
