@@ -85,7 +85,6 @@ def main(
     policy: Literal["act", "diffusion", "smolvla", "pi05"],
     batch_size: int = 8,
     rounds: int = 3,
-    warm_up: bool = True,
     geometries: tuple[str, ...] = tuple(GEOMETRIES),
 ) -> None:
     keep_freed_memory()
@@ -96,7 +95,7 @@ def main(
         with mock.patch("lerobot.policies.pi05.modeling_pi05.PI05Pytorch", lambda *_, **__: stock.model):
             ours = build(f"anyview_{policy}", FIELDS[policy] | {"geometry": GEOMETRIES[name]})
         contenders = stock_jobs | jobs("ours", ours, batch_size)
-        for run in contenders.values() if warm_up else ():
+        for run in contenders.values():
             run()
         ms = race(contenders, rounds, calls=1, warm_up=False)
         if policy == "pi05":
