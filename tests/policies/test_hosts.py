@@ -327,6 +327,13 @@ def test_a_pretrained_resnet_fills_the_backbone_and_its_copy(tiny, tmp_path, pol
     assert sum(x.equal(last) for x in model.state_dict().values()) == (2 if policy == "act" else 4)
 
 
+def test_a_stock_checkpoint_with_statistics_among_its_weights_loads(recorded, stock_checkpoint):
+    stock, folder = stock_checkpoint("act")
+    save_file(stock.state_dict() | {"normalize_targets.buffer_action.mean": torch.ones(7)}, folder / "model.safetensors")
+    ours, batch = get_policy_class("anyview_act").from_pretrained(folder).cpu(), batch_for(stock, recorded)
+    assert act(ours, batch).equal(act(stock, batch))
+
+
 def test_the_command_line_fine_tunes_with_options(recorded, stock_checkpoint, tmp_path, capsys):
     command = ["train", recorded, "--from", stock_checkpoint("act")[1], "--geometry", "rays", "--steps", 1]
     command = [*map(str, command), "--batch-size", "2", "--out", str(tmp_path / "run"), "--set"]

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from lerobot.configs import PreTrainedConfig
 from lerobot.utils.import_utils import require_package
 from torch import Tensor, nn
 
@@ -15,10 +14,14 @@ from anyview.errors import AnyviewError
 from anyview.files import read_json
 from anyview.policies.checks import require_sane_cameras
 from anyview.policies.config import HostConfig
+from anyview.policies.device import pick_device
+from anyview.policies.hosts import read_config
 from anyview.policies.lerobot_data import adopt_dataset
 from anyview.policies.weights import CONFIG, WEIGHTS, find_file, load_weights, read_weights
 
 FUSION = "geometry_fusion"  # The name of every module that a geometry adds to a LeRobot model.
+# Older LeRobot checkpoints keep their dataset's statistics among the weights. Processors hold those now.
+_STATISTICS = ("normalize_inputs.", "normalize_targets.", "unnormalize_outputs.")
 
 
 class Host(nn.Module):
@@ -58,14 +61,15 @@ class Host(nn.Module):
             stage()
             if start_from is not None and number == loaded_at:
                 path = find_file(start_from, WEIGHTS, revision)
-                load_weights(self, self._adapt(read_weights(path)), path)
+                weights = {key: x for key, x in read_weights(path).items() if not key.startswith(_STATISTICS)}
+                load_weights(self, self._adapt(weights), path)
 
     @classmethod
     def from_pretrained(
         cls, pretrained_name_or_path: str | Path, *, config: HostConfig | None = None, **kwargs: Any
     ) -> Self:
         """As LeRobot's, except that weights which do not load are an error."""
-        config = config or PreTrainedConfig.from_pretrained(find_file(pretrained_name_or_path, CONFIG).parent)
+        config = config or read_config(pretrained_name_or_path, pick_device(None))
         return cls(config, start_from=pretrained_name_or_path, **kwargs).to(config.device).eval()
 
     def pictures(self, batch: Mapping[str, Tensor], from_dataset: bool = False) -> dict[str, Picture]:
