@@ -329,7 +329,9 @@ def test_a_pretrained_resnet_fills_the_backbone_and_its_copy(tiny, tmp_path, pol
 
 def test_a_stock_checkpoint_with_statistics_among_its_weights_loads(recorded, stock_checkpoint):
     stock, folder = stock_checkpoint("act")
-    save_file(stock.state_dict() | {"normalize_targets.buffer_action.mean": torch.ones(7)}, folder / "model.safetensors")
+    save_file(
+        stock.state_dict() | {"normalize_targets.buffer_action.mean": torch.ones(7)}, folder / "model.safetensors"
+    )
     ours, batch = get_policy_class("anyview_act").from_pretrained(folder).cpu(), batch_for(stock, recorded)
     assert act(ours, batch).equal(act(stock, batch))
 
