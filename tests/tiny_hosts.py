@@ -61,7 +61,7 @@ def shrink_pi05(patch):
 def stock_fields(policy, smolvlm):
     """Fields that stock LeRobot's configuration has too."""
     chunk = {"chunk_size": 16, "n_action_steps": 16}
-    layers = {"n_encoder_layers": 1, "n_vae_encoder_layers": 1}
+    layers = {"n_heads": 2, "n_encoder_layers": 1, "n_vae_encoder_layers": 1}
     return {
         "act": {**chunk, **layers, "dim_model": 16, "dim_feedforward": 16, "pretrained_backbone_weights": None},
         "diffusion": {
