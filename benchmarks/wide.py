@@ -1,26 +1,28 @@
-"""One host with the four geometries, trained and tested on Lift with `wide` cameras. Run it again to resume."""
+"""One host with each geometry, trained and tested on Lift with `wide` cameras. Run it again to resume."""
 
 from pathlib import Path
-from typing import get_args
 
 import tyro
 from timing import publish, without_details
 
-from anyview.encoders import GeometryName
+from anyview.encoders import MAP_GEOMETRIES, GeometryName
 from anyview.policies import PolicyName
 from anyview.sim.settings import SimSettings
-from anyview.studies.comparison import compare
+from anyview.studies.cells import Cell, Recording, run_cells
 from anyview.training.settings import TrainSettings
 
 
 def main(
-    policy: PolicyName, steps: int | None = None, out: Path = Path("runs/wide"), workers: int | None = None
+    policy: PolicyName,
+    geometries: tuple[GeometryName, ...] = MAP_GEOMETRIES,
+    steps: int | None = None,
+    out: Path = Path("runs/wide"),
+    workers: int | None = None,
 ) -> None:
-    runs = [TrainSettings(policy=policy, geometry=x, size="small", steps=steps) for x in get_args(GeometryName)]
+    runs = [TrainSettings(policy=policy, geometry=x, size="small", steps=steps) for x in geometries]
     episodes = SimSettings(cameras="wide", episodes=200)
-    comparison = compare("lift", out / policy, episodes, runs, [episodes], workers=workers)
-    parts = {"results": comparison.results, "training": comparison.training}
-    publish(f"wide-{policy}", {name: without_details(rows) for name, rows in parts.items()})
+    outcome = run_cells([Cell({}, Recording("lift", episodes), run, [episodes]) for run in runs], out, workers)
+    publish(f"wide-{policy}", {name: without_details(getattr(outcome, name)) for name in ("results", "training")})
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from anyview.encoders.corrections import DeltaM as DeltaM
     from anyview.episode.actions import ActionSpec as ActionSpec
     from anyview.episode.episode import Episode as Episode
     from anyview.episode.episode import Footage as Footage
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from anyview.geometry.maps import pointmap as pointmap
     from anyview.geometry.maps import raymap as raymap
     from anyview.geometry.redraw import redraw as redraw
+    from anyview.geometry.rope import Rope3D as Rope3D
+    from anyview.geometry.rope import rope_attention as rope_attention
     from anyview.geometry.view import View as View
     from anyview.policies.runner import load_policy as load_policy
     from anyview.store.dataset import Dataset as Dataset
@@ -30,15 +33,18 @@ _HOMES = {
     "CanonicalViews": "geometry.canonical",
     "Dataset": "store.dataset",
     "DatasetWriter": "store.writer",
+    "DeltaM": "encoders.corrections",
     "Episode": "episode.episode",
     "Footage": "episode.episode",
     "Robot": "episode.robot",
+    "Rope3D": "geometry.rope",
     "View": "geometry.view",
     "VirtualCamera": "geometry.canonical",
     "load_policy": "policies.runner",
     "pointmap": "geometry.maps",
     "raymap": "geometry.maps",
     "redraw": "geometry.redraw",
+    "rope_attention": "geometry.rope",
 }
 __all__ = list(_HOMES)
 

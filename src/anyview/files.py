@@ -93,9 +93,10 @@ def claim(folder: Path, record: str, settings: dict[str, Any], resume: bool) -> 
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    """A setting that one side lacks counts as off, so a job that an older release began can go on."""
     for key, value in now.items():
         old = before.get(key)
-        if isinstance(old, dict) and isinstance(value, dict) and old.keys() == value.keys():
-            yield from _differences(old, value)
-        elif old != value:
+        if isinstance(old, dict) and isinstance(value, dict):
+            yield from _differences(old, dict.fromkeys(old) | value)
+        elif old != value and (key in before or value is not False):
             yield f"{key} was {reprlib.repr(old)}, not {reprlib.repr(value)}"

@@ -11,6 +11,7 @@ from lerobot.scripts import lerobot_eval, lerobot_train
 from anyview import AnyviewError, Dataset, load_policy
 from anyview.episode import keys
 from anyview.evaluation.evaluate import evaluate
+from anyview.policies.hosts import HOSTS
 from anyview.sim.settings import SimSettings
 from anyview.training.settings import TrainSettings
 from anyview.training.train import train
@@ -36,7 +37,8 @@ def train_arguments(recorded, out):
 
 
 def policy_arguments(tiny, policy, geometry):
-    fields = {} if policy == "compact" else tiny(policy)
+    small = {name: x for name, x in HOSTS[policy].sizes.get("small", {}).items() if name != "steps"}
+    fields = small if policy in ("compact", "flowmatch", "groot") else tiny(policy)
     given = [f"--policy.{name}={x if isinstance(x, str) else json.dumps(x)}" for name, x in fields.items()]
     return [f"--policy.type=anyview_{policy}", f"--policy.geometry.kind={geometry}", *given]
 
@@ -55,7 +57,15 @@ def test_a_plain_install_is_found_by_the_real_command(recorded, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("policy", "geometry"), [("act", "pointmap"), ("diffusion", "canonical"), ("smolvla", "rays"), ("pi05", "pointmap")]
+    ("policy", "geometry"),
+    [
+        ("act", "pointmap"),
+        ("diffusion", "canonical"),
+        ("smolvla", "rays"),
+        ("pi05", "pointmap"),
+        ("flowmatch", "rope-delta"),
+        ("groot", "rope-delta"),
+    ],
 )
 def test_checkpoints_pass_both_ways(lerobot, tiny, recorded, tmp_path, policy, geometry):
     theirs, ours, again = tmp_path / "theirs", tmp_path / "ours", tmp_path / "again"

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from tyro.conf import Positional, arg
 
+from anyview.errors import AnyviewError
 from anyview.sim.settings import SimSettings
-from anyview.studies.settings import DemoSettings
+from anyview.studies.settings import DemoSettings, StudySettings
 from anyview.training.settings import TrainSettings
 
 Result = dict[str, Any]
@@ -181,12 +182,53 @@ class Eval(Command):
         return f"Success on {result['test_cameras']}: {_rate(result).strip()}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Study(Command):
+    """Rerun a published finding, and say whether it held.
+
+    Example: anyview study miscalibration --out studies
+    """
+
+    name: Positional[str | None] = None
+    """The study."""
+    out: Path | None = None
+    """The folder for the report, the results, the datasets and the checkpoints."""
+    list: bool = False
+    """Name the studies, and run none."""
+    settings: Annotated[StudySettings, FLAT]
+    resume: bool = False
+    """Keep the cells that the folder has, from this study or another, and run the rest."""
+    workers: int | None = None
+    """How many cells to run at once. By default two, at about 1.2 GB each."""
+
+    def run(self) -> Result:
+        from anyview.studies.catalogue import STUDIES, find_study
+        from anyview.studies.study import run_study
+
+        if self.list:
+            return {"studies": [*STUDIES], "titles": [study.title for study in STUDIES.values()]}
+        if self.name is None or self.out is None:
+            raise AnyviewError(f"Name a study and give --out. The studies are: {', '.join(STUDIES)}.")
+        return run_study(find_study(self.name), self.out, self.settings, self.resume, self.workers)
+
+    def summary(self, result: Result) -> str:
+        if self.out is None or self.list:
+            return "\n".join(map("{:<16}{}".format, result["studies"], result["titles"]))
+        rows = [
+            f"{arm['condition']:<20}{arm['arm']:<18}{_rate(arm) if 'episodes' in arm else f'loss {arm["loss"]:.3f}'}"
+            for arm in result["arms"]
+        ]
+        rows += ["{claim}: {verdict}. {evidence}".format(**finding) for finding in result["findings"]]
+        return "\n".join([*rows, f"Report: {self.out / 'report.html'}"])
+
+
 COMMANDS: dict[str, Callable[..., Command]] = {
     "demo": Demo,
     "record": Record,
     "show": Show,
     "train": Train,
     "eval": Eval,
+    "study": Study,
 }
 
 

@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from anyview.encoders import EncoderName, GeometryName, Origin
+from anyview.encoders import CorrectionName, EncoderName, GeometryName, Origin
 from anyview.episode import keys
 from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.camera import Camera
@@ -60,6 +60,12 @@ class GeometryConfig:
     """Cameras that have no depth. Where the geometry needs depth, they give colour alone."""
     virtual_cameras: list[VirtualCamera] = field(default_factory=list)
     """The canonical views. With none, a policy takes one from just above the fingertips, looking down."""
+    correction: CorrectionName | None = None
+    """With `rope-delta`: ΔM for all frequencies alike, which is the default, ΔM across them, or a rigid motion."""
+    per_layer: bool = False
+    """With `rope-delta`, predict the correction again before each layer."""
+    gripper_head: bool = False
+    """With `rope` or `rope-delta`, add the loss of a head that tells the gripper's position from each camera."""
 
     def __post_init__(self) -> None:
         require_choice("geometry", self.kind, get_args(GeometryName))
@@ -67,18 +73,30 @@ class GeometryConfig:
         require_choice(f"encoder for geometry {self.kind}:", self.encoder, ("auto", *_GEOMETRIES[self.kind].encoders))
         if self.ray_depth and (self.kind != "rays" or self.encoder == "pose-token"):
             raise AnyviewError("--ray-depth adds depth to a ray map, so it needs --geometry rays, early or late.")
+        if self.kind == "rope-delta":
+            object.__setattr__(self, "correction", self.correction or "6x6")
+            require_choice("correction", self.correction, get_args(CorrectionName))
+        elif self.correction or self.per_layer:
+            raise AnyviewError("--correction and --per-layer need --geometry rope-delta.")
+        if self.gripper_head and _GEOMETRIES[self.kind] is not Rope:
+            raise AnyviewError("--gripper-head needs --geometry rope or rope-delta.")
+
+    @property
+    def needs_depth(self) -> bool:
+        return issubclass(_GEOMETRIES[self.kind], Pointmaps)
 
     @property
     def needs_gripper(self) -> bool:
         follows = [camera.follow_gripper for camera in self.virtual_cameras] or [True]
-        return (self.kind == CANONICAL and any(follows)) or (self.origin == "gripper" and self.kind != "rgb")
+        always = (self.kind == CANONICAL and any(follows)) or _GEOMETRIES[self.kind] is Rope
+        return always or (self.origin == "gripper" and self.kind != "rgb")
 
     def keys(self, cameras: Iterable[str]) -> list[str]:
         """The observations that this geometry reads."""
         wanted = []
         for camera in cameras:
             has_depth = camera not in self.without_depth
-            on_points = issubclass(_GEOMETRIES[self.kind], Pointmaps) and has_depth
+            on_points = self.needs_depth and has_depth
             wanted += [keys.rgb(camera)] + [keys.depth(camera)] * (on_points or (self.ray_depth and has_depth))
             wanted += [keys.intrinsics(camera), keys.extrinsics(camera)] * (on_points or self.kind == "rays")
         return wanted + [keys.EE_POSE] * self.needs_gripper
@@ -153,7 +171,14 @@ class Pose(Geometry):
 
 
 class Pointmaps(Geometry):
-    encoders = ("tower", "tower-concat", "light", "early", "point-mlp", "point-transformer")
+    encoders: ClassVar[tuple[EncoderName, ...]] = (
+        "tower",
+        "tower-concat",
+        "light",
+        "early",
+        "point-mlp",
+        "point-transformer",
+    )
     channels = 3
     _depth_range = DEPTH_RANGE
 
@@ -179,4 +204,20 @@ class Canonical(Pointmaps):
         return dict(zip(self.config.picture_sizes({}), drawn, strict=True)) | flat
 
 
-_GEOMETRIES: dict[str, type[Geometry]] = {"rgb": Geometry, "rays": Rays, "pointmap": Pointmaps, CANONICAL: Canonical}
+class Rope(Pointmaps):
+    """Pointmaps from the base's own origin, at which a host places its tokens. Attention sees only differences."""
+
+    encoders = ()
+
+    def _picture(self, view: View, origin: Tensor | None, has_depth: bool) -> Picture:
+        return super()._picture(view, None, has_depth)
+
+
+_GEOMETRIES: dict[str, type[Geometry]] = {
+    "rgb": Geometry,
+    "rays": Rays,
+    "pointmap": Pointmaps,
+    CANONICAL: Canonical,
+    "rope": Rope,
+    "rope-delta": Rope,
+}

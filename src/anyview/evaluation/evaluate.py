@@ -81,7 +81,7 @@ def evaluate(
         "success_rate": successes / settings.episodes,
         "interval": list(wilson_interval(successes, settings.episodes)),
         **options,
-        "aux_loss": bool(getattr(policy.config, "aux_weight", 0)),
+        "aux_loss": policy.config.has_aux_loss,
         "device": policy.config.device,
         "seconds": time.perf_counter() - start,
         "cpu_seconds": time.process_time() - cpu_start + sims.cpu_seconds,

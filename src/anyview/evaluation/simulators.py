@@ -87,7 +87,8 @@ def _carry_out(order: Order, world: World, by_slot: Mapping[int, Any]) -> tuple[
 
 
 def _reset(env: ArmEnv, world: World, episode: int) -> list[Observation]:
-    return [env.reset(seed=episode_seed("test", world.settings.seed, episode))[0]]
+    seed, lab = episode_seed("test", world.settings.seed, episode), world.settings.lab_of(episode)
+    return [env.reset(seed=seed, options={"lab": lab})[0]]
 
 
 def _advance(env: ArmEnv, world: World, chunk: np.ndarray) -> list[Observation]:

@@ -2,5 +2,5 @@
 
 from typing import Literal
 
-PolicyName = Literal["compact", "act", "diffusion", "smolvla", "pi05"]
+PolicyName = Literal["compact", "act", "diffusion", "smolvla", "pi05", "flowmatch", "groot"]
 Size = Literal["small", "full"]

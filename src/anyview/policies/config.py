@@ -4,16 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, get_args
 
+import numpy as np
 from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.optim import CosineDecayWithWarmupSchedulerConfig
 
-from anyview.encoders import EncoderName
+from anyview.encoders import MAP_GEOMETRIES, EncoderName, GeometryName
 from anyview.encoders.geometries import CANONICAL, GeometryConfig, Size
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
 from anyview.episode.episode import Mount
 from anyview.errors import AnyviewError, require_choice, require_range
 from anyview.geometry.canonical import VirtualCamera
+from anyview.store.dataset import Dataset
 
 CHECKPOINT_VERSION = 1
 PREFIX = "anyview_"
@@ -30,9 +32,12 @@ class HostConfig(PreTrainedConfig):
 
     sizes: ClassVar[dict[str, dict[str, Any]]]
     """For each `--size`, the fields that it sets, and under "steps" how long it trains by default."""
+    geometries: ClassVar[tuple[GeometryName, ...]] = MAP_GEOMETRIES
     encoders: ClassVar[tuple[EncoderName, ...]] = get_args(EncoderName)
     reads_task: ClassVar[bool] = False
     needs_state: ClassVar[bool] = True
+    needs_gripper: ClassVar[bool] = False
+    """Whether it reads the end effector's pose, whatever the geometry."""
 
     format_version: int = CHECKPOINT_VERSION
     geometry: GeometryConfig = field(default_factory=GeometryConfig)
@@ -50,7 +55,18 @@ class HostConfig(PreTrainedConfig):
         super().__post_init__()
         require_range("crop", self.crop, 0.1, 1)
         require_range("The LoRA rank", self.lora_rank, 0)
+        self.require_geometry(self.geometry.kind)
         require_choice(f"encoder for policy {self.policy}:", self.geometry.encoder, self.encoders)
+
+    @classmethod
+    def require_geometry(cls, kind: str) -> None:
+        if kind not in cls.geometries:
+            hosts = {name.removeprefix(PREFIX): host for name, host in cls.get_known_choices().items()}
+            others = sorted(name for name, host in hosts.items() if kind in getattr(host, "geometries", ()))
+            raise AnyviewError(
+                f"Policy {cls.get_choice_name(cls).removeprefix(PREFIX)} takes the geometries "
+                f"{', '.join(cls.geometries)}. Geometry {kind} works with the policies {', '.join(others)}."
+            )
 
     @property
     def policy(self) -> str:
@@ -72,7 +88,20 @@ class HostConfig(PreTrainedConfig):
 
     @property
     def observation_keys(self) -> list[str]:
-        return self.geometry.keys(self.cameras) + [keys.STATE] * (self.robot_state_feature is not None)
+        own = [keys.EE_POSE] * self.needs_gripper + [keys.STATE] * (self.robot_state_feature is not None)
+        return list(dict.fromkeys(self.geometry.keys(self.cameras) + own))
+
+    @property
+    def has_aux_loss(self) -> bool:
+        return bool(getattr(self, "aux_weight", 0)) or self.geometry.gripper_head
+
+    def corrects(self, camera: str) -> bool:
+        """Whether this camera's rotary table gets the learned correction."""
+        return self.geometry.correction is not None and camera not in self.geometry.without_depth
+
+    def adopt(self, dataset: Dataset) -> dict[str, np.ndarray]:
+        """Take what the policy must know of the dataset it will train on. Returns any labels, with a row a frame."""
+        return {}
 
     def shrink(self, size: Size) -> Size:
         """The size at which a camera's view is taken in."""
@@ -99,12 +128,12 @@ class HostConfig(PreTrainedConfig):
             raise AnyviewError(f"Policy {self.policy} needs a camera{f' and {keys.STATE}' * self.needs_state}.")
         for name in geometry.without_depth:
             require_choice("camera", name, self.cameras)
-        if geometry.kind in ("pointmap", CANONICAL) and set(geometry.without_depth) == set(self.cameras):
+        if geometry.needs_depth and set(geometry.without_depth) == set(self.cameras):
             raise AnyviewError(f"Geometry {geometry.kind} needs depth from at least one camera.")
         if geometry.kind == CANONICAL and not geometry.virtual_cameras:
             default = VirtualCamera(pixels=self.canonical_pixels(), clearance=_UNDER_THE_HAND)
             geometry = replace(geometry, virtual_cameras=[default])
-        if geometry.encoder == "auto" and geometry.kind != "rgb":
+        if geometry.encoder == "auto" and geometry.kind in MAP_GEOMETRIES[1:]:
             usual: dict[str, EncoderName] = {"pointmap": "tower", CANONICAL: "light"}
             encoder = usual.get(geometry.kind, "late" if pretrained else "early")
             geometry = replace(geometry, encoder=encoder if encoder in self.encoders else "early")

@@ -1,6 +1,7 @@
 """What every host does alike: turn a batch into pictures, and load weights and geometry in the right order."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -126,3 +127,18 @@ class Host(nn.Module):
         if self.config.geometry.kind != "rgb":
             peft_config.modules_to_save = [*(peft_config.modules_to_save or []), FUSION]
         return peft_config
+
+
+class ChunkHost(Host):
+    """A host of our own, which has no LeRobot model to queue its chunks of actions."""
+
+    def get_optim_params(self) -> Iterator[nn.Parameter]:
+        return self.parameters()
+
+    def reset(self) -> None:
+        self._queue: deque[Tensor] = deque()
+
+    def select_action(self, batch: dict[str, Tensor], **_: Any) -> Tensor:
+        if not self._queue:
+            self._queue.extend(self.predict_action_chunk(batch)[:, : self.config.n_action_steps].unbind(1))  # type: ignore[operator]
+        return self._queue.popleft()

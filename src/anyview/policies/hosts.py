@@ -18,6 +18,8 @@ from anyview.policies.act.configuration_act import AnyviewACTConfig
 from anyview.policies.compact.configuration_compact import CompactConfig
 from anyview.policies.config import CHECKPOINT_VERSION, PREFIX, HostConfig
 from anyview.policies.diffusion.configuration_diffusion import AnyviewDiffusionConfig
+from anyview.policies.flowmatch.configuration_flowmatch import FlowmatchConfig
+from anyview.policies.groot.configuration_groot import AnyviewGrootConfig
 from anyview.policies.pi05.configuration_pi05 import AnyviewPI05Config
 from anyview.policies.smolvla.configuration_smolvla import AnyviewSmolVLAConfig
 from anyview.policies.weights import CONFIG, find_file
@@ -28,6 +30,8 @@ HOSTS: dict[str, type[HostConfig]] = {
     "diffusion": AnyviewDiffusionConfig,
     "smolvla": AnyviewSmolVLAConfig,
     "pi05": AnyviewPI05Config,
+    "flowmatch": FlowmatchConfig,
+    "groot": AnyviewGrootConfig,
 }
 
 

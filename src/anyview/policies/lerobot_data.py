@@ -10,6 +10,7 @@ from lerobot.datasets import LeRobotDataset, StreamingLeRobotDataset
 
 from anyview.errors import AnyviewError
 from anyview.policies.config import HostConfig
+from anyview.store.dataset import Dataset
 from anyview.store.layout import Notes
 
 # Transforms that leave every pixel where it is. Any other might not.
@@ -24,6 +25,8 @@ def adopt_dataset(config: HostConfig, meta: Any) -> float:
     """Take the mounts and the action spec, refuse a harmful augmentation, and return the metres in a unit of depth."""
     notes = Notes.read(meta.root)
     config.mounts, config.action_spec = config.mounts or notes.mounts, config.action_spec or notes.action_spec
+    if type(config).adopt is not HostConfig.adopt:
+        config.adopt(Dataset(meta.root))
     for dataset in gc.get_objects():
         if issubclass(type(dataset), (LeRobotDataset, StreamingLeRobotDataset)) and vars(dataset).get("meta") is meta:
             if config.geometry.kind != "rgb":

@@ -17,6 +17,7 @@ Cell = dict[str, Any]
 
 COLOURS = {"rgb": "#8a8f98", "rays": "#e69f00", "pointmap": "#56b4e9", "canonical": "#009e73"}
 _AZIMUTH_BINS = (-120, -97.5, -75, -60, -30, 0, 30, 60, 75, 97.5, 120)
+_INCHES = (8.4, 3.3)
 _FILM_SIDE, _BORDER = 192, 4
 _FRAME_MILLISECONDS, _LAST_FRAME_MILLISECONDS = 200, 1500
 
@@ -61,6 +62,33 @@ def azimuth_chart(cells: Sequence[Cell], trained_at: float) -> str:
     return _svg(figure)
 
 
+def arms_chart(arms: Sequence[Cell]) -> str:
+    """A bar for each arm, grouped by condition, with a dot for each training seed."""
+    figure, axes = _canvas()
+    conditions, names = distinct(arms, "condition"), distinct(arms, "arm")
+    places = np.array([i + 0.7 * conditions.index(arm["condition"]) for i, arm in enumerate(arms)])
+    for colour, name in enumerate(names):
+        own = [i for i, arm in enumerate(arms) if arm["arm"] == name]
+        axes.bar(places[own], [arms[i]["success_rate"] for i in own], 0.9, color=f"C{colour}", label=name)
+    for place, arm in zip(places, arms, strict=True):
+        axes.plot([place] * arm["seeds"], arm["by_seed"], "k.", clip_on=False)
+    middles = [places[[arm["condition"] == name for arm in arms]].mean() for name in conditions]
+    axes.set(xticks=middles, xticklabels=conditions)
+    return _svg(figure)
+
+
+def loss_chart(runs: Sequence[Cell]) -> str:
+    """Each arm's losses during training, averaged over its seeds."""
+    figure = Figure(_INCHES, layout="constrained")
+    for axes, key in zip(figure.subplots(1, 2, sharey=True), ("loss", "held_out_loss"), strict=True):
+        for name in distinct(runs, "arm"):
+            histories = [run["history"] for run in runs if run["arm"] == name]
+            losses = np.array([[entry[key] for entry in history] for history in histories], float).mean(0)
+            axes.semilogy([entry["step"] for entry in histories[0]], losses, label=name if key == "loss" else None)
+        axes.set(xlabel="Step", title="Training loss" if key == "loss" else "Held-out loss")
+    return _svg(figure)
+
+
 def side_by_side(films: Sequence[np.ndarray], successes: Sequence[bool]) -> str:
     """One animation, so that the rollouts stay in step. A panel's border turns green or red when its episode ends."""
     frames = []
@@ -80,7 +108,7 @@ def side_by_side(films: Sequence[np.ndarray], successes: Sequence[bool]) -> str:
 
 
 def _canvas() -> tuple[Figure, Axes]:
-    figure = Figure((8.4, 3.3), layout="constrained")
+    figure = Figure(_INCHES, layout="constrained")
     axes = figure.subplots()
     axes.set(ylim=(0, 1.03), ylabel="Success", axisbelow=True)
     axes.yaxis.set_major_formatter(PercentFormatter(1))

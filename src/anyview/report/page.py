@@ -1,4 +1,4 @@
-"""The demo's report: one HTML file that needs no other."""
+"""Reports, each one HTML file that needs no other."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,13 +8,13 @@ import jinja2
 import numpy as np
 
 from anyview.files import replacing
-from anyview.report.charts import azimuth_chart, distinct, side_by_side, success_chart
+from anyview.report.charts import arms_chart, azimuth_chart, distinct, loss_chart, side_by_side, success_chart
 
 Films = Mapping[tuple[str, str], Mapping[int, np.ndarray]]
 """By geometry and test cameras, then by episode."""
 
 
-def write_report(path: Path, document: dict[str, Any], films: Films) -> None:
+def write_demo_report(path: Path, document: dict[str, Any], films: Films) -> None:
     """`document` is what `results.json` holds."""
     cells = document["results"]
     geometries, sets = distinct(cells, "geometry"), distinct(cells, "test_cameras")
@@ -29,10 +29,9 @@ def write_report(path: Path, document: dict[str, Any], films: Films) -> None:
             film = side_by_side([films[g, cameras][episode] for g in geometries], [end["success"] for end in ends])
             rollouts.append({"cameras": cameras, "episode": episode, "ends": ends, "film": film})
 
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("anyview.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    page = templates.get_template("report.html.jinja").render(
+    write_page(
+        path,
+        "demo",
         **document,
         geometries=geometries,
         sets=sets,
@@ -41,5 +40,17 @@ def write_report(path: Path, document: dict[str, Any], films: Films) -> None:
         success_chart=success_chart(cells),
         azimuth_chart=azimuth_chart(moved, home["rollouts"][0]["azimuth"]),
     )
+
+
+def write_study_report(path: Path, document: dict[str, Any]) -> None:
+    chart = arms_chart(document["arms"]) if document["results"] else loss_chart(document["training"])
+    write_page(path, "study", **document, chart=chart)
+
+
+def write_page(path: Path, template: str, /, **values: Any) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("anyview.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["percent"] = lambda share: f"{100 * share:.0f}"
     with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+        draft.write_text(templates.get_template(f"{template}.html.jinja").render(values), encoding="utf-8")

@@ -15,9 +15,9 @@ _FOLLOW_THROUGH = 6  # Steps past success, so that the last action chunks are wh
 _MOST_ATTEMPTS = 20
 
 
-def run_expert(env: ArmEnv, seed: int) -> dict[str, np.ndarray]:
+def run_expert(env: ArmEnv, seed: int, lab: int | None = None) -> dict[str, np.ndarray]:
     """One attempt's frames and actions, by dataset key. `env.succeeded` tells how it ended."""
-    observation, _ = env.reset(seed=seed)
+    observation, _ = env.reset(seed=seed, options=None if lab is None else {"lab": lab})
     rng = env.np_random.spawn(1)[0]
     frames = []
     slips: list[np.ndarray] = []
@@ -34,10 +34,10 @@ def run_expert(env: ArmEnv, seed: int) -> dict[str, np.ndarray]:
     return {key: np.stack([frame[key] for frame in frames]) for key in frames[0]}
 
 
-def demonstrate(env: ArmEnv, seed: int, episode: int) -> Episode:
-    """A successful demonstration, which depends on `seed` and `episode` alone."""
+def demonstrate(env: ArmEnv, seed: int, episode: int, lab: int | None = None) -> Episode:
+    """A successful demonstration, which depends on `seed`, `episode` and `lab` alone."""
     for attempt in range(_MOST_ATTEMPTS):
-        columns = run_expert(env, episode_seed("train", seed, episode, attempt))
+        columns = run_expert(env, episode_seed("train", seed, episode, attempt), lab)
         if env.succeeded:
             mounts = {camera.name: camera.mount for camera in env.cameras}
             return Episode.from_columns(columns, mounts, env.task.instruction, f"lab-{env.lab}")

@@ -25,12 +25,13 @@ from anyview.sim.rig import (
     parse_cameras,
     require_distinct,
 )
-from anyview.sim.scene import build_scene, shuffle_backdrop
+from anyview.sim.scene import build_scene, paint_backdrop, shuffle_backdrop
 from anyview.sim.settings import SimSettings
 from anyview.sim.tasks import find_task
 
 Observation = dict[str, np.ndarray]
 _MOST_DRAWS = 1000
+_LOOK, _RIG = 1, 2  # Keep a lab's random draws apart.
 
 
 def episode_seed(split: Literal["train", "test"], seed: int, episode: int, attempt: int = 0) -> int:
@@ -42,7 +43,8 @@ def episode_seed(split: Literal["train", "test"], seed: int, episode: int, attem
 class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
     """An arm, a task and some cameras. Observations have the dataset's keys, and hold nothing of the objects' state.
 
-    One seed gives the same scene whatever the cameras are.
+    One seed gives the same scene whatever the cameras are. With `own_rig`, a lab keeps its cameras in one place and has
+    its own colours. `reset(options={"lab": n})` moves to another lab.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": RATE}  # noqa: RUF012
@@ -55,6 +57,7 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         lab: int = 0,
         depth_noise: bool = False,
         render_mode: str | None = None,
+        own_rig: bool = False,
     ) -> None:
         self.task = find_task(task)
         self.cameras = parse_cameras(cameras) if isinstance(cameras, str) else tuple(cameras)
@@ -62,6 +65,7 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         require_range("The lab's number", lab, 0)
         self._miscalibration = None if miscalibration is None else Miscalibration.parse(miscalibration)
         self.lab, self._depth_noise, self.render_mode = lab, depth_noise, render_mode
+        self._own_rig = own_rig
 
         spec = build_scene()
         self.task.add_objects(spec)
@@ -90,9 +94,12 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
+        self.lab = (options or {}).get("lab", self.lab)
         scene_rng, camera_rng, error_rng, self._noise_rng = self.np_random.spawn(4)
         mujoco.mj_resetData(self.model, self.data)
         shuffle_backdrop(self.model, self.data, scene_rng)
+        if self._own_rig:
+            paint_backdrop(self.model, np.random.default_rng([self.lab, _LOOK]))
         self.task.reset(self.model, self.data, scene_rng)
         self.arm.reset(scene_rng)
         mujoco.mj_kinematics(self.model, self.data)
@@ -154,9 +161,15 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
     def _place(self, camera: SimCamera, rng: np.random.Generator) -> np.ndarray:
         if camera.mount == "wrist":
             return EE_FROM_WRIST_CAMERA
+        landmarks = self.task.landmarks(self.data)
+        if self._own_rig:
+            rng, landmarks = (
+                np.random.default_rng([self.lab, zlib.crc32(camera.name.encode()), _RIG]),
+                self.task.corners,
+            )
         for _ in range(_MOST_DRAWS):
             pose = CAMERA_SETS[camera.placement].draw(self.task.centre, rng)
-            if camera.sees(self.task.landmarks(self.data), pose):
+            if camera.sees(landmarks, pose):
                 return pose
         raise AnyviewError(f"Camera {camera.name!r} cannot see the task at size {camera.size}. Use a wider image.")
 
@@ -167,4 +180,6 @@ gymnasium.register("anyview/Lift-v0", entry_point=f"{__name__}:ArmEnv", kwargs={
 @lru_cache(maxsize=256)
 def shared_env(task: str, cameras: tuple[SimCamera, ...], settings: SimSettings, slot: int = 0) -> ArmEnv:
     """An environment that this process keeps for reuse. Episodes that run at the same time need a `slot` each."""
-    return ArmEnv(task, cameras, settings.miscalibration, settings.lab, settings.depth_noise)
+    return ArmEnv(
+        task, cameras, settings.miscalibration, settings.lab, settings.depth_noise, own_rig=settings.labs is not None
+    )

@@ -24,6 +24,8 @@ class AnyviewEnv(EnvConfig):
     image_size: tuple[int, int] = (96, 96)
     miscalibration: str | None = None
     lab: int = 0
+    own_rig: bool = False
+    """Whether the lab has its own camera placement and look, as under `--labs`."""
     depth_noise: bool = False
 
     def __post_init__(self) -> None:
@@ -39,7 +41,13 @@ class AnyviewEnv(EnvConfig):
     @property
     def gym_kwargs(self) -> dict[str, Any]:
         faults = {"miscalibration": self.miscalibration, "lab": self.lab, "depth_noise": self.depth_noise}
-        return {"task": self.task, "cameras": self._cameras(), "render_mode": "rgb_array", **faults}
+        return {
+            "task": self.task,
+            "cameras": self._cameras(),
+            "render_mode": "rgb_array",
+            "own_rig": self.own_rig,
+            **faults,
+        }
 
     def create_envs(self, n_envs: int, use_async_envs: bool = False) -> dict[str, dict[int, Any]]:
         """Always in this process: a step takes a millisecond, and a process that imports LeRobot takes a gigabyte."""

@@ -20,6 +20,9 @@ class Lift:
     instruction = "Lift the red cube."
     step_limit = 150
     centre = TABLE_CENTRE
+    corners = TABLE_CENTRE + np.array(
+        [(x, y, _HALF_SIZES[1]) for x in (-_SPREAD, _SPREAD) for y in (-_SPREAD, _SPREAD)]
+    )
 
     def add_objects(self, spec: mujoco.MjSpec) -> None:
         cube = spec.worldbody.add_body(name="cube")

@@ -52,4 +52,4 @@ def record(
 
 
 def _episode(task: str, cameras: tuple[SimCamera, ...], settings: SimSettings, number: int) -> EncodedEpisode:
-    return encode(demonstrate(shared_env(task, cameras, settings), settings.seed, number))
+    return encode(demonstrate(shared_env(task, cameras, settings), settings.seed, number, settings.lab_of(number)))

@@ -1,5 +1,7 @@
 """The MuJoCo model: the arm, a table and a floor. The world frame is the robot's base frame."""
 
+import colorsys
+
 import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -27,7 +29,8 @@ _WORLD = f"""
   <worldbody>
     <geom name="support" type="plane" size="0 0 1" group="{HIDDEN_GROUP}"/>
     <body name="table" mocap="true">
-      <geom type="box" size="0.4 0.4 0.025" pos="0 0 -0.025" rgba="0.95 0.95 0.95 1" contype="0" conaffinity="0"/>
+      <geom name="table" type="box" size="0.4 0.4 0.025" pos="0 0 -0.025" rgba="0.95 0.95 0.95 1"
+            contype="0" conaffinity="0"/>
     </body>
     <body name="floor" mocap="true">
       <geom name="floor" type="box" size="8 8 0.05" pos="0 0 -0.05" rgba="0.5 0.55 0.6 1" contype="0" conaffinity="0"/>
@@ -74,6 +77,12 @@ def shuffle_backdrop(model: mujoco.MjModel, data: mujoco.MjData, rng: np.random.
         mocap = model.body(name).mocapid[0]
         data.mocap_pos[mocap] = TABLE_CENTRE + np.append(rng.uniform(-shift, shift, 2), height)
         data.mocap_quat[mocap] = random_yaw(rng)
+
+
+def paint_backdrop(model: mujoco.MjModel, rng: np.random.Generator) -> None:
+    """A pale table and a darker floor, each of any hue."""
+    for name, saturation, value in [("table", (0.15, 0.45), (0.7, 1.0)), ("floor", (0.2, 0.6), (0.35, 0.7))]:
+        model.geom(name).rgba[:3] = colorsys.hsv_to_rgb(rng.random(), rng.uniform(*saturation), rng.uniform(*value))
 
 
 def random_yaw(rng: np.random.Generator) -> np.ndarray:

@@ -17,6 +17,8 @@ class SimSettings:
     """Report poses that are wrong by exactly this much: lab:DEG,CM or episode:DEG,CM."""
     lab: int = 0
     """The lab's number, which seeds a per-lab error."""
+    labs: int | None = None
+    """Take turns among this many labs, numbered from --lab. Each has its own camera placement, look and error."""
     depth_noise: bool = False
     """Add a stereo camera's noise, holes and flying pixels to the depth."""
 
@@ -24,3 +26,7 @@ class SimSettings:
         require_range("--episodes", self.episodes, 1, 10**7)
         require_range("--seed", self.seed, 0, 2**32 - 1)
         require_range("--lab", self.lab, 0)
+        require_range("--labs", 1 if self.labs is None else self.labs, 1, 10**4)
+
+    def lab_of(self, episode: int) -> int:
+        return self.lab + episode % (self.labs or 1)

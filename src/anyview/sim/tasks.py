@@ -15,6 +15,8 @@ class Task(Protocol):
     step_limit: int
     centre: np.ndarray
     """The middle of the workspace, which cameras look at."""
+    corners: np.ndarray
+    """The points, (n 3), that a camera must see if it is to serve every episode."""
 
     def add_objects(self, spec: mujoco.MjSpec) -> None: ...
 

@@ -3,17 +3,16 @@
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from anyview.encoders import GeometryName
+from anyview.encoders import MAP_GEOMETRIES
 from anyview.files import claim, write_json
-from anyview.report.page import write_report
+from anyview.report.page import write_demo_report
 from anyview.sim.settings import SimSettings
-from anyview.studies.comparison import compare
+from anyview.studies.cells import RESULTS_VERSION, Cell, Recording, run_cells
 from anyview.studies.settings import DemoSettings
 from anyview.training.settings import TrainSettings
 
-RESULTS_VERSION = 1
 _TASK = "lift"
 _FILMS = 2
 
@@ -21,18 +20,19 @@ _FILMS = 2
 def demo(out: str | Path, settings: DemoSettings, resume: bool = False, workers: int | None = None) -> dict[str, Any]:
     """Write `results.json` and `report.html` to `out`, beside the dataset and the four runs."""
     out, start, seed = Path(out), time.perf_counter(), settings.seed
-    demonstrations = SimSettings(cameras="fixed", episodes=settings.demonstrations, seed=seed)
-    runs = [TrainSettings(geometry=geometry, steps=settings.steps, seed=seed) for geometry in get_args(GeometryName)]
+    data = Recording(_TASK, SimSettings(cameras="fixed", episodes=settings.demonstrations, seed=seed), "dataset")
     tests = [SimSettings(cameras=x, episodes=settings.episodes, seed=seed) for x in ("fixed", "front", "side")]
+    runs = {x: TrainSettings(policy="compact", geometry=x, steps=settings.steps, seed=seed) for x in MAP_GEOMETRIES}
     with claim(out, "demo.json", {"format_version": RESULTS_VERSION, **asdict(settings)}, resume):
-        comparison = compare(_TASK, out, demonstrations, runs, tests, _FILMS, workers)
+        outcome = run_cells([Cell({}, data, run, tests, name=name) for name, run in runs.items()], out, workers, _FILMS)
         document = {
             "format_version": RESULTS_VERSION,
             "settings": {"task": _TASK, **asdict(settings)},
             "seconds": time.perf_counter() - start,
-            "results": comparison.results,
-            "training": comparison.training,
+            "results": outcome.results,
+            "training": outcome.training,
         }
         write_json(out / "results.json", document)
-        write_report(out / "report.html", document, comparison.films)
+        cells = [(result["geometry"], result["test_cameras"]) for result in outcome.results]
+        write_demo_report(out / "report.html", document, dict(zip(cells, outcome.films, strict=True)))
     return document

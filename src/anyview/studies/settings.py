@@ -1,8 +1,9 @@
-"""What the demo is told. Nothing heavy is imported here, so the command line can read it at once."""
+"""What the demo and the studies are told. Nothing heavy is imported here, so the command line can read it at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anyview.errors import require_range
+from anyview.policies import Size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,3 +19,29 @@ class DemoSettings:
 
     def __post_init__(self) -> None:
         require_range("--demonstrations", self.demonstrations, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudySettings:
+    """Whatever is left out is the study's own choice."""
+
+    size: Size | None = None
+    """`small` runs on a CPU, and `full` is the published model."""
+    demonstrations: int | None = None
+    """Episodes to train on."""
+    steps: int | None = None
+    """Training steps for each cell."""
+    episodes: int | None = None
+    """Test episodes for each cell."""
+    seeds: int | None = None
+    """Training seeds for each arm."""
+    dataset: str | None = None
+    """For a study of losses, a dataset's folder in place of simulated demonstrations."""
+
+    def __post_init__(self) -> None:
+        for name in ("demonstrations", "steps", "episodes", "seeds"):
+            if (value := getattr(self, name)) is not None:
+                require_range(f"--{name}", value, 1, 100 if name == "seeds" else 10**7)
+
+    def over(self, defaults: "StudySettings") -> "StudySettings":
+        return replace(defaults, **{name: value for name, value in vars(self).items() if value is not None})

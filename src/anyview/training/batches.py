@@ -9,6 +9,7 @@ import numpy as np
 
 from anyview.episode import keys
 from anyview.store.dataset import Dataset
+from anyview.store.events import gripper_switches, next_event
 from anyview.store.frames import Frames
 from anyview.workers import in_order
 
@@ -24,15 +25,11 @@ def grasp_points(dataset: Dataset) -> np.ndarray | None:
     """
     action, spec = dataset.columns[keys.ACTION], dataset.notes.action_spec
     entries = range(action.shape[1]) if spec is None else spec.gripper
-    switches = action[:, [i for i in entries if len(np.unique(action[:, i])) == 2]]
-    changed = np.append(False, (switches[1:] != switches[:-1]).any(1))
-    changed[dataset.bounds[:-1]] = False
+    changed = gripper_switches(dataset, [i for i in entries if len(np.unique(action[:, i])) == 2])
     if keys.EE_POSE not in dataset.columns or not changed.any():
         return None
-    rows, events = np.arange(dataset.frame_count), np.append(np.flatnonzero(changed), dataset.frame_count)
-    upcoming = events[np.searchsorted(events, rows)]
-    in_this_episode = upcoming < dataset.bounds[dataset.episode_of(rows) + 1]
-    return dataset.columns[keys.EE_POSE][np.where(in_this_episode, upcoming, rows), :3, 3]
+    upcoming = next_event(dataset, changed)
+    return dataset.columns[keys.EE_POSE][np.where(upcoming < 0, np.arange(len(action)), upcoming), :3, 3]
 
 
 def split_rows(dataset: Dataset, held_out: float, seed: int, drop_last: int = 0) -> tuple[np.ndarray, np.ndarray]:

@@ -24,6 +24,7 @@ from anyview.training.settings import TrainSettings
 log = logging.getLogger(__name__)
 
 _WORKSPACE_FRAMES = 16
+_GEOMETRY_SETTINGS = ("origin", "encoder", "ray_depth", "correction", "per_layer", "gripper_head")
 _FIXED_TO_BASE = VirtualCamera(follow_gripper=False)  # Until the depth says where the workspace is.
 
 
@@ -46,9 +47,11 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
         known = keys.cameras_in(fields["input_features"])
         cameras.sort(key=lambda name: known.index(name) if name in known and not settings.cameras else len(known))
 
-    geometry = options.get("geometry") or _geometry(dataset, settings, fields.get("geometry"))
+    geometry = options.get("geometry") or _geometry(dataset, settings, host, fields.get("geometry"))
+    host.require_geometry(geometry.kind)
     with_depth = [camera for camera in cameras if camera not in geometry.without_depth]
     needed = geometry.keys(cameras) + [keys.STATE] * (keys.STATE in dataset.columns)
+    needed += [keys.EE_POSE] * (host.needs_gripper and keys.EE_POSE not in needed)
     require_columns(dataset, cameras, [*needed, keys.ACTION])
     labels: Batch = {}
     if hasattr(host, "aux_weight"):
@@ -76,6 +79,7 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
     if hasattr(host, "action_feature_names"):
         fields["action_feature_names"] = dataset.features[keys.ACTION].get("names")
     config = build_config(host, fields, options)
+    labels |= config.adopt(dataset)
     if geometry.virtual_cameras == [_FIXED_TO_BASE]:
         centre, width = _workspace(frames, with_depth)
         view = VirtualCamera(width=width, pixels=2 * config.canonical_pixels(), follow_gripper=False, target=centre)
@@ -94,27 +98,32 @@ def _starting_point(settings: TrainSettings, device: str) -> tuple[type[HostConf
     source = read_config(settings.start_from, device)
     if settings.policy not in (None, source.policy):
         raise AnyviewError(f"--policy is {settings.policy}, but {settings.start_from} holds a {source.policy} policy.")
-    if source.geometry.kind not in ("rgb", settings.geometry):
+    if source.geometry.kind not in ("rgb", settings.geometry or source.geometry.kind):
         raise AnyviewError(f"{settings.start_from} has geometry {source.geometry.kind}. Go on with that --geometry.")
     if settings.size is not None:
         raise AnyviewError("With --from, the checkpoint sets the size. Leave --size out.")
     return type(source), None, fields_of(source) | {"pretrained_path": None, "repo_id": None, "push_to_hub": False}
 
 
-def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig | None) -> GeometryConfig:
+def _geometry(
+    dataset: Dataset, settings: TrainSettings, host: type[HostConfig], before: GeometryConfig | None
+) -> GeometryConfig:
     without_depth = [] if settings.without_depth is None else choose_cameras(dataset, settings.without_depth)
+    chosen = {name: getattr(settings, name) for name in _GEOMETRY_SETTINGS}
     if before is not None and before.kind != "rgb":  # Its trained parts expect what they had.
-        encoder = before.encoder if settings.encoder == "auto" else settings.encoder
-        if (settings.origin, settings.ray_depth, encoder) != (before.origin, before.ray_depth, before.encoder):
-            raise AnyviewError(
-                f"{settings.start_from} has --origin {before.origin}, --encoder {before.encoder} and "
-                f"--{'' if before.ray_depth else 'no-'}ray-depth. Go on with those."
-            )
+        had = {name: getattr(before, name) for name in chosen}
+        if any(value not in (had[name], None, "auto") for name, value in chosen.items()):
+            options = ", ".join(_option(name, value) for name, value in had.items() if value is not None)
+            raise AnyviewError(f"{settings.start_from} has {options}. Go on with those.")
         return replace(before, without_depth=without_depth)
-    virtual = [_FIXED_TO_BASE] * (settings.geometry == "canonical" and settings.origin == "base")
-    return GeometryConfig(
-        settings.geometry, settings.origin, settings.encoder, settings.ray_depth, without_depth, virtual
-    )
+    kind = settings.geometry or ("canonical" if "canonical" in host.geometries else "rope")
+    virtual = [_FIXED_TO_BASE] * (kind == "canonical" and settings.origin == "base")
+    return GeometryConfig(kind, without_depth=without_depth, virtual_cameras=virtual, **chosen)
+
+
+def _option(name: str, value: object) -> str:
+    name = name.replace("_", "-")
+    return f"--{'' if value else 'no-'}{name}" if isinstance(value, bool) else f"--{name} {value}"
 
 
 def _aux_labels(dataset: Dataset, cameras: list[str], aux_loss: str) -> tuple[Batch, list[str]]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from tyro.conf import arg
 
-from anyview.encoders import EncoderName, GeometryName, Origin
+from anyview.encoders import CorrectionName, EncoderName, GeometryName, Origin
 from anyview.errors import AnyviewError, require_range
 from anyview.policies import PolicyName, Size
 
@@ -14,10 +14,10 @@ from anyview.policies import PolicyName, Size
 class TrainSettings:
     policy: PolicyName | None = None
     """The host policy. By default `compact`, or with --from the checkpoint's."""
-    geometry: GeometryName = "canonical"
-    """What the policy gets besides colour."""
+    geometry: GeometryName | None = None
+    """What the policy gets besides colour. By default `canonical`, or for flowmatch and groot `rope`."""
     size: Size | None = None
-    """`small` learns on a CPU; `full` is for a GPU. By default `compact` is small and LeRobot's hosts are full."""
+    """`small` learns on a CPU; `full` is for a GPU. By default our own hosts are small and LeRobot's are full."""
     start_from: Annotated[str | None, arg(name="from", metavar="CHECKPOINT")] = None
     """Fine-tune this checkpoint, ours or stock LeRobot's: a folder, or a name on the hub."""
     lora: int = 0
@@ -26,6 +26,12 @@ class TrainSettings:
     """How the geometry enters the host."""
     ray_depth: bool = False
     """With `rays`, add depth as a further channel."""
+    correction: CorrectionName | None = None
+    """With `rope-delta`: ΔM for all frequencies alike, which is the default, ΔM across them, or a rigid motion."""
+    per_layer: bool = False
+    """With `rope-delta`, predict the correction again before each layer."""
+    gripper_head: bool = False
+    """With `rope` or `rope-delta`, add the loss of a head that tells the gripper's position from each camera."""
     origin: Origin = "gripper"
     """What points and rays are measured from, and what canonical views are fixed to."""
     cameras: str | None = None

@@ -62,7 +62,8 @@ def train(
     batches = Batches(plan.frames, *offsets, plan.labels, settings.batch_size, settings.seed)
     learner = Learner(plan, rows, settings.start_from, settings.seed, accelerator)
     checkpoints = Checkpoints(Path(out), learner)
-    resolved = asdict(settings) | {"policy": config.policy, "size": plan.size, "steps": plan.steps}
+    resolved = asdict(settings) | {"policy": config.policy, "geometry": config.geometry.kind}
+    resolved |= {"size": plan.size, "steps": plan.steps}
     record = {"format_version": _RUN_VERSION, **resolved, "dataset_digest": data.digest()}
     record["options"] = {name: repr(value) for name, value in options.items()}
 
@@ -100,7 +101,7 @@ def train(
         "checkpoint": str(out),
         **resolved,
         "encoder": config.geometry.encoder,
-        "aux_loss": bool(plan.labels),
+        "aux_loss": config.has_aux_loss,
         "precision": "bf16" if bf16 else "fp32",
         "device": device,
         **{name: progress.history[-1][name] for name in ("loss", "held_out_loss")},

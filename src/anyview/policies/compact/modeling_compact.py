@@ -1,7 +1,5 @@
 """The compact policy: a spotter on each picture, then an MLP to a chunk of actions."""
 
-from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -13,10 +11,10 @@ from anyview.encoders.geometries import Picture
 from anyview.encoders.spotter import Spots, Spotter
 from anyview.episode import keys
 from anyview.policies.compact.configuration_compact import CompactConfig
-from anyview.policies.host import Host
+from anyview.policies.host import ChunkHost
 
 
-class CompactPolicy(Host, PreTrainedPolicy):
+class CompactPolicy(ChunkHost, PreTrainedPolicy):
     """Action entries that take only two values, such as open and close, are classified and the rest regressed.
 
     Regressing a gripper's command leaves it halfway, and the arm then waits above the object for ever.
@@ -44,12 +42,6 @@ class CompactPolicy(Host, PreTrainedPolicy):
         self._dataset_levels = None if dataset_stats is None else _two_levels(dataset_stats[keys.ACTION])
         self.register_buffer("levels", torch.zeros(2, actions))
         self.reset()
-
-    def get_optim_params(self) -> Iterator[nn.Parameter]:
-        return self.parameters()
-
-    def reset(self) -> None:
-        self._queue: deque[Tensor] = deque()
 
     def forward(self, batch: dict[str, Tensor]) -> tuple[Tensor, dict[str, float]]:
         # The levels are normalised, so a checkpoint's hold only until it trains on another dataset.
@@ -80,11 +72,6 @@ class CompactPolicy(Host, PreTrainedPolicy):
         output = self._run(batch, list(self.pictures(batch).values()))[0]
         low, high = self.levels
         return torch.where(high > low, torch.where(output > 0, high, low), output)
-
-    def select_action(self, batch: dict[str, Tensor], **_: Any) -> Tensor:
-        if not self._queue:
-            self._queue.extend(self.predict_action_chunk(batch)[:, : self.config.n_action_steps].unbind(1))
-        return self._queue.popleft()
 
     def _run(self, batch: dict[str, Tensor], pictures: list[Picture]) -> tuple[Tensor, list[Spots]]:
         spots = [self.spotter(picture) for picture in pictures]

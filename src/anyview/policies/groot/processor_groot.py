@@ -1,0 +1,45 @@
+"""LeRobot's processors, less the encoding of images, which the policy does after its joint crop."""
+
+from copy import copy
+from typing import Any
+
+from lerobot.policies.groot.processor_groot import (
+    GrootN17PackInputsStep,
+    GrootN17VLMEncodeStep,
+    make_groot_pre_post_processors,
+)
+from lerobot.processor import ObservationProcessorStep, PolicyProcessorPipeline
+
+from anyview.episode import keys
+from anyview.policies.groot.configuration_groot import AnyviewGrootConfig
+
+ASIDE = "observation.aside."
+
+
+class SetImagesAside(ObservationProcessorStep):
+    """GR00T's packing step would take depth for a camera, and turn the colour into bytes."""
+
+    def observation(self, observation: dict[str, Any]) -> dict[str, Any]:
+        return {ASIDE * key.startswith(keys.rgb("")) + key: value for key, value in observation.items()}
+
+    def transform_features(self, features: Any) -> Any:
+        return features
+
+
+def make_anyview_groot_pre_post_processors(
+    config: AnyviewGrootConfig, dataset_stats: dict[str, Any] | None = None, dataset_meta: Any = None
+) -> tuple[PolicyProcessorPipeline, PolicyProcessorPipeline]:
+    before, after = make_groot_pre_post_processors(config, dataset_stats, dataset_meta)
+    steps = [step for step in before.steps if not isinstance(step, GrootN17VLMEncodeStep)]
+    steps.insert([type(step) for step in steps].index(GrootN17PackInputsStep), SetImagesAside())
+    before.steps = steps
+    return before, after
+
+
+def image_steps(config: AnyviewGrootConfig) -> tuple[GrootN17PackInputsStep, GrootN17VLMEncodeStep]:
+    """The steps with which stock GR00T orders, crops and encodes its images. The crop is the central one."""
+    unused = {key: {"min": [0.0], "max": [1.0]} for key in (keys.STATE, keys.ACTION)}
+    plain = copy(config)
+    plain.use_relative_actions = False  # Those need a dataset, and do not bear on images.
+    steps = {type(step): step for step in make_groot_pre_post_processors(plain, unused)[0].steps}
+    return steps[GrootN17PackInputsStep], steps[GrootN17VLMEncodeStep]

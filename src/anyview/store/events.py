@@ -1,0 +1,35 @@
+"""The moments of a demonstration that a policy may be pointed at."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from anyview.episode import keys
+from anyview.store.dataset import Dataset
+
+_STILL = 0.02  # Of the demonstrations' 90th percentile of speed.
+
+
+def gripper_switches(dataset: Dataset, entries: Iterable[int]) -> np.ndarray:
+    """For each frame, whether one of these action entries has just crossed the middle of its range."""
+    commands = dataset.columns[keys.ACTION][:, list(entries)]
+    closed = commands > (commands.min(0) + commands.max(0)) / 2
+    changed = np.append(False, (closed[1:] != closed[:-1]).any(1))
+    changed[dataset.bounds[:-1]] = False
+    return changed
+
+
+def next_event(dataset: Dataset, events: np.ndarray) -> np.ndarray:
+    """For each frame, the first row from it on at which `events` is true, or -1 if its episode has no more."""
+    rows, found = np.arange(dataset.frame_count), np.append(np.flatnonzero(events), dataset.frame_count)
+    upcoming = found[np.searchsorted(found, rows)]
+    return np.where(upcoming < dataset.bounds[dataset.episode_of(rows) + 1], upcoming, -1)
+
+
+def keypose_rows(dataset: Dataset, gripper: Iterable[int]) -> np.ndarray:
+    """For each frame, the row of the next keypose: where the gripper switches, the arm halts or the episode ends."""
+    speed = np.linalg.norm(np.diff(dataset.columns[keys.EE_POSE][:, :3, 3], axis=0), axis=1)
+    still = np.append(speed < _STILL * np.quantile(speed, 0.9), False) if len(speed) else np.zeros(1, bool)
+    events = gripper_switches(dataset, gripper) | (still & ~np.roll(still, 1))
+    events[dataset.bounds[:-1]], events[dataset.bounds[1:] - 1] = False, True
+    return next_event(dataset, events)

@@ -1,0 +1,13 @@
+"""The studies by name."""
+
+from anyview.errors import require_choice
+from anyview.studies.groot_loss import GROOT_LOSS
+from anyview.studies.miscalibration import MISCALIBRATION
+from anyview.studies.study import Study
+
+STUDIES = {study.name: study for study in (MISCALIBRATION, GROOT_LOSS)}
+
+
+def find_study(name: str) -> Study:
+    require_choice("study", name, STUDIES)
+    return STUDIES[name]

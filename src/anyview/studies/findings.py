@@ -1,0 +1,84 @@
+"""From cells to arms, and from arms to verdicts."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Literal
+
+import numpy as np
+from scipy import stats
+
+from anyview.evaluation.intervals import wilson_interval
+from anyview.studies.cells import Outcome
+
+Verdict = Literal["held", "did not hold", "too close to call"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    claim: str
+    verdict: Verdict
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Margin:
+    """A difference, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def above(self, bound: float) -> Verdict:
+        return "held" if self.low > bound else "did not hold" if self.high < bound else "too close to call"
+
+    def within(self, bound: float) -> Verdict:
+        inside, outside = max(-self.low, self.high) <= bound, max(self.low, -self.high) > bound
+        return "held" if inside else "did not hold" if outside else "too close to call"
+
+    def __str__(self) -> str:
+        return f"{100 * self.value:+.1f} ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
+
+
+def summarise(outcome: Outcome) -> list[dict[str, Any]]:
+    """Each pair of a `condition` and an `arm`, over its training seeds."""
+    arms = []
+    for condition, arm in dict.fromkeys((run["condition"], run["arm"]) for run in outcome.training):
+        runs, tests = (select(x, condition, arm) for x in (outcome.training, outcome.results))
+        row = {"condition": condition, "arm": arm, "seeds": len(runs), "aux_loss": runs[0]["aux_loss"]}
+        for name in ("loss", "held_out_loss"):
+            row[name] = None if runs[0][name] is None else fmean(run[name] for run in runs)
+        row["cpu_seconds"] = sum(part["cpu_seconds"] for part in runs + tests)
+        if tests:
+            episodes = sum(test["episodes"] for test in tests)
+            successes = sum(round(test["success_rate"] * test["episodes"]) for test in tests)
+            row |= {"success_rate": successes / episodes, "interval": list(wilson_interval(successes, episodes))}
+            row |= {"episodes": episodes, "by_seed": [test["success_rate"] for test in tests]}
+        arms.append(row)
+    return arms
+
+
+def select(rows: list[dict[str, Any]], condition: str, arm: str) -> list[dict[str, Any]]:
+    return [row for row in rows if (row["condition"], row["arm"]) == (condition, arm)]
+
+
+def success_margin(outcome: Outcome, *terms: tuple[float, str, str]) -> Margin:
+    """A weighted sum of arms' success, given as (weight, condition, arm), over the seeds that they all have.
+
+    Arms with one seed share their scenes and labs, so the sum is taken seed by seed. Its interval is the wider of two:
+    Student's over the seeds, and the one that the episode counts alone would give.
+    """
+    arms = [{x["train_seed"]: x for x in select(outcome.results, *names)} for _, *names in terms]
+    seeds = sorted(set.intersection(*map(set, arms)))
+    weights = np.array([term[0] for term in terms])
+    rates, counts = (
+        np.array([[arm[seed][key] for arm in arms] for seed in seeds]) for key in ("success_rate", "episodes")
+    )
+    shrunk = (rates * counts + 1).sum(0) / (counts + 2).sum(0)  # So that 0% and 100% are not certain.
+    by_episodes = 1.96 * np.sqrt(weights**2 @ (shrunk * (1 - shrunk) / counts.sum(0)))
+    return margin_over_seeds(rates @ weights, float(by_episodes))
+
+
+def margin_over_seeds(values: np.ndarray, least_half_width: float = 0.0) -> Margin:
+    by_seeds = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)) if len(values) > 1 else 0.0
+    mean, half = float(values.mean()), max(by_seeds, least_half_width)
+    return Margin(mean, mean - half, mean + half)
