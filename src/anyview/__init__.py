@@ -7,6 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from anyview.calibration.settings import SourceSettings as SourceSettings
+    from anyview.calibration.tracker import Tracker as Tracker
     from anyview.encoders.corrections import DeltaM as DeltaM
     from anyview.episode.actions import ActionSpec as ActionSpec
     from anyview.episode.episode import Episode as Episode
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from anyview.geometry.rope import rope_attention as rope_attention
     from anyview.geometry.view import View as View
     from anyview.policies.runner import load_policy as load_policy
+    from anyview.repair.calibrate import calibrate as calibrate
+    from anyview.repair.check import check as check
     from anyview.store.dataset import Dataset as Dataset
     from anyview.store.writer import DatasetWriter as DatasetWriter
 
@@ -38,8 +42,12 @@ _HOMES = {
     "Footage": "episode.episode",
     "Robot": "episode.robot",
     "Rope3D": "geometry.rope",
+    "SourceSettings": "calibration.settings",
+    "Tracker": "calibration.tracker",
     "View": "geometry.view",
     "VirtualCamera": "geometry.canonical",
+    "calibrate": "repair.calibrate",
+    "check": "repair.check",
     "load_policy": "policies.runner",
     "pointmap": "geometry.maps",
     "raymap": "geometry.maps",

@@ -55,6 +55,13 @@ def read_json(path: Path) -> dict[str, Any]:
     return document
 
 
+def require_new(path: Path, suffix: str, overwrite: bool) -> None:
+    if path.suffix.lower() != suffix:
+        raise AnyviewError(f"{path} must end in {suffix}.")
+    if path.exists() and not overwrite:
+        raise AnyviewError(f"{path} already exists. Pass --overwrite, or choose another name.")
+
+
 def require_version(path: Path, found: object, newest: int) -> None:
     if not isinstance(found, int) or found > newest:
         raise AnyviewError(
@@ -82,13 +89,19 @@ def claim(folder: Path, record: str, settings: dict[str, Any], resume: bool) -> 
         if changed := list(_differences(before, settings)):
             raise AnyviewError(f"{folder} was begun with other settings: {'; '.join(changed)}. Repeat those to resume.")
     folder.mkdir(parents=True, exist_ok=True)
+    with alone_in(folder):
+        if not used:
+            write_json(folder / record, settings)
+        yield
+
+
+@contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
     try:
         lock = FileLock(folder / _LOCK).acquire(blocking=False)
     except Timeout:
         raise AnyviewError(f"Another process is writing to {folder}.") from None
     with lock:
-        if not used:
-            write_json(folder / record, settings)
         yield
 
 

@@ -1,1 +1,1 @@
-"""Whether cameras' calibration and depth can be believed."""
+"""Read, test and recover cameras' calibration. NumPy only, so that a worker process need not load torch."""

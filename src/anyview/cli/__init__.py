@@ -4,14 +4,19 @@ import json
 import logging
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 
 import tyro
 
-from anyview.cli.commands import COMMANDS
+from anyview.cli.calibration import Board, Calibrate, Camera, Check, Lens
+from anyview.cli.commands import Command, Demo, Eval, Record, Show, Study, Train
 from anyview.errors import AnyviewError
 
+COMMANDS: dict[str, Callable[..., Command]] = {
+    command.__name__.lower(): command
+    for command in (Demo, Record, Show, Train, Eval, Study, Camera, Check, Calibrate, Board, Lens)
+}
 _ABOUT = "Keep robot policies working when the camera moves.\n\nExample: anyview demo"
 
 
@@ -30,4 +35,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("anyview: stopped.", file=sys.stderr)
         return 130
     print(json.dumps(result, indent=1) if command.json else command.summary(result))
-    return 0
+    return command.exit_code(result)

@@ -1,12 +1,12 @@
 """The commands. Each imports the library only when it runs, so that `--help` answers at once."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 from tyro.conf import Positional, arg
 
+from anyview.calibration.settings import SourceSettings
 from anyview.errors import AnyviewError
 from anyview.sim.settings import SimSettings
 from anyview.studies.settings import DemoSettings, StudySettings
@@ -26,6 +26,9 @@ class Command:
 
     def summary(self, result: Result) -> str:
         raise NotImplementedError
+
+    def exit_code(self, result: Result) -> int:
+        return 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,13 +101,14 @@ class Show(Command):
     """Which episode."""
     frames: int = 4
     """How many frames, evenly spread over the episode."""
+    settings: Annotated[SourceSettings, FLAT]
     overwrite: bool = False
     """Replace the file if it exists."""
 
     def run(self) -> Result:
         from anyview.report.show import show
 
-        return show(self.source, self.out, self.episode, self.frames, self.overwrite)
+        return show(self.source, self.out, self.episode, self.frames, self.overwrite, self.settings)
 
     def summary(self, result: Result) -> str:
         return f"Wrote {self.out}."
@@ -164,6 +168,10 @@ class Eval(Command):
     task: str = "lift"
     """The task: lift."""
     settings: Annotated[SimSettings, FLAT]
+    self_calibrate: bool = False
+    """Find and track the fixed cameras' poses from the arm, in place of believing the reported ones."""
+    calibration_move: bool = False
+    """With --self-calibrate, let the arm first make a short movement where a lock needs it. Its steps count apart."""
     batch_size: int = 32
     """Episodes that run at once."""
     workers: int | None = None
@@ -176,10 +184,14 @@ class Eval(Command):
         from anyview.policies.runner import load_policy
 
         policy = load_policy(self.checkpoint, self.device)
-        return evaluate(policy, self.task, self.settings, batch_size=self.batch_size, workers=self.workers).result
+        options = {
+            name: getattr(self, name) for name in ("self_calibrate", "calibration_move", "batch_size", "workers")
+        }
+        return evaluate(policy, self.task, self.settings, **options).result
 
     def summary(self, result: Result) -> str:
-        return f"Success on {result['test_cameras']}: {_rate(result).strip()}"
+        moves = f", after {result['calibration_steps']:.1f} steps of calibration movement each" * self.calibration_move
+        return f"Success on {result['test_cameras']}: {_rate(result).strip()}{moves}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -220,16 +232,6 @@ class Study(Command):
         ]
         rows += ["{claim}: {verdict}. {evidence}".format(**finding) for finding in result["findings"]]
         return "\n".join([*rows, f"Report: {self.out / 'report.html'}"])
-
-
-COMMANDS: dict[str, Callable[..., Command]] = {
-    "demo": Demo,
-    "record": Record,
-    "show": Show,
-    "train": Train,
-    "eval": Eval,
-    "study": Study,
-}
 
 
 def _rate(result: Result) -> str:

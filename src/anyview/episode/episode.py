@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from anyview.episode import keys
+from anyview.episode.motion import Motion
 from anyview.errors import AnyviewError
 
 Mount = Literal["static", "wrist"]
@@ -40,11 +41,15 @@ class Episode:
     joint_positions: np.ndarray | None = None
     task: str = ""
     lab: str | None = None
+    joint_origins: np.ndarray | None = None
+    """(t joints 3), in the base frame, from the base outwards."""
 
     def __post_init__(self) -> None:
         if not self.cameras or len(self) == 0:
             raise AnyviewError("An episode needs at least one camera and one frame.")
         shapes: dict[str, tuple[int, ...]] = {keys.EE_POSE: (4, 4)}
+        if self.joint_origins is not None:
+            shapes[keys.JOINT_ORIGINS] = (*self.joint_origins.shape[1:2], 3)
         for name, footage in self.cameras.items():
             if name.endswith(keys.DEPTH_SUFFIX) or "/" in name:
                 raise AnyviewError(f"Rename camera {name!r}: a name can neither end in '_depth' nor hold a slash.")
@@ -75,6 +80,7 @@ class Episode:
             columns[keys.extrinsics(name)] = footage.base_from_camera
         columns[keys.EE_POSE] = self.base_from_ee
         columns[keys.JOINT_POSITIONS] = self.joint_positions
+        columns[keys.JOINT_ORIGINS] = self.joint_origins
         columns[keys.STATE] = self.state
         columns[keys.ACTION] = self.action
         return {key: values for key, values in columns.items() if values is not None}
@@ -83,6 +89,10 @@ class Episode:
         """Only these frames."""
         columns = {key: values[list(frames)] for key, values in self.columns().items()}
         return self.from_columns(columns, self.mounts, self.task, self.lab)
+
+    @property
+    def motion(self) -> Motion:
+        return Motion(self.base_from_ee, self.joint_positions, self.joint_origins)
 
     @property
     def mounts(self) -> dict[str, Mount]:
@@ -111,4 +121,5 @@ class Episode:
             joint_positions=columns.get(keys.JOINT_POSITIONS),
             task=task,
             lab=lab,
+            joint_origins=columns.get(keys.JOINT_ORIGINS),
         )

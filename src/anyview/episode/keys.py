@@ -7,6 +7,7 @@ ACTION_IS_PAD = "action_is_pad"
 STATE = "observation.state"
 EE_POSE = "observation.ee_pose"
 JOINT_POSITIONS = "observation.joint_positions"
+JOINT_ORIGINS = "observation.joint_origins"
 TASK = "task"
 TASK_INDEX = "task_index"
 GRASP_POINT = "grasp_point"  # A training label, never stored.

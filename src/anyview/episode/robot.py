@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -29,11 +29,25 @@ class Pose:
 class Shape:
     """A primitive, centred on `pose` within its link. Capsules and cylinders lie along that frame's z."""
 
-    kind: Literal["box", "capsule", "cylinder", "sphere"]
+    kind: Literal["box", "capsule", "cylinder", "sphere", "mesh"]
     size: tuple[float, ...]
     """A box's three half-sizes, a sphere's radius, or else the radius and the half-length."""
     pose: Pose = Pose()
     colour: Vector = (0.9, 0.9, 0.9)
+
+
+@dataclass(frozen=True)
+class Mesh(Shape):
+    """Triangles from a robot's model file. They are never stored in a dataset."""
+
+    vertices: np.ndarray = field(default_factory=lambda: np.empty((0, 3)), repr=False)
+    faces: np.ndarray = field(default_factory=lambda: np.empty((0, 3), int), repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
 
 
 @dataclass(frozen=True)
@@ -67,6 +81,23 @@ class Robot:
     @property
     def joints(self) -> list[Link]:
         return [link for link in self.links if link.joint != "fixed"]
+
+    def chain(self) -> list[Link]:
+        """The links from the base to the end effector."""
+        by_name = {link.name: link for link in self.links}
+        chain = [by_name[self.end_effector]]
+        while chain[0].parent is not None:
+            chain.insert(0, by_name[chain[0].parent])
+        return chain
+
+    def first_joints(self, count: int) -> Robot:
+        """Without the links that later joints move, such as fingers whose positions are not recorded."""
+        kept: dict[str | None, Link | None] = {None: None}
+        for link in self.links:
+            if link.parent in kept and not any(link is joint for joint in self.joints[count:]):
+                kept[link.name] = link
+        tip = next(link.name for link in reversed(self.chain()) if link.name in kept)
+        return Robot(self.name, tuple(link for link in kept.values() if link is not None), tip)
 
     def base_from_links(self, joint_positions: np.ndarray) -> dict[str, np.ndarray]:
         """Every link's pose, (*b 4 4), for joint positions of shape (*b joints)."""

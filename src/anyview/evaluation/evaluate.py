@@ -18,7 +18,7 @@ from anyview.evaluation.simulators import Simulators, Status, World, simulators
 from anyview.policies.config import HostConfig
 from anyview.policies.runner import Policy
 from anyview.sim.arm import ACTION_NAMES, ACTION_SPEC, STATE_NAMES
-from anyview.sim.env import Observation, shared_env
+from anyview.sim.env import MISSING, Observation, shared_env
 from anyview.sim.rig import WRIST, SimCamera, split_placements
 from anyview.sim.settings import SimSettings
 from anyview.workers import worker_count
@@ -39,15 +39,23 @@ def evaluate(
     task: str,
     settings: SimSettings,
     *,
+    self_calibrate: bool = False,
+    calibration_move: bool = False,
     batch_size: int = 32,
     workers: int | None = None,
     films: int = 0,
     progress_bar: bool = True,
 ) -> Evaluation:
-    """The outcome depends on the policy and `settings`, and not on the number of workers."""
+    """The outcome depends on the policy and `settings`, and not on the number of workers.
+
+    With `self_calibrate`, a tracker gives the fixed cameras' poses. With `calibration_move` too, the arm may first move
+    to help it.
+    """
     require_range("--batch-size", batch_size, 1, 256)
     _require_fit(policy.config)
-    world = World(task, _cameras_for(policy.config, settings.cameras), settings, policy.config.n_obs_steps)
+    cameras = _cameras_for(policy.config, settings.cameras)
+    world = World(task, cameras, settings, policy.config.n_obs_steps, self_calibrate, calibration_move)
+    _require_poses(policy.config, world)
     instruction = shared_env(
         task, world.cameras, settings, 0
     ).task.instruction  # Refuses bad settings before any process starts.
@@ -68,6 +76,7 @@ def evaluate(
                     "success": status.succeeded,
                     "steps": status.steps,
                     "azimuth": round(status.azimuth, 1),
+                    **status.tracking,
                 }
                 bar.update()
 
@@ -81,6 +90,8 @@ def evaluate(
         "success_rate": successes / settings.episodes,
         "interval": list(wilson_interval(successes, settings.episodes)),
         **options,
+        "self_calibrate": self_calibrate,
+        "calibration_steps": sum(end.get("calibration_steps", 0) for end in ends.values()) / settings.episodes,
         "aux_loss": policy.config.has_aux_loss,
         "device": policy.config.device,
         "seconds": time.perf_counter() - start,
@@ -126,6 +137,16 @@ def _cameras_for(config: HostConfig, text: str) -> tuple[SimCamera, ...]:
             f"{', '.join(config.cameras)}."
         )
     return tuple(SimCamera(name, x, size) for x, (name, size) in zip(placements, config.cameras.items(), strict=True))
+
+
+def _require_poses(config: HostConfig, world: World) -> None:
+    if world.calibration_move and not world.self_calibrate:
+        raise AnyviewError("--calibration-move needs --self-calibrate.")
+    for camera in world.cameras if world.settings.miscalibration == MISSING else ():
+        if world.self_calibrate and camera.mount == WRIST:
+            raise AnyviewError("The tracker follows fixed cameras only, so a wrist camera's pose cannot be missing.")
+        if keys.extrinsics(camera.name) in config.observation_keys and not world.self_calibrate:
+            raise AnyviewError(f"The policy needs the pose of camera {camera.name!r}. Add --self-calibrate.")
 
 
 def _require_fit(config: HostConfig) -> None:

@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from anyview.episode import keys
+from anyview.evaluation.tracking import Tracking
 from anyview.sim.env import ArmEnv, Observation, episode_seed, shared_env
 from anyview.sim.rig import SimCamera
 from anyview.sim.settings import SimSettings
 from anyview.workers import process_pool
 
 Order = Callable[[ArmEnv, "World", Any], list[Observation]]
+_TRACKING: dict[ArmEnv, Tracking] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,8 @@ class Status:
     steps: int
     azimuth: float
     """Degrees about the workspace at which the first camera truly stands."""
+    tracking: dict[str, Any]
+    """With self-calibration, how it went."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class World:
     settings: SimSettings
     history: int = 1
     """How many observations the policy looks at."""
+    self_calibrate: bool = False
+    calibration_move: bool = False
 
 
 class Simulators:
@@ -82,13 +89,29 @@ def _carry_out(order: Order, world: World, by_slot: Mapping[int, Any]) -> tuple[
         env = shared_env(world.task, world.cameras, world.settings, slot)
         history = order(env, world, argument)
         x, y, _ = env.true_pose(0)[:3, 3] - env.task.centre
-        statuses[slot] = Status(history, env.finished, env.succeeded, env.steps, float(np.degrees(np.arctan2(y, x))))
+        # An arm whose camera has no pose at all holds still, and so would see nothing new until its time is up.
+        blind = world.self_calibrate and any(keys.extrinsics(x.name) not in history[-1] for x in env.cameras)
+        tracked = _tracking_summary(_TRACKING[env]) if world.self_calibrate else {}
+        azimuth = float(np.degrees(np.arctan2(y, x)))
+        statuses[slot] = Status(history, env.finished or blind, env.succeeded, env.steps, azimuth, tracked)
     return statuses, process_time() - start
 
 
 def _reset(env: ArmEnv, world: World, episode: int) -> list[Observation]:
     seed, lab = episode_seed("test", world.settings.seed, episode), world.settings.lab_of(episode)
-    return [env.reset(seed=seed, options={"lab": lab})[0]]
+    observation, _ = env.reset(seed=seed, options={"lab": lab})
+    if not world.self_calibrate:
+        return [observation]
+    tracking = _TRACKING[env] = Tracking(env)
+    observation = tracking.correct(observation)
+    if world.calibration_move and not tracking.trusted:
+        tracking.move_until_locked()
+        observation = tracking.correct(env.observe())
+    return [observation]
+
+
+def _tracking_summary(tracking: Tracking) -> dict[str, Any]:
+    return {"trusted": tracking.trusted, "calibration_steps": tracking.calibration_steps, "bumps": tracking.bumps}
 
 
 def _advance(env: ArmEnv, world: World, chunk: np.ndarray) -> list[Observation]:
@@ -96,7 +119,7 @@ def _advance(env: ArmEnv, world: World, chunk: np.ndarray) -> list[Observation]:
     for done, action in enumerate(chunk, 1):
         env.advance(action)
         if env.finished or done > len(chunk) - world.history:
-            history.append(env.observe())
+            history.append(_TRACKING[env].correct(env.observe()) if world.self_calibrate else env.observe())
         if env.finished:
             break
     return history

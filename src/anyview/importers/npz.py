@@ -1,16 +1,22 @@
 """One camera's recording in a NumPy `.npz` file."""
 
+import io
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from anyview.episode import keys
 from anyview.episode.episode import Episode, Footage
 from anyview.errors import AnyviewError
+from anyview.files import replacing
 
 CAMERA = "camera"
-_KEYS = ("rgb", "depth_mm", "K", "base_from_camera", "base_from_ee", "joint_positions")
+_CALIBRATION = {keys.intrinsics(CAMERA): "K", keys.extrinsics(CAMERA): "base_from_camera"}
+_ORIGINAL = "_original"
+_KEYS = ("rgb", "depth_mm", "K", "base_from_camera", "base_from_ee", "joint_positions", "joint_origins")
 
 
 def read_npz(path: Path) -> Episode:
@@ -34,6 +40,43 @@ def read_npz(path: Path) -> Episode:
     depth = arrays.get("depth_mm")
     depth = None if depth is None else np.nan_to_num(depth.astype(np.float32) / 1000, posinf=0, neginf=0)
     footage = Footage(arrays["rgb"], depth, each_frame("K"), each_frame("base_from_camera"))
-    return Episode(
-        {CAMERA: footage}, base_from_ee=arrays.get("base_from_ee"), joint_positions=arrays.get("joint_positions")
-    )
+    hand, joints, origins = map(arrays.get, _KEYS[-3:])
+    return Episode({CAMERA: footage}, base_from_ee=hand, joint_positions=joints, joint_origins=origins)
+
+
+def rewrite_npz(path: Path, columns: Mapping[str, np.ndarray] | None) -> list[str]:
+    """Replace the calibration, keeping what the file first had beside it. With None, put that back."""
+    with (
+        zipfile.ZipFile(path) as source,
+        replacing(path) as draft,
+        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as copy,
+    ):
+        # The other arrays are copied as bytes, whatever they hold. An empty original means that there was none.
+        members = {name.removesuffix(".npy"): source.read(name) for name in source.namelist()}
+        changed = [
+            key
+            for column, key in _CALIBRATION.items()
+            if column in (columns or ()) or (columns is None and key + _ORIGINAL in members)
+        ]
+        if not changed:
+            raise AnyviewError(f"{path} has no repair to undo.")
+        for column, key in ((column, key) for column, key in _CALIBRATION.items() if key in changed):
+            if columns is None:
+                members[key] = members.pop(key + _ORIGINAL)
+            else:
+                members.setdefault(key + _ORIGINAL, members.get(key, _NOTHING))
+                members[key] = _as_npy(
+                    columns[column][0] if (columns[column] == columns[column][0]).all() else columns[column]
+                )
+        for key, content in members.items():
+            if content != _NOTHING or key not in changed:
+                copy.writestr(f"{key}.npy", content)
+    return changed
+
+
+def _as_npy(array: np.ndarray) -> bytes:
+    np.save(buffer := io.BytesIO(), array)
+    return buffer.getvalue()
+
+
+_NOTHING = _as_npy(np.empty(0))

@@ -8,10 +8,11 @@ from typing import Any
 
 from lerobot.datasets import LeRobotDataset, StreamingLeRobotDataset
 
+from anyview.episode import keys
 from anyview.errors import AnyviewError
 from anyview.policies.config import HostConfig
 from anyview.store.dataset import Dataset
-from anyview.store.layout import Notes
+from anyview.store.layout import REPAIR, Notes
 
 # Transforms that leave every pixel where it is. Any other might not.
 _COLOUR_ONLY = {
@@ -30,11 +31,24 @@ def adopt_dataset(config: HostConfig, meta: Any) -> float:
     for dataset in gc.get_objects():
         if issubclass(type(dataset), (LeRobotDataset, StreamingLeRobotDataset)) and vars(dataset).get("meta") is meta:
             if config.geometry.kind != "rgb":
+                _require_trusted(config, meta, dataset.episodes)
                 _require_colour_only(
                     dataset.image_transforms, config.geometry.kind, streamed=not hasattr(dataset, "reader")
                 )
             return {"m": 1.0, "mm": 0.001}[dataset._depth_output_unit]
     return 1.0
+
+
+def _require_trusted(config: HostConfig, meta: Any, chosen: list[int] | None) -> None:
+    if not (meta.root / REPAIR).exists():
+        return
+    untrusted = Dataset(meta.root).untrusted(x for x in config.cameras if keys.extrinsics(x) in config.observation_keys)
+    episodes = range(meta.total_episodes) if chosen is None else chosen
+    if len(trusted := sorted(set(episodes) - set(untrusted))) < len(episodes):
+        raise AnyviewError(
+            f"`anyview calibrate` did not trust the poses of episodes {untrusted}. Use `anyview train`, which leaves "
+            f"them out, or pass --dataset.episodes={str(trusted).replace(' ', '')}."
+        )
 
 
 def _require_colour_only(transform: Any, geometry: str, streamed: bool) -> None:

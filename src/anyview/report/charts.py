@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -119,9 +119,13 @@ def _canvas() -> tuple[Figure, Axes]:
 
 def _svg(figure: Figure) -> str:
     figure.legend(loc="outside upper center", ncols=5, frameon=False)
+    return as_data_uri(figure, "svg")
+
+
+def as_data_uri(figure: Figure, kind: Literal["svg", "jpeg"]) -> str:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return _data_uri("image/svg+xml", buffer)
+    figure.savefig(buffer, format=kind, metadata={"Date": None} if kind == "svg" else None)
+    return _data_uri("image/svg+xml" if kind == "svg" else "image/jpeg", buffer)
 
 
 def _data_uri(kind: str, buffer: io.BytesIO) -> str:

@@ -10,15 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres, require_poses
+from anyview.calibration.settings import SourceSettings
 from anyview.episode import keys
 from anyview.episode.episode import Episode
 from anyview.episode.observation import as_batch, view_of
-from anyview.errors import AnyviewError, require_range
-from anyview.files import replacing
+from anyview.errors import require_range
+from anyview.files import replacing, require_new
 from anyview.geometry.camera import Camera
 from anyview.geometry.canonical import CanonicalViews, VirtualCamera, find_workspace
 from anyview.geometry.view import View
-from anyview.importers.source import sample_episode
+from anyview.importers.source import Source
+from anyview.repair.readings import settle_readings
 
 _DIRECTIONS = {"from above": (0.0, math.pi / 2), "from +x": (0.0, 0.0), "from +y": (math.pi / 2, 0.0)}
 _AXIS_LENGTH = 0.08
@@ -29,16 +31,20 @@ Panel = tuple[str, np.ndarray, Camera | None]
 
 
 def show(
-    source: str | Path, out: str | Path, episode: int = 0, frames: int = 4, overwrite: bool = False
+    source: str | Path,
+    out: str | Path,
+    episode: int = 0,
+    frames: int = 4,
+    overwrite: bool = False,
+    settings: SourceSettings | None = None,
 ) -> dict[str, Any]:
     """Draw a row for each of some frames: each camera's colour and pointmap, then the canonical views."""
     out = Path(out)
     require_range("--frames", frames, 1, 32)
-    if out.suffix.lower() != ".png":
-        raise AnyviewError(f"{out} must end in .png.")
-    if out.exists() and not overwrite:
-        raise AnyviewError(f"{out} already exists. Pass --overwrite, or choose another name.")
-    sample, numbers = sample_episode(Path(source), episode, frames)
+    require_new(out, ".png", overwrite)
+    settle_readings(opened := Source(source, settings))
+    numbers = np.unique(np.linspace(0, opened.length(episode) - 1, frames).round().astype(int)).tolist()
+    sample = opened.episode(episode, numbers)
     _require_sane(sample)
     batch = as_batch(sample.columns())
     views = {name: view_of(batch, name) for name in sample.cameras}

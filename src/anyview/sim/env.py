@@ -30,7 +30,9 @@ from anyview.sim.settings import SimSettings
 from anyview.sim.tasks import find_task
 
 Observation = dict[str, np.ndarray]
+MISSING = "missing"
 _MOST_DRAWS = 1000
+_BUMP_STEPS = (8, 17)
 _LOOK, _RIG = 1, 2  # Keep a lab's random draws apart.
 
 
@@ -58,12 +60,16 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         depth_noise: bool = False,
         render_mode: str | None = None,
         own_rig: bool = False,
+        bump: str | None = None,
     ) -> None:
         self.task = find_task(task)
         self.cameras = parse_cameras(cameras) if isinstance(cameras, str) else tuple(cameras)
         require_distinct(self.cameras)
         require_range("The lab's number", lab, 0)
-        self._miscalibration = None if miscalibration is None else Miscalibration.parse(miscalibration)
+        self._reports_poses = miscalibration != MISSING
+        wrong = miscalibration is not None and self._reports_poses
+        self._miscalibration = Miscalibration.parse(str(miscalibration)) if wrong else None
+        self._bump = None if bump is None else Miscalibration.parse_bump(bump)
         self.lab, self._depth_noise, self.render_mode = lab, depth_noise, render_mode
         self._own_rig = own_rig
 
@@ -86,7 +92,8 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
             parts[keys.rgb(camera.name)] = spaces.Box(0, 255, (*camera.size, 3), np.uint8)
             parts[keys.depth(camera.name)] = spaces.Box(0, np.inf, camera.size, np.float32)
             parts[keys.intrinsics(camera.name)] = reals(3, 3)
-            parts[keys.extrinsics(camera.name)] = reals(4, 4)
+            if self._reports_poses:
+                parts[keys.extrinsics(camera.name)] = reals(4, 4)
         self.observation_space = cast(spaces.Space[Observation], spaces.Dict(parts))
         self.action_space = spaces.Box(-ACTION_LIMITS, ACTION_LIMITS)
 
@@ -96,6 +103,8 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         super().reset(seed=seed)
         self.lab = (options or {}).get("lab", self.lab)
         scene_rng, camera_rng, error_rng, self._noise_rng = self.np_random.spawn(4)
+        self._bump_rng = error_rng.spawn(1)[0]
+        self._bump_step = self._bump_rng.integers(*_BUMP_STEPS)
         mujoco.mj_resetData(self.model, self.data)
         shuffle_backdrop(self.model, self.data, scene_rng)
         if self._own_rig:
@@ -127,6 +136,8 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         self.arm.act(action)
         self.steps += 1
         self.succeeded |= self.task.succeeded(self.data)
+        if self._bump is not None and self.steps == self._bump_step:
+            self._mounted = [self._knock(*pair, self._bump) for pair in zip(self.cameras, self._mounted, strict=True)]
 
     @property
     def finished(self) -> bool:
@@ -145,7 +156,8 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
                 add_depth_noise(depth, self._noise_rng) if self._depth_noise else depth
             )
             observation[keys.intrinsics(camera.name)] = camera.intrinsics.astype(np.float32)
-            observation[keys.extrinsics(camera.name)] = self._in_base(camera, self._reported[i]).astype(np.float32)
+            if self._reports_poses:
+                observation[keys.extrinsics(camera.name)] = self._in_base(camera, self._reported[i]).astype(np.float32)
         return observation
 
     def render(self) -> Any:
@@ -157,6 +169,15 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
 
     def _in_base(self, camera: SimCamera, pose: np.ndarray) -> np.ndarray:
         return self.arm.base_from_ee @ pose if camera.mount == "wrist" else pose
+
+    def _knock(self, camera: SimCamera, pose: np.ndarray, bump: Miscalibration) -> np.ndarray:
+        """As with any pose, it is drawn again if the object is out of view."""
+        if camera.mount == "wrist":
+            return pose
+        for _ in range(_MOST_DRAWS):
+            if camera.sees(self.task.landmarks(self.data), knocked := misplace(pose, bump.draw(self._bump_rng))):
+                break
+        return knocked
 
     def _place(self, camera: SimCamera, rng: np.random.Generator) -> np.ndarray:
         if camera.mount == "wrist":
@@ -180,6 +201,5 @@ gymnasium.register("anyview/Lift-v0", entry_point=f"{__name__}:ArmEnv", kwargs={
 @lru_cache(maxsize=256)
 def shared_env(task: str, cameras: tuple[SimCamera, ...], settings: SimSettings, slot: int = 0) -> ArmEnv:
     """An environment that this process keeps for reuse. Episodes that run at the same time need a `slot` each."""
-    return ArmEnv(
-        task, cameras, settings.miscalibration, settings.lab, settings.depth_noise, own_rig=settings.labs is not None
-    )
+    faults = settings.miscalibration, settings.lab, settings.depth_noise
+    return ArmEnv(task, cameras, *faults, own_rig=settings.labs is not None, bump=settings.bump)

@@ -106,10 +106,18 @@ class Miscalibration:
         match = re.fullmatch(rf"\s*(lab|episode)\s*:{number},{number}", text)
         if match is None:
             raise AnyviewError(
-                f"Cannot read the miscalibration {text!r}. Write lab:DEG,CM or episode:DEG,CM, such as lab:10,5."
+                f"Cannot read the miscalibration {text!r}. Write lab:DEG,CM or episode:DEG,CM, such as lab:10,5, "
+                "or missing."
             )
         require_range("The miscalibration in degrees", float(match[2]), 0, 180)
         return cls(match[1] == "lab", float(match[2]), float(match[3]))
+
+    @classmethod
+    def parse_bump(cls, text: str) -> Miscalibration:
+        try:
+            return cls.parse(f"episode:{text}")
+        except AnyviewError:
+            raise AnyviewError(f"Cannot read the bump {text!r}. Write DEG,CM, such as 10,10.") from None
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """A rotation and a shift, packed in a 4×4 matrix for `misplace`."""

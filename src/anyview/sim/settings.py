@@ -14,7 +14,9 @@ class SimSettings:
     seed: int = 0
     """Seeds the scenes and cameras. Recording and evaluation never share an episode, whatever their seeds."""
     miscalibration: str | None = None
-    """Report poses that are wrong by exactly this much: lab:DEG,CM or episode:DEG,CM."""
+    """Report poses that are wrong by exactly this much: lab:DEG,CM or episode:DEG,CM. With `missing`, report none."""
+    bump: str | None = None
+    """Knock each fixed camera by DEG,CM early in each episode, and go on reporting the old pose."""
     lab: int = 0
     """The lab's number, which seeds a per-lab error."""
     labs: int | None = None

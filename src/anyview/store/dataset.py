@@ -1,7 +1,7 @@
 """Read a LeRobot v3 dataset, whoever wrote it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,17 @@ from anyview.store.streams import Stream
 class Dataset:
     """Numbers are held in memory, in `columns`, with a row a frame. Images are decoded on request, by `streams`."""
 
-    def __init__(self, root: str | Path) -> None:
+    def __init__(self, root: str | Path, unfinished: bool = False) -> None:
+        """With `unfinished`, it opens even if a repair of its calibration was stopped halfway."""
         self.root = Path(root)
         if not (self.root / layout.INFO).is_file():
             raise AnyviewError(f"{root} is not a LeRobot dataset with episodes in it: there is no {layout.INFO}.")
         self.notes = layout.Notes.read(self.root)
+        self._repair = layout.read_repair(self.root)
+        if not (unfinished or self._repair.get("complete", True)):
+            raise AnyviewError(
+                f"A repair of {root} was stopped halfway. Run that `anyview calibrate` again, or --undo."
+            )
         try:
             self._load(read_json(self.root / layout.INFO))
         except KeyError as error:
@@ -59,15 +65,28 @@ class Dataset:
         """An episode in memory, or only some of its frames."""
         for frame in frames or ():
             require_range("The frame", frame, 0, self.length(episode) - 1)
-        picked = np.arange(self.length(episode)) if frames is None else list(frames)
+        picked = list(range(self.length(episode)) if frames is None else frames)
         columns = {key: values[self.rows(episode)][picked] for key, values in self.columns.items()}
-        runs = [(0, len(picked))] if frames is None else [(frame, 1) for frame in frames]
         for name in self.mounts:
             for key in [keys.rgb(name)] + [keys.depth(name)] * self.has_depth(name):
-                stream = self.streams[key]
-                columns[key] = stream.finish(np.concatenate([stream.read(episode, *run) for run in runs]))
+                columns[key] = self.images(key, episode, picked)
         task = self.tasks[int(columns[keys.TASK_INDEX][0, 0])]
         return Episode.from_columns(columns, self.mounts, task, self.notes.lab_of(episode))
+
+    def images(self, key: str, episode: int, frames: Sequence[int]) -> np.ndarray:
+        """Frames that follow each other are decoded in one go."""
+        runs = np.split(np.array(frames), np.flatnonzero(np.diff(frames) != 1) + 1)
+        stream = self.streams[key]
+        return stream.finish(np.concatenate([stream.read(episode, int(run[0]), len(run)) for run in runs]))
+
+    def untrusted(self, cameras: Iterable[str]) -> list[int]:
+        """The episodes in which `calibrate` could not vouch for the pose of one of these cameras."""
+        listed = self._repair.get("untrusted", {})
+        return sorted({episode for camera in cameras for episode in listed.get(camera, ())})
+
+    def trusted_rows(self, cameras: Iterable[str]) -> np.ndarray:
+        rows = np.arange(self.frame_count)
+        return rows[~np.isin(self.episode_of(rows), self.untrusted(cameras))]
 
     def has_depth(self, camera: str) -> bool:
         return keys.depth(camera) in self.streams and self.streams[keys.depth(camera)].is_depth
@@ -105,11 +124,11 @@ class Dataset:
             place = {name: int(episode[f"{prefix}/{name}"]) for name in ("chunk_index", "file_index")}
             return self.root / template.format(**place, **more)
 
-        in_data = self._load_columns([path(info["data_path"], episode, "data") for episode in episodes])
+        self.places = self._load_columns([path(info["data_path"], episode, "data") for episode in episodes])
         self.streams: dict[str, Stream] = {}
         for key, feature in self.features.items():
             if feature["dtype"] == "image":
-                self.streams[key] = Stream(key, feature, in_data, self.fps)
+                self.streams[key] = Stream(key, feature, self.places, self.fps)
             elif feature["dtype"] == "video":
                 paths = [path(info["video_path"], episode, f"videos/{key}", video_key=key) for episode in episodes]
                 starts = [round(episode[f"videos/{key}/from_timestamp"] * self.fps) for episode in episodes]

@@ -20,6 +20,17 @@ EPISODES = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 NOTES = "meta/anyview.json"
 NOTES_VERSION = 1
+REPAIR = "meta/calibration.json"
+REPAIR_VERSION = 1
+
+
+def read_repair(root: Path) -> dict[str, Any]:
+    """What `calibrate` noted when it wrote the dataset's poses. Empty if it never did."""
+    if not (root / REPAIR).exists():
+        return {}
+    record = read_json(root / REPAIR)
+    require_version(root / REPAIR, record.get("format_version"), REPAIR_VERSION)
+    return record
 
 
 @dataclass

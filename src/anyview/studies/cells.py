@@ -13,8 +13,13 @@ import numpy as np
 from tqdm import tqdm
 
 from anyview.files import read_json, write_json
+from anyview.repair.calibrate import calibrate
+from anyview.sim.panda import PANDA
 from anyview.sim.record import record
+from anyview.sim.rough_model import roughened
 from anyview.sim.settings import SimSettings
+from anyview.store.dataset import Dataset
+from anyview.store.layout import read_repair
 from anyview.training.settings import TrainSettings
 from anyview.workers import process_pool, worker_count
 
@@ -29,6 +34,8 @@ class Recording:
     settings: SimSettings
     name: str | None = None
     """Its folder. By default, one that is named after its settings."""
+    self_calibrated: bool = False
+    """Whether `calibrate` repairs it, and at test a tracker gives the poses, with its calibration movement."""
 
     def folder(self, out: Path) -> Path:
         return out / (self.name or f"datasets/{self.task}-{_digest(asdict(self))}")
@@ -81,10 +88,10 @@ def run_cells(cells: Sequence[Cell], out: Path, workers: int | None = None, film
 def _prepare(data: Recording | Path, out: Path, workers: int | None) -> tuple[Path, str]:
     """The dataset's folder, and what tells it from other data."""
     if isinstance(data, Path):
-        from anyview.store.dataset import Dataset
-
         return data, Dataset(data).digest()
     record(data.task, data.folder(out), data.settings, resume=True, workers=workers)
+    if data.self_calibrated and not read_repair(data.folder(out)).get("complete"):
+        calibrate(data.folder(out), robot=roughened(PANDA), apply=True, workers=workers)
     return data.folder(out), data.folder(out).name
 
 
@@ -103,7 +110,9 @@ def _run(dataset: Path, run: Path, cells: list[Cell], films: int) -> list[Outcom
             assert isinstance(cell.data, Recording)
             path, shots = run / "tests" / f"{_digest(asdict(test))}.json", {}
             if films or not path.exists():
-                tested = evaluate(load_policy(run), cell.data.task, test, workers=1, films=films, progress_bar=False)
+                tracked = dict.fromkeys(("self_calibrate", "calibration_move"), cell.data.self_calibrated)
+                policy, task = load_policy(run), cell.data.task
+                tested = evaluate(policy, task, test, workers=1, films=films, progress_bar=False, **tracked)
                 write_json(path, {"format_version": RESULTS_VERSION, **tested.result})
                 shots = tested.films
             trained_on = {"train_cameras": cell.data.settings.cameras, "train_seed": cell.train.seed}

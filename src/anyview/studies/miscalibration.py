@@ -1,4 +1,4 @@
-"""Does ΔM make up for wrong calibration?"""
+"""Does ΔM make up for wrong calibration, and does self-calibration?"""
 
 from dataclasses import replace
 from typing import Any
@@ -12,8 +12,11 @@ from anyview.studies.study import Study
 from anyview.training.settings import TrainSettings
 
 _LABS = 6
+_SMALL_STEPS = 3000
 _TRUE, _PER_LAB, _PER_EPISODE = "true calibration", "wrong per lab", "wrong per episode"
-_ERRORS = {_TRUE: None, _PER_LAB: "lab:10,5", _PER_EPISODE: "episode:10,5"}
+_NONE = "no stored poses"
+_ERRORS = {_TRUE: None, _PER_LAB: "lab:10,5", _PER_EPISODE: "episode:10,5", _NONE: "missing"}
+_OURS = "self-calibrated"
 _FLAT, _PLAIN, _DELTA, _RIGID, _HEAD = "2D", "3D RoPE", "ΔM", "rigid correction", "gripper head"
 _ARMS: dict[str, dict[str, Any]] = {
     _FLAT: {"geometry": "rgb"},
@@ -21,24 +24,26 @@ _ARMS: dict[str, dict[str, Any]] = {
     _DELTA: {"geometry": "rope-delta"},
     _RIGID: {"geometry": "rope-delta", "correction": "rigid"},
     _HEAD: {"geometry": "rope", "gripper_head": True},
+    _OURS: {"geometry": "rope"},
 }
 _WRONG = (_PLAIN, _DELTA, _RIGID, _HEAD)
 # The 2D baseline reads no calibration, so one set of runs serves every condition.
-_TABLE = {_TRUE: (_FLAT, _PLAIN), _PER_LAB: _WRONG, _PER_EPISODE: _WRONG}
-_NOTHING = 0.1
+_TABLE = {_TRUE: (_FLAT, _PLAIN), _PER_LAB: _WRONG, _PER_EPISODE: (*_WRONG, _OURS), _NONE: (_OURS,)}
+_NOTHING, _CLOSE = 0.1, 0.03
 
 
 def _cells(settings: StudySettings) -> list[Cell]:
     if settings.dataset is not None:
         raise AnyviewError("Study miscalibration records its own demonstrations. Leave --dataset out.")
-    cells = []
+    cells, steps = [], settings.steps or (_SMALL_STEPS if settings.size == "small" else None)
     for seed in range(settings.seeds or 1):
         for condition, arms in _TABLE.items():
             world = SimSettings(cameras="front", labs=_LABS, lab=_LABS * (1 + seed), seed=seed)
             world = replace(world, miscalibration=_ERRORS[condition])
-            data = Recording("lift", replace(world, episodes=settings.demonstrations or 1))
             for arm in arms:
-                train = TrainSettings(policy="flowmatch", size=settings.size, steps=settings.steps, seed=seed)
+                demonstrations = replace(world, episodes=settings.demonstrations or 1)
+                data = Recording("lift", demonstrations, self_calibrated=arm == _OURS)
+                train = TrainSettings(policy="flowmatch", size=settings.size, steps=steps, seed=seed, crop=1.0)
                 test = replace(world, episodes=settings.episodes or 1)
                 cells.append(Cell({"condition": condition, "arm": arm}, data, replace(train, **_ARMS[arm]), [test]))
     return cells
@@ -63,6 +68,14 @@ def _findings(outcome: Outcome) -> list[Finding]:
             per_episode.within(_NOTHING),
             f"It changes success by {per_episode} points.",
         ),
+        *(
+            Finding(
+                f"Ours, {condition}: self-calibration comes within {100 * _CLOSE:.0f} points of true calibration",
+                (change := gain(condition, _OURS, (_TRUE, _PLAIN))).above(-_CLOSE),
+                f"It differs by {change} points.",
+            )
+            for condition in (_PER_EPISODE, _NONE)
+        ),
     ]
 
 
@@ -71,7 +84,9 @@ MISCALIBRATION = Study(
     "3D RoPE and ΔM under wrong calibration",
     f"The flowmatch policy learns Lift in {_LABS} labs, each with its own camera placement and colours, and is tested "
     "on new episodes in the same labs. Reported poses are wrong by exactly 10° and 5 cm, in training and at test. "
-    "Every arm of a condition has the same data and steps, and each seed has labs of its own.",
+    "Every arm of a condition has the same data and steps, and each seed has labs of its own. The random crop is off, "
+    "since it holds the 2D baseline back. The self-calibrated arm is plain 3D RoPE after `calibrate --apply`, tested "
+    "with the tracker and its calibration movement; its robot model is off by up to 3 mm.",
     StudySettings(demonstrations=300, episodes=102, seeds=3, size="small"),
     _cells,
     _findings,

@@ -1,6 +1,6 @@
 """Training batches. A batch depends on the seed and the step alone, so a resumed run sees what an unbroken one does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -32,12 +32,15 @@ def grasp_points(dataset: Dataset) -> np.ndarray | None:
     return dataset.columns[keys.EE_POSE][np.where(upcoming < 0, np.arange(len(action)), upcoming), :3, 3]
 
 
-def split_rows(dataset: Dataset, held_out: float, seed: int, drop_last: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def split_rows(
+    dataset: Dataset, held_out: float, seed: int, drop_last: int = 0, left_out: Sequence[int] = ()
+) -> tuple[np.ndarray, np.ndarray]:
     """Training rows and held-out rows, from different episodes, less each one's `drop_last` last frames."""
-    count = min(int(np.ceil(held_out * len(dataset))), len(dataset) - 1)
-    kept = zip(dataset.bounds[:-1], dataset.bounds[1:] - drop_last, strict=True)
+    episodes = np.setdiff1d(np.arange(len(dataset)), np.array(left_out, int))
+    count = min(int(np.ceil(held_out * len(episodes))), len(episodes) - 1)
+    kept = zip(dataset.bounds[episodes], dataset.bounds[episodes + 1] - drop_last, strict=True)
     rows = np.concatenate([np.arange(start, max(stop, start + 1)) for start, stop in kept])
-    held = np.isin(dataset.episode_of(rows), np.random.default_rng(seed).permutation(len(dataset))[:count])
+    held = np.isin(dataset.episode_of(rows), np.random.default_rng(seed).permutation(episodes)[:count])
     return rows[~held], rows[held]
 
 

@@ -1,6 +1,7 @@
 """From a dataset and the user's settings to a policy's configuration and its checked frames."""
 
 import logging
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,6 +35,8 @@ class Plan:
     size: str | None
     steps: int
     frames: Frames
+    left_out: list[int]
+    """Episodes whose calibration is not trusted."""
     labels: Batch
     """Targets besides the action, with a row a frame."""
 
@@ -79,12 +82,19 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
     if hasattr(host, "action_feature_names"):
         fields["action_feature_names"] = dataset.features[keys.ACTION].get("names")
     config = build_config(host, fields, options)
+    left_out = dataset.untrusted(x for x in cameras if keys.extrinsics(x) in needed)
+    if len(left_out) == len(dataset):
+        raise AnyviewError(f"`calibrate` trusted no episode of {dataset.root}. Leave that camera out with --cameras.")
+    if left_out:
+        log.warning(
+            "Leaving out %d episodes whose calibration is not trusted: %s", len(left_out), reprlib.repr(left_out)
+        )
     labels |= config.adopt(dataset)
     if geometry.virtual_cameras == [_FIXED_TO_BASE]:
         centre, width = _workspace(frames, with_depth)
         view = VirtualCamera(width=width, pixels=2 * config.canonical_pixels(), follow_gripper=False, target=centre)
         config.geometry = replace(geometry, virtual_cameras=[view])
-    return Plan(config, size, steps, frames, labels)
+    return Plan(config, size, steps, frames, left_out, labels)
 
 
 def _starting_point(settings: TrainSettings, device: str) -> tuple[type[HostConfig], str | None, dict[str, Any]]:
@@ -144,5 +154,6 @@ def _aux_labels(dataset: Dataset, cameras: list[str], aux_loss: str) -> tuple[Ba
 
 
 def _workspace(frames: Frames, cameras: list[str]) -> tuple[tuple[float, float, float], float]:
-    batch = as_batch(frames.read(np.linspace(0, frames.dataset.frame_count - 1, _WORKSPACE_FRAMES, dtype=int)))
+    rows = frames.dataset.trusted_rows(cameras)
+    batch = as_batch(frames.read(rows[np.linspace(0, len(rows) - 1, _WORKSPACE_FRAMES, dtype=int)]))
     return find_workspace([view_of(batch, camera) for camera in cameras])

@@ -32,10 +32,11 @@ def require_columns(dataset: Dataset, cameras: list[str], needed: list[str]) -> 
                 if key not in dataset.columns:
                     raise AnyviewError(
                         f"Camera {camera!r} has no calibration: the dataset lacks {key}. "
-                        f"Add it{other_ways} or train with --geometry rgb."
+                        f"Add it with `anyview calibrate`{other_ways} or train with --geometry rgb."
                     )
             require_intrinsics(camera, dataset.columns[keys.intrinsics(camera)], size, locate)
-            require_camera_poses(camera, dataset.columns[keys.extrinsics(camera)], locate)
+            rows = dataset.trusted_rows([camera])
+            require_camera_poses(camera, dataset.columns[keys.extrinsics(camera)][rows], _locator(dataset, rows))
         if keys.depth(camera) in needed:
             if not dataset.has_depth(camera):
                 raise AnyviewError(
@@ -75,8 +76,9 @@ def require_depth(frames: Frames, cameras: list[str]) -> None:
             require_metres(camera, depth, f" in episode {episode}")
 
 
-def _locator(dataset: Dataset) -> Locate:
+def _locator(dataset: Dataset, rows: np.ndarray | None = None) -> Locate:
     def locate(row: int) -> str:
+        row = row if rows is None else int(rows[row])
         episode = int(dataset.episode_of(np.array(row)))
         return f" in episode {episode}, frame {row - dataset.bounds[episode]},"
 

@@ -57,7 +57,8 @@ def train(
     accelerator = _accelerator(device, bf16, settings.batch_size)
     is_main = accelerator.is_main_process
 
-    rows, held_rows = split_rows(data, settings.held_out, settings.seed, getattr(config, "drop_n_last_frames", 0))
+    drop_last = getattr(config, "drop_n_last_frames", 0)
+    rows, held_rows = split_rows(data, settings.held_out, settings.seed, drop_last, plan.left_out)
     offsets = config.action_delta_indices, config.observation_delta_indices
     batches = Batches(plan.frames, *offsets, plan.labels, settings.batch_size, settings.seed)
     learner = Learner(plan, rows, settings.start_from, settings.seed, accelerator)
@@ -102,6 +103,7 @@ def train(
         **resolved,
         "encoder": config.geometry.encoder,
         "aux_loss": config.has_aux_loss,
+        "left_out": plan.left_out,
         "precision": "bf16" if bf16 else "fp32",
         "device": device,
         **{name: progress.history[-1][name] for name in ("loss", "held_out_loss")},

@@ -31,22 +31,23 @@ class FlowmatchConfig(HostConfig):
 
     sizes: ClassVar[dict[str, dict[str, Any]]] = {
         "small": {
-            "steps": 5000,
+            "steps": 6000,
             "backbone": None,
             "image_size": 96,
             "width": 48,
             "heads": 4,
-            "length_scale": 0.05,
-            "rope_base": 100.0,
+            "length_scale": 0.1,
+            "rope_base": 30.0,
             "gripper_layers": 1,
             "cross_layers": 1,
             "shared_layers": 1,
             "own_layers": 0,
-            "kept_share": 0.0,
-            "chunk_size": 4,
+            "kept_share": 0.05,
+            "only_kept": True,
+            "chunk_size": 8,
             "n_action_steps": 4,
             "relative": True,
-            "noise_draws": 4,
+            "predicts_pose": True,
             "peak_lr": 3e-3,
             "decays": True,
         },
@@ -76,6 +77,8 @@ class FlowmatchConfig(HostConfig):
     """Further self-attention layers for the position, and as many for the rotation."""
     kept_share: float = 0.25
     """The share of scene tokens, the most isolated in feature space, that join the self-attention."""
+    only_kept: bool = False
+    """Have the cross-attention too see only those, and choose them by a quick estimate."""
     keyposes: bool = False
     """Predict the next keypose and go straight to it, in place of a chunk of poses."""
     keypose_steps: int = 30
@@ -87,6 +90,8 @@ class FlowmatchConfig(HostConfig):
     noise_draws: int = 1
     """Noisy copies of the actions that train on each scene."""
     flow_steps: int = 5
+    predicts_pose: bool = False
+    """Have the network give the clean pose, from which the velocity follows. A small one learns twice as fast so."""
     peak_lr: float = 1e-4
     decays: bool = False
     """Warm the learning rate up and let it decay, in place of holding it."""

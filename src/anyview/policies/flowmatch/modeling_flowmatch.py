@@ -50,9 +50,9 @@ class FlowmatchPolicy(ChunkHost, PreTrainedPolicy):
         noise = torch.randn_like(clean.expand(-1, config.noise_draws, -1, -1))
         time = (_TIME_SPREAD * torch.randn_like(noise[:, :, 0, 0])).sigmoid()
         noisy = clean.lerp(noise, time[..., None, None])
-        velocity, logits, summaries = self._denoise(scene, now, noisy, time)
+        output, logits, summaries = self._denoise(scene, now, noisy, time)
 
-        errors = (velocity - (noise - clean)).abs()
+        errors = (output - (clean if config.predicts_pose else noise - clean)).abs()
         each = _POSITION_WEIGHT * errors[..., :3].mean(3) + _ROTATION_WEIGHT * errors[..., 3:].mean(3)
         low, high = actions.new_tensor(config.gripper_levels).view(-1, 2).T
         closed = (actions[..., list(config.spec.gripper)] - low) / (high - low).clamp(min=1e-9)
@@ -73,7 +73,8 @@ class FlowmatchPolicy(ChunkHost, PreTrainedPolicy):
         noisy = torch.randn(len(now.position), 1, len(self.network.order), POSE, device=now.position.device)
         for step in range(config.flow_steps):
             time = torch.full_like(noisy[:, :, 0, 0], 1 - step / config.flow_steps)
-            velocity, logits = self._denoise(scene, now, noisy, time)[:2]
+            output, logits = self._denoise(scene, now, noisy, time)[:2]
+            velocity = (noisy - output) / time[..., None, None] if config.predicts_pose else output
             noisy = noisy - velocity / config.flow_steps
 
         poses, closed = Poses.from_vectors(self._unscale(noisy[:, 0]), self._start(now)), logits[:, 0].sigmoid()

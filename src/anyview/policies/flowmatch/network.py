@@ -1,11 +1,13 @@
 """The flow's network: read the scene once, then denoise poses against it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import cast
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
@@ -95,20 +97,14 @@ class FlowNetwork(nn.Module):
         state: Float[Tensor, "b s"],
         gripper: Float[Tensor, "b 3"],
     ) -> Scene:
-        views = [self._tokens(name, picture) for name, picture in pictures.items()]
-        features = _join([view.features for view in views])
-        table = self._table(views)
-        kept = []
-        for view in views:
-            index = 1 + most_isolated(view.features[:, 1:], int(self.config.kept_share * (view.features.shape[1] - 1)))
-            kept.append(view.take(torch.arange(len(index), device=index.device), nn.functional.pad(index, (1, 0))))
-
+        views, kept = zip(*(self._tokens(name, picture) for name, picture in pictures.items()), strict=True)
+        features, table = _join([view.features for view in views]), self._table(views)
         tokens = (self.gripper_tokens + self.state(state).unsqueeze(1)).unsqueeze(1)
         here = self._rotary(gripper[:, None, None].expand(-1, 1, _GRIPPER_TOKENS, -1))
         for layer in self.gripper_layers:
             tokens = layer(tokens, None, here, features, table)
         words, word_mask = self.words(tasks)
-        return Scene(features, table, kept, words, word_mask, self.from_gripper(tokens.flatten(1)))
+        return Scene(features, table, list(kept), words, word_mask, self.from_gripper(tokens.flatten(1)))
 
     def denoise(
         self,
@@ -121,7 +117,7 @@ class FlowNetwork(nn.Module):
         angles = time.unsqueeze(2) * time.new_tensor(_TIME_RATES)
         condition = scene.condition.unsqueeze(1) + self.from_time(torch.cat([angles.sin(), angles.cos()], dim=2))
         tokens, own = self.from_pose(noisy) + self.order + condition.unsqueeze(2), self._rotary(metres)
-        condition = nn.functional.silu(condition)
+        condition = F.silu(condition)
         tokens = self.to_words(tokens, context=scene.words, mask=scene.word_mask)
         for layer in self.cross_layers:
             tokens = layer(tokens, condition, own, scene.features, scene.table)
@@ -151,21 +147,26 @@ class FlowNetwork(nn.Module):
             rotation = self.to_rotation(ends[1][:, :, :steps].float())
         return torch.cat([position[..., :3], rotation], dim=3), position[..., 3:], tokens[:, :, starts]
 
-    def _tokens(self, camera: str, picture: Picture) -> Tokens:
-        """The first token is the camera's summary."""
-        grid = self.eyes(picture.rgb)
+    def _tokens(self, camera: str, picture: Picture) -> tuple[Tokens, Tokens]:
+        """Those for the cross-attention and those for the self-attention. The first of each is the camera's summary."""
+        config, grid = self.config, self.eyes(picture.rgb)
         features = grid.permute(0, 2, 3, 1).flatten(1, 2)
-        if self.from_image is not None:
-            places = self.from_image(image_places(grid.shape[2:], grid.device))
-            features = (
-                features + places.unflatten(1, (-1, self.config.width))[:, list(self.config.cameras).index(camera)]
-            )
+        count = math.ceil(config.kept_share * features.shape[1])
+        kept = F.pad(1 + most_isolated(features, count, config.only_kept), (1, 0))
+        every = torch.arange(len(kept), device=kept.device)
         features = torch.cat([features.mean(1, keepdim=True), features], dim=1)
-        if picture.map is None or picture.valid is None:
-            return Tokens(features)
-        located = place_tokens(picture.map, picture.valid, grid.shape[2:]).with_summary()
-        correction = self.geometry_fusion["correction"](features[:, 0]) if self.config.corrects(camera) else None
-        return Tokens(features, located, self.rope(located.points), correction)
+        index = (every.unsqueeze(1), kept) if config.only_kept else (slice(None), slice(None))
+        features = features[index]
+        if self.from_image is not None:
+            places = F.pad(image_places(grid.shape[2:], grid.device), (0, 0, 1, 0)).expand(len(kept), -1, -1)[index]
+            own = self.from_image(places).unflatten(2, (-1, config.width))[:, :, list(config.cameras).index(camera)]
+            tokens = Tokens(features + own)
+        else:
+            assert picture.map is not None and picture.valid is not None
+            located = place_tokens(picture.map, picture.valid, grid.shape[2:]).with_summary()[index]
+            correction = self.geometry_fusion["correction"](features[:, 0]) if config.corrects(camera) else None
+            tokens = Tokens(features, located, self.rope(located.points), correction)
+        return tokens, tokens if config.only_kept else tokens.take(every, kept)
 
     def _table(self, views: Sequence[Tokens], summaries: Float[Tensor, "b cameras d"] | None = None) -> Table | None:
         """With `summaries`, the corrections are predicted again from those."""

@@ -12,7 +12,7 @@ from torchvision.ops import FeaturePyramidNetwork
 
 from anyview.errors import AnyviewError
 
-_WORD_BUCKETS = 4096
+_WORD_BUCKETS = 2048
 _MOST_WORDS = 64
 _NEIGHBOURS = 8
 
@@ -77,12 +77,19 @@ class Words(nn.Module):
 
 
 @torch.no_grad()
-def most_isolated(tokens: Float[Tensor, "b n d"], count: int) -> Int[Tensor, "b count"]:
-    """The tokens that are furthest, on average, from their nearest neighbours in feature space."""
-    if count == 0:
-        return torch.empty(len(tokens), 0, dtype=torch.long, device=tokens.device)
-    distances = torch.cdist(tokens.float(), tokens.float())
-    return distances.topk(min(_NEIGHBOURS + 1, tokens.shape[1]), largest=False).values.sum(2).topk(count).indices
+def most_isolated(tokens: Float[Tensor, "b n d"], count: int, quick: bool = False) -> Int[Tensor, "b count"]:
+    """The tokens that are furthest, on average, from their eight nearest neighbours in feature space.
+
+    With `quick`, those furthest from the nearest of every seventh token, which is about the same for a tenth the work.
+    """
+    with torch.autocast(tokens.device.type, enabled=False):
+        tokens = tokens.float()
+        others = tokens[:, :: _NEIGHBOURS - 1] if quick else tokens
+        squares = torch.baddbmm(others.square().sum(2).unsqueeze(2), others, tokens.mT, alpha=-2)
+        own = torch.arange(others.shape[1], device=tokens.device)
+        squares[:, own, own * (_NEIGHBOURS - 1 if quick else 1)] = torch.inf
+        nearest = squares.amin(1, keepdim=True) if quick else squares.topk(min(_NEIGHBOURS, len(own)), 1, False).values
+        return (nearest + tokens.square().sum(2).unsqueeze(1)).clamp(min=0).sqrt().sum(1).topk(count).indices
 
 
 def image_places(grid: Sequence[int], device: torch.device) -> Float[Tensor, "n 10"]:

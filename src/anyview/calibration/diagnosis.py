@@ -1,0 +1,192 @@
+"""Test a stored pose against the arm, and if they disagree, find the one mistake that explains it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from anyview.calibration.bodies import Body
+from anyview.calibration.conventions import conversions
+from anyview.calibration.faults import Clip, Repair, common_repairs, depth_curves, rare_repairs
+from anyview.calibration.fit import Fitter
+from anyview.calibration.locate import LEAST_POINTS, LEAST_TRAVEL, Estimate, find, locate
+from anyview.calibration.pictures import buffer_signature
+from anyview.calibration.robots import completed, known_body
+from anyview.calibration.sightings import Sightings, shrink
+from anyview.calibration.twists import pose_error
+from anyview.episode.robot import Robot
+
+_ALLOWED = {"model": (0.01, 1.2), "gripper": (0.02, 3.0), "joint origins": (0.035, 3.0)}  # Metres and degrees.
+_SAME_CONVENTION = 0.15, 12.0
+_VERIFIED_REPAIRS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    verified: bool
+    """Whether the arm bears the stored geometry out. If not and there is no `kind`, it could not be judged."""
+    kind: str | None = None
+    cause: str = ""
+    clip: Clip | None = None
+    """The pictures once repaired."""
+    pose: np.ndarray | None = None
+    """The base_from_camera that suits them."""
+
+
+@dataclass(frozen=True)
+class Examiner:
+    robot: Robot | None
+    hand: Body | None
+    """For a robot of which only the end effector's pose is known."""
+
+    def fitter(self, clip: Clip) -> Fitter:
+        motion = completed(clip.motion.take(clip.frames), self.robot)
+        body = known_body(motion, self.robot) or self.hand
+        assert body is not None
+        return Fitter(body, Sightings(*shrink(clip.depth, clip.intrinsics), motion))
+
+    def diagnose(self, clip: Clip, stored: np.ndarray | None, thorough: bool = False) -> Diagnosis:
+        """With `thorough`, a stream's fault is looked for even if the stored pose is missing or wrong as well."""
+        fitter = self.fitter(clip) if _usable(clip) else None
+        rigid = stored is not None and _is_pose(stored)
+        if fitter is not None and stored is not None and rigid and self._score(fitter, stored):
+            return Diagnosis(True, clip=clip, pose=stored)
+        found = Estimate(None, "") if fitter is None else locate(fitter.body, fitter.sightings)
+        own = (
+            fitter.evidence(found.pose).score if fitter is not None and found.pose is not None and found.trusted else 0
+        )
+        if stored is not None and rigid:
+            for repair, score in self._repairs_at(clip, stored):
+                if score > own * (0.92 if repair.fitted else 0.85):
+                    return Diagnosis(False, repair.kind, repair.cause, repair.apply(clip), stored)
+        if fitter is not None and (pose_fault := self._pose_fault(fitter, stored, found)) is not None:
+            return replace(pose_fault, clip=clip)
+        if (signature := buffer_signature(clip)) is not None:
+            return Diagnosis(False, signature.kind, signature.cause)
+        for repair in common_repairs(clip) if thorough else ():
+            if (
+                _usable(mended := repair.apply(clip))
+                and (other := self.fitter(mended)).sightings.motion.travel() > LEAST_TRAVEL
+            ):
+                estimate = find(other, *other.sightings.surface(other.sightings.moving), attempts=2)
+                if estimate.trusted:
+                    return Diagnosis(False, repair.kind, repair.cause, mended, estimate.pose)
+        if fitter is not None and stored is not None and rigid and _contradicts(fitter, stored):
+            return Diagnosis(
+                False, "unexplained", "The arm is not where the calibration puts it, and no one mistake explains that"
+            )
+        return Diagnosis(False)
+
+    def _score(self, fitter: Fitter, pose: np.ndarray) -> float:
+        """How well the arm bears this pose out. Zero unless it does, and the best pose nearby is much the same."""
+        body, rough = fitter.body, fitter.evidence(pose)
+        moves = len(fitter.sightings) > 1 and fitter.sightings.motion.travel() > LEAST_TRAVEL
+        if (
+            rough.confirmed.sum() < LEAST_POINTS
+            or rough.agreement < 0.7
+            or (moves and rough.moving.sum() < LEAST_POINTS / 2)
+        ):
+            return 0.0
+        if body.slack > 0.02:  # Only a rough guess at the hand, which can place nothing better.
+            return rough.score * (rough.agreement > 0.85)
+        # A rough shape needs a long reach and more steps to leave a pose that is a little wrong.
+        reaches = (0.02, 0.01, 0.006, 0.004) if body.kind == "model" else (0.05, 0.04, 0.03, 0.02, 0.02, 0.01, 0.01)
+        fit = fitter.refine(pose, reaches, 2000)
+        evidence, (metres, degrees) = fitter.evidence(fit.pose), pose_error(pose, fit.pose, fitter.gripper)
+        allowed = _ALLOWED[body.kind]
+        doubt = 3 * float(np.degrees(np.sqrt(np.trace(fit.covariance[:3, :3]))))
+        near = metres < allowed[0] and degrees < max(allowed[1], doubt)
+        return evidence.score * (near and evidence.fits(body) and fit.residual < body.slack + 0.004)
+
+    def _repairs_at(self, clip: Clip, pose: np.ndarray) -> list[tuple[Repair, float]]:
+        """The repairs under which the stored pose is right, best first."""
+        repairs = [*common_repairs(clip), *rare_repairs(clip)]
+        if _usable(clip):
+            places, z, _ = (fitter := self.fitter(clip)).facing(pose)
+            stored = fitter.sightings.depth.take(places)
+            repairs += depth_curves(stored[stored > 0].astype(float), z[stored > 0].astype(float))
+        rough = []
+        for repair in repairs:
+            if _usable(mended := repair.apply(clip)):
+                rough.append((self.fitter(mended).evidence(pose, motion=False).score, repair))
+        rough.sort(key=lambda pair: -pair[0] * 0.9 ** pair[1].fitted)
+        scored = [
+            (x, self._score(self.fitter(x.apply(clip)), pose)) for score, x in rough[:_VERIFIED_REPAIRS] if score > 0
+        ]
+        return sorted(scored, key=lambda pair: -pair[1] * 0.93 ** pair[0].fitted)
+
+    def _pose_fault(self, fitter: Fitter, stored: np.ndarray | None, found: Estimate) -> Diagnosis | None:
+        others = [] if stored is None else list(conversions(stored[None]))
+        if found.pose is None or not found.trusted:
+            likely = sorted(others, key=lambda x: -fitter.evidence(x.poses[0], motion=False).score)[:2]
+            fitting = next((x for x in likely if self._score(fitter, x.poses[0])), None)
+            return (
+                None
+                if fitting is None
+                else Diagnosis(False, fitting.kind, f"The pose {fitting.cause}", pose=fitting.poses[0])
+            )
+        if stored is None:
+            return Diagnosis(True, pose=found.pose)
+        return explain_pose(
+            stored,
+            found.pose,
+            fitter.gripper,
+            ((x.kind, x.cause, x.poses[0]) for x in others),
+            _ALLOWED[fitter.body.kind],
+        )
+
+
+def explain_pose(
+    stored: np.ndarray,
+    true: np.ndarray,
+    at: np.ndarray,
+    others: Iterable[tuple[str, str, np.ndarray]],
+    allowed: tuple[float, float],
+) -> Diagnosis:
+    """The conversion that brings the stored pose nearest to the true one, unless it is about as near by itself."""
+
+    def gap(pose: np.ndarray) -> float:
+        return float(np.divide(pose_error(pose, true, at), _SAME_CONVENTION).max())
+
+    metres, degrees = pose_error(stored, true, at)
+    if _is_pose(stored) and metres < allowed[0] and degrees < allowed[1]:
+        return Diagnosis(True, pose=stored)
+    # The list has the likeliest first, so a later one must be clearly nearer.
+    best, nearest = None, min(1.0, gap(stored) / 3 if _is_pose(stored) else 1.0)
+    for kind, cause, pose in others:
+        if gap(pose) < nearest:
+            best, nearest = Diagnosis(False, kind, f"The pose {cause}", pose=true), 0.7 * gap(pose)
+    cause = f"The pose is off by {1000 * metres:.0f} mm at the gripper and by {degrees:.1f}°"
+    return best or Diagnosis(False, "pose_error", cause, pose=true)
+
+
+def _contradicts(fitter: Fitter, pose: np.ndarray) -> bool:
+    evidence, expected = fitter.evidence(pose), len(fitter.facing(pose)[0])
+    hidden_or_absent = expected > 10 * LEAST_POINTS and evidence.confirmed.sum() < 0.1 * expected
+    return bool(hidden_or_absent or (evidence.refuted.sum() >= LEAST_POINTS and not evidence.fits(fitter.body)))
+
+
+def _is_pose(pose: np.ndarray) -> bool:
+    turn = pose[:3, :3]
+    return bool(
+        np.allclose(turn @ turn.T, np.eye(3), atol=0.02)
+        and np.linalg.det(turn) > 0
+        and np.allclose(pose[3], [0, 0, 0, 1])
+    )
+
+
+def _usable(clip: Clip) -> bool:
+    """Whether the numbers are such that the arm can be looked for at all."""
+    motion, matrix = clip.motion, clip.intrinsics
+    places = [
+        x
+        for x in (motion.joint_origins, None if motion.base_from_ee is None else motion.base_from_ee[:, :, 3])
+        if x is not None
+    ]
+    return bool(
+        np.allclose(matrix[2], [0, 0, 1])
+        and np.abs(matrix[[0, 1], [0, 1]]).min() > 4
+        and all(np.abs(x).max() < 20 for x in places)
+    )

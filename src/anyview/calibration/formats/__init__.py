@@ -1,0 +1,1 @@
+"""Readers of the calibration files that users have."""

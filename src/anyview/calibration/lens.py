@@ -1,0 +1,109 @@
+"""Real cameras as the pinhole that everything else assumes: distortion is undone, and depth is moved onto colour."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import numpy as np
+
+from anyview.errors import AnyviewError, require_choice
+
+# Each model's possible numbers of coefficients, under the names that ROS, Kalibr and RealSense use.
+_RADIAL_TANGENTIAL = dict.fromkeys(("plumb_bob", "radtan", "rational_polynomial", "brown_conrady"), (4, 5, 8, 12, 14))
+_REALSENSE = dict.fromkeys(("inverse_brown_conrady", "modified_brown_conrady"), (5,))
+_FISHEYE = dict.fromkeys(("equidistant", "equi", "fisheye", "kannala_brandt4"), (4, 5))
+LENS_FIELDS = ("K", "distortion", "distortion_model", "width", "height")
+_MODELS = _RADIAL_TANGENTIAL | _REALSENSE | _FISHEYE
+
+
+@dataclass(frozen=True, eq=False)
+class Lens:
+    intrinsics: np.ndarray
+    size: tuple[int, int] | None = None
+    """(height, width)."""
+    distortion: np.ndarray | None = None
+    model: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.distortion is not None and self.distortion.any():
+            require_choice("distortion model", self.model, _MODELS)
+            if len(self.distortion) not in (counts := _MODELS[str(self.model)]):
+                raise AnyviewError(f"The {self.model} model has {counts[0]} coefficients, not {len(self.distortion)}.")
+
+    @property
+    def distorts(self) -> bool:
+        return self.distortion is not None and bool(self.distortion.any())
+
+    def describe(self) -> dict[str, Any]:
+        height, width = self.size or (None, None)
+        distortion = None if self.distortion is None else self.distortion.tolist()
+        fields = self.intrinsics.tolist(), distortion, self.model, width, height
+        return dict(zip(LENS_FIELDS, fields, strict=True))
+
+    def at_size(self, size: tuple[int, int]) -> Lens:
+        """For the same picture, resized. Another shape may be a crop or a stretch, so it is refused."""
+        if self.size in (None, size):
+            return replace(self, size=size)
+        down, across = np.divide(size, self.size)
+        if abs(down / across - 1) > 0.01:
+            raise AnyviewError(
+                f"The calibration is for images {self.size[1]} wide and {self.size[0]} high, but these are "
+                f"{size[1]} by {size[0]}, which may be a crop or a stretch. Give the calibration of this size."
+            )
+        scale = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+        return replace(self, intrinsics=scale @ self.intrinsics, size=size)
+
+    def project(self, rays: np.ndarray) -> np.ndarray:
+        """The real pixels of (n 2) rays of unit z."""
+        assert self.distortion is not None
+        if self.model in _FISHEYE:
+            return cv2.fisheye.distortPoints(rays[None], self.intrinsics, self.distortion[:4])[0]
+        coefficients = self.distortion
+        points = np.c_[rays, np.ones(len(rays))]
+        if self.model in _REALSENSE:  # librealsense applies the tangential terms to the radially distorted point.
+            radial = np.array([*coefficients[:2], 0, 0, coefficients[4]])
+            (x, y), squared = _distort(points, np.eye(3), radial).T, (rays**2).sum(1)
+            p1, p2 = coefficients[2:4]
+            x, y = x + 2 * p1 * x * y + p2 * (squared + 2 * x * x), y + 2 * p2 * x * y + p1 * (squared + 2 * y * y)
+            return np.stack([x, y, 1 + 0 * x], axis=1) @ self.intrinsics[:2].T
+        return _distort(points, self.intrinsics, coefficients)
+
+    def undistort(self, images: np.ndarray) -> np.ndarray:
+        """(t h w 3) colour or (t h w) depth, as a pinhole camera of the same intrinsics would have seen it."""
+        if not self.distorts:
+            return images
+        size = images.shape[1:3]
+        sources = self.project(_rays(self.intrinsics, size)[:, :2].copy()).reshape(*size, 2).astype(np.float32)
+        method = cv2.INTER_LINEAR if images.ndim == 4 else cv2.INTER_NEAREST
+        return np.stack([cv2.remap(image, sources, None, method) for image in images])  # type: ignore[call-overload]
+
+
+def align_depth(depth: np.ndarray, source: np.ndarray, colour_from_depth: np.ndarray, colour: Lens) -> np.ndarray:
+    """(t h w) depth from a pinhole camera with intrinsics `source`, as z-depth on the undistorted colour grid."""
+    assert colour.size is not None
+    (height, width), aligned = colour.size, []
+    scale = abs(colour.intrinsics[0, 0] / source[0, 0])
+    # A depth pixel covers several colour pixels, so it is drawn from as many points.
+    offsets = (np.arange(np.ceil(1.2 * scale)) + 0.5) / np.ceil(1.2 * scale) - 0.5
+    rays = np.stack([_rays(source, depth.shape[1:], (du, dv)) for du in offsets for dv in offsets])
+    rays = (rays @ (colour.intrinsics @ colour_from_depth[:3, :3]).T).astype(np.float32)
+    for frame in depth.reshape(len(depth), -1):
+        points = (rays * frame[:, None] + colour.intrinsics @ colour_from_depth[:3, 3])[:, frame > 0].reshape(-1, 3)
+        points = points[points[:, 2] > 0]
+        u, v = np.rint(points[:, :2] / points[:, 2:]).astype(int).T
+        inside = (u >= 0) & (u < width) & (v >= 0) & (v < height)
+        nearest = np.full(height * width, np.inf)
+        np.minimum.at(nearest, (v * width + u)[inside], points[inside, 2])
+        aligned.append(np.nan_to_num(nearest, posinf=0).reshape(height, width))
+    return np.array(aligned, np.float32)
+
+
+def _rays(intrinsics: np.ndarray, size: tuple[int, ...], offset: tuple[float, float] = (0, 0)) -> np.ndarray:
+    v, u = np.indices(size).reshape(2, -1)
+    return np.stack([u + offset[0], v + offset[1], np.ones_like(u)], axis=1) @ np.linalg.inv(intrinsics).T
+
+
+def _distort(points: np.ndarray, intrinsics: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    return cv2.projectPoints(points, np.zeros(3), np.zeros(3), intrinsics, coefficients)[0][:, 0]

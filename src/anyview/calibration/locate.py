@@ -1,0 +1,149 @@
+"""Where a camera that stood still was, from some of its frames, and whether that can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from anyview.calibration.bodies import Body
+from anyview.calibration.fit import Evidence, Fit, Fitter
+from anyview.calibration.search import search, spread_starts
+from anyview.calibration.sightings import Sightings, arm_pixels
+from anyview.calibration.surfaces import Surface
+from anyview.calibration.twists import exponential, pose_error, standard_errors
+
+KEYFRAMES = 12
+LEAST_TRAVEL = 0.05
+_ATTEMPTS, _STARTS, _CANDIDATES = 8, 256, 4
+_CLUSTER = 0.45  # Metres. Where other things move too, an attempt takes only what moves this near a random point.
+LEAST_POINTS = 40
+_NEAR = [0.15] * 3 + [0.04] * 3
+
+TOO_LITTLE_MOTION = "The arm barely moves. Record it moving 20 cm or more, in two directions, in the camera's view."
+OUT_OF_VIEW = "Too little of the arm is in view. Record it with the hand and wrist well inside the picture."
+NO_FIT = (
+    "No pose makes the depth agree with the arm. The camera may have moved, or a unit or the intrinsics may be wrong: "
+    "run `anyview check`."
+)
+AMBIGUOUS = "More than one pose fits. Record the arm in more varied poses, with the wrist turning."
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A camera's pose in what holds it, with the evidence."""
+
+    pose: np.ndarray | None
+    reason: str | None = None
+    """Why it is not trusted, and what to record instead."""
+    residual: float | None = None
+    """The median distance of the matched pixels from where they should be, in metres."""
+    uncertainty: tuple[float, float] | None = None
+    """Standard errors: metres at the gripper, and degrees."""
+    agreement: float | None = None
+    """The share of the arm's predicted surface that the depth bears out, of what it can judge."""
+
+    @property
+    def trusted(self) -> bool:
+        return self.reason is None
+
+
+def tolerance(body: Body) -> tuple[float, float]:
+    """The metres at the gripper and the degrees within which a trusted estimate from this body should lie."""
+    return (0.015, 1.5) if body.kind == "model" else (0.03, 3.0)
+
+
+def locate(body: Body, sightings: Sightings, guesses: Sequence[np.ndarray] = ()) -> Estimate:
+    """`guesses` only save time: one is taken if it proves right, and else the search starts from nothing."""
+    fitter = Fitter(body, sightings)
+    for guess in guesses:
+        if (estimate := confirm(fitter, guess)).trusted and fitter.evidence(guess).moving.sum() >= LEAST_POINTS:
+            return estimate
+    if sightings.motion.travel() < LEAST_TRAVEL:
+        return Estimate(None, TOO_LITTLE_MOTION)
+    return find(fitter, *sightings.surface(sightings.moving))
+
+
+def locate_near(fitter: Fitter, guess: np.ndarray) -> Estimate:
+    """For a camera within 20° and 20 cm or so of `guess`. It needs no motion."""
+    twists = np.random.default_rng(0).normal(0, _NEAR, (_STARTS // 3, 6))
+    return find(fitter, *arm_pixels(fitter.sightings), exponential(twists, guess[:3, 3]) @ guess, attempts=1)
+
+
+def confirm(fitter: Fitter, guess: np.ndarray) -> Estimate:
+    """The estimate that lies within a centimetre or two of `guess`, if there is one."""
+    if fitter.evidence(guess).agreement < 0.6:
+        return Estimate(None, NO_FIT)
+    return _polish(fitter, fitter.refine(guess, (0.02, 0.01), 600, shapes=False).pose)
+
+
+def find(
+    fitter: Fitter, arm: Surface, frames: np.ndarray, starts: np.ndarray | None = None, attempts: int = _ATTEMPTS
+) -> Estimate:
+    """Search for the pose that puts some of `arm` on the body: from `starts`, or else from everywhere."""
+    if len(arm) < LEAST_POINTS:
+        return Estimate(None, OUT_OF_VIEW)
+    rng, body = np.random.default_rng(0), fitter.body
+    found: list[tuple[Fit, Evidence]] = []
+    for attempt in range(attempts):
+        near = np.ones(len(arm), bool)
+        if attempt >= 2:
+            near = np.linalg.norm(arm.points - rng.choice(arm.points), axis=1) < _CLUSTER
+        for pose in rough_poses(fitter, arm[near], frames[near], _CANDIDATES, rng, starts):
+            rough = fitter.evidence(pose)
+            if not found or rough.agreement > 0.5:
+                fit = fitter.refine(pose, (0.03, 0.015, 0.01, 0.005), 400, shapes=False)
+                found.append((fit, fitter.evidence(fit.pose)))
+        best, evidence = max(found, key=lambda pair: pair[1].score)
+        if evidence.fits(body):
+            break
+    estimate = _polish(fitter, best.pose)
+    for rival, its in found:
+        metres, degrees = pose_error(rival.pose, best.pose, fitter.gripper)
+        if estimate.trusted and (metres > 0.04 or degrees > 6) and its.score > 0.9 * evidence.score:
+            return replace(estimate, reason=AMBIGUOUS)
+    return estimate
+
+
+def rough_poses(
+    fitter: Fitter,
+    arm: Surface,
+    frames: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    starts: np.ndarray | None = None,
+) -> np.ndarray:
+    starts = _starts(fitter, arm, frames, rng) if starts is None else starts
+    return search(fitter.body, fitter.base_from_parts, arm, frames, starts, count, rng)
+
+
+def judge(fitter: Fitter, fit: Fit) -> Estimate:
+    evidence, (metres, degrees) = fitter.evidence(fit.pose), tolerance(fitter.body)
+    own, reason = standard_errors(fit.covariance), None
+    uncertainty = float(np.hypot(own[0], fitter.body.doubt)), own[1]
+    if evidence.confirmed.sum() < LEAST_POINTS and evidence.agreement > 0.6:
+        reason = OUT_OF_VIEW
+    elif not evidence.fits(fitter.body) or fit.residual > fitter.body.slack + 0.004:
+        reason = NO_FIT
+    elif uncertainty[0] > metres / 2 or uncertainty[1] > degrees / 2:
+        reason = AMBIGUOUS
+    if fit.pixels == 0:
+        return Estimate(None, reason)
+    return Estimate(fit.pose, reason, fit.residual, uncertainty, evidence.agreement)
+
+
+def _polish(fitter: Fitter, pose: np.ndarray) -> Estimate:
+    slack = fitter.body.slack
+    return judge(fitter, fitter.refine(pose, (3 * slack, 2 * slack, slack, slack), 4000))
+
+
+def _starts(fitter: Fitter, arm: Surface, frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A whole arm's pixels centre on parts that move, mostly towards the hand. A lone hand may be any of the pixels."""
+    if fitter.body.kind == "gripper":
+        picks, middle = rng.integers(len(arm), size=_STARTS), np.append(fitter.body.parts[0].points.mean(0), 1)
+        return spread_starts(arm.points[picks], fitter.base_from_parts[frames[picks], 0, :3] @ middle, rng)
+    parts = fitter.base_from_parts[..., :3, 3]
+    weights = np.linalg.norm(parts.std(0), axis=1) ** 2 + 1e-9
+    middles = parts.mean(0)[rng.choice(len(weights), (_STARTS, 2), p=weights / weights.sum())].mean(1)
+    return spread_starts(np.median(arm.points, axis=0), middles, rng)

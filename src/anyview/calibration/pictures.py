@@ -1,0 +1,65 @@
+"""Faults that show in colour and depth alone."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from anyview.calibration.edges import edge_agreement, edge_agreements
+from anyview.calibration.faults import FLIPS, RANGE, Clip, Repair, from_range
+from anyview.calibration.sightings import Sightings, largest_plane, shrink
+
+_FRAMES = 4
+_LEAST_SHIFT = 2  # Pixels.
+_CLEARLY = 1.25
+
+
+def picture_faults(clip: Clip) -> Iterator[tuple[str, str]]:
+    """Each one's kind and cause."""
+    some = np.unique(np.linspace(0, len(clip.depth) - 1, _FRAMES).astype(int))
+    rgb, depth = clip.rgb[some], clip.depth[some]
+    levels = np.unique(depth[depth > 0][:: 1 + depth.size // 200_000])
+    if 8 < len(levels) <= 256 and np.diff(levels).min() >= 0.0029 * min(1, levels[-1]):
+        yield "depth_lossy", (
+            f"The depth has only {len(levels)} levels, {1000 * np.median(np.diff(levels)):.0f} mm apart, as after "
+            "8-bit video. Store it as 16-bit images or as LeRobot's depth video"
+        )  # fmt: skip
+    if _flatness(from_range(first := replace(clip, depth=depth[:1]))) > _CLEARLY * _flatness(first) + 0.05:
+        yield "depth_meaning", RANGE
+    if rgb.shape[:3] != depth.shape:
+        yield "depth_misaligned", "Depth and colour differ in size. Give both lenses with --calibration"
+        return
+    reach = 4 + min(depth.shape[1:]) // 40
+    scores = edge_agreements(rgb, depth, reach)
+    down, across = np.subtract(np.unravel_index(scores.argmax(), scores.shape), reach)
+    here = scores[reach - 1 : reach + 2, reach - 1 : reach + 2].max()
+    flips = {
+        words: edge_agreement(flip(rgb).copy(), depth) for words, flip in FLIPS.items() if flip(rgb).shape == rgb.shape
+    }
+    if max(flips.values()) > _CLEARLY * scores.max():
+        yield "image_flipped", f"Of colour and depth, one is {max(flips, key=flips.__getitem__)} and the other is not"
+    elif max(abs(down), abs(across)) >= _LEAST_SHIFT and scores.max() > _CLEARLY * here:
+        yield "depth_misaligned", (
+            f"The depth is not aligned to the colour: its edges belong {across} pixels to the right and {down} down. "
+            "Align it in the camera's driver, or give both lenses with --calibration"
+        )  # fmt: skip
+
+
+def _flatness(clip: Clip) -> float:
+    """The share of the picture that its largest plane takes. Distance along the ray bends every plane."""
+    if abs(np.linalg.det(clip.intrinsics)) < 1 or ((clip.depth > 0.1) & (clip.depth < 4)).mean() < 0.1:
+        return 0.0
+    sightings = Sightings(*shrink(clip.depth, clip.intrinsics), clip.motion)
+    points = sightings.surface(sightings.depth < 4)[0].points
+    return float(largest_plane(points, np.random.default_rng(0), 0.001).mean()) if len(points) > 500 else 0.0
+
+
+def buffer_signature(clip: Clip) -> Repair | None:
+    """Too flat for the arm to show in it, so it is named from its range alone."""
+    low, high = np.quantile(clip.depth[clip.depth > 0], [0.001, 0.999])
+    cause = f"All depth lies between {low:.3f} and {high:.3f}: it is a normalised depth buffer, not metres"
+    return (
+        Repair("depth_meaning", f"{cause}. Convert it with the near and far planes", lambda x: x)
+        if 0.8 < low < high <= 1
+        else None
+    )

@@ -1,0 +1,108 @@
+"""Pool the pieces whose camera did not move."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+
+from anyview.calibration.background import changed_share
+from anyview.calibration.bodies import Body
+from anyview.calibration.fit import Fitter
+from anyview.calibration.locate import LEAST_POINTS, NO_FIT, Estimate, confirm, locate, tolerance
+from anyview.calibration.pieces import Piece, keyframes
+from anyview.calibration.sightings import Sightings
+from anyview.calibration.twists import apart
+
+Load = Callable[[Piece], Sightings]
+"""A piece's keyframes."""
+
+_REMEMBERED = 256  # How many of the latest poses a piece is compared with.
+_POOLED_PIECES, _POOLED_FRAMES = 8, 24
+_LONGEST_RUN = 32
+_SAME_SCENE = 0.25
+
+
+@dataclass(eq=False)
+class Group:
+    """Pieces with one pose."""
+
+    estimate: Estimate
+    pieces: list[Piece]
+    basis: str
+    """What the estimate was made from."""
+
+
+def pool(body: Body, pieces: list[Piece], load: Load, gripper: np.ndarray) -> list[Group]:
+    """Trusted pieces that agree are fitted again together. The others may join a neighbour, or be solved as a run."""
+    groups: list[Group] = []
+    for piece in (x for x in pieces if x.estimate.trusted):
+        if (group := _agreeing(groups[-_REMEMBERED:], piece, gripper, body)) is None:
+            groups.append(group := Group(piece.estimate, [], body.kind))
+        group.pieces.append(piece)
+    for group in (x for x in groups if len(x.pieces) > 1):
+        assert group.estimate.pose is not None
+        joint = confirm(Fitter(body, _together(group.pieces, load)), group.estimate.pose)
+        group.estimate = joint if joint.trusted else group.estimate
+
+    group_of = {piece: group for group in groups for piece in group.pieces}
+    for trusted, places in groupby(range(len(pieces)), lambda i: pieces[i].estimate.trusted):
+        if not trusted:
+            first, last = (run := list(places))[0], run[-1]
+            beside = [group_of[pieces[i]] for i in (first - 1, last + 1) if 0 <= i < len(pieces)]
+            for start in range(first, last + 1, _LONGEST_RUN):
+                groups += _place_run(body, pieces[start : min(start + _LONGEST_RUN, last + 1)], beside, load)
+    for group in groups:
+        group.pieces.sort(key=lambda piece: (piece.episode, piece.frames.start))
+    return groups
+
+
+def _agreeing(groups: list[Group], piece: Piece, gripper: np.ndarray, body: Body) -> Group | None:
+    """Where the scene jumped between two pieces, only the robot's model is exact enough to say that nothing moved."""
+    pose = piece.estimate.pose
+    if not groups or pose is None:
+        return None
+    poses, doubts = (np.array([getattr(x.estimate, name) for x in groups]) for name in ("pose", "uncertainty"))
+    metres, radians = apart(poses, pose, (gripper - pose[:3, 3]) @ pose[:3, :3])
+    allowed = (3 * np.hypot(doubts, np.array(piece.estimate.uncertainty))).clip((0.004, 0.4), (0.02, 2.0))
+    gaps = np.maximum(metres / allowed[:, 0], np.degrees(radians) / allowed[:, 1])
+    best = groups[int(gaps.argmin())]
+    adjoins = (best.pieces[-1].episode, best.pieces[-1].frames.stop) == (piece.episode, piece.frames.start)
+    return best if gaps.min() < 1 and (body.kind == "model" or not adjoins) else None
+
+
+def _place_run(body: Body, run: list[Piece], beside: list[Group], load: Load) -> list[Group]:
+    """New groups for those of some untrusted pieces, one after another, that no group beside them takes."""
+    seen = {piece: load(piece) for piece in run}
+    rest = [piece for piece in run if not any(_joins(body, piece, seen[piece], group) for group in beside)]
+    alike = [x for x in rest if changed_share(seen[rest[0]].depth[0], seen[x].depth[0]) < _SAME_SCENE]
+    groups = []
+    if len(alike) > 1 and (estimate := locate(body, _together(alike, seen.__getitem__))).trusted:
+        group = Group(estimate, [], body.kind)
+        rest = [piece for piece in rest if not _joins(body, piece, seen[piece], group)]
+        groups += [group] * bool(group.pieces)
+    return groups + [Group(piece.estimate, [piece], body.kind) for piece in rest]
+
+
+def _joins(body: Body, piece: Piece, sightings: Sightings, group: Group) -> bool:
+    """It does if its arm is in view, just where the group's pose puts it."""
+    pose, fitter = group.estimate.pose, Fitter(body, sightings)
+    if pose is None or not (piece.whole or body.kind == "model") or piece.estimate.reason == NO_FIT:
+        return False
+    evidence = fitter.evidence(pose, motion=False)
+    if evidence.confirmed.sum() < LEAST_POINTS or not evidence.fits(body):
+        return False
+    refined = fitter.refine(pose, (0.01, 0.005, 0.005), 1000).pose
+    metres, radians = apart(refined, pose, (fitter.gripper - pose[:3, 3]) @ pose[:3, :3])
+    if metres > tolerance(body)[0] / 2 or np.degrees(radians) > tolerance(body)[1]:
+        return False
+    group.pieces.append(replace(piece, estimate=group.estimate))
+    return True
+
+
+def _together(pieces: list[Piece], load: Load) -> Sightings:
+    count = _POOLED_PIECES if len(pieces[0].frames) > 2 else _POOLED_FRAMES
+    some = [pieces[i] for i in np.unique(np.linspace(0, len(pieces) - 1, count).astype(int))]
+    return keyframes(Sightings.join([load(piece) for piece in some]), _POOLED_FRAMES)

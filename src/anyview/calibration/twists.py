@@ -1,0 +1,39 @@
+"""Small motions of a pose, and how far two poses are apart."""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+
+def exponential(twists: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The transforms that turn about `centre` by a rotation vector and then shift. `twists` is (*b 6)."""
+    poses = np.zeros((*twists.shape[:-1], 4, 4))
+    poses[..., :3, :3] = turns = Rotation.from_rotvec(twists[..., :3]).as_matrix()
+    poses[..., :3, 3] = centre - (turns @ centre[..., None])[..., 0] + twists[..., 3:]
+    poses[..., 3, 3] = 1
+    return poses
+
+
+def apart(a: np.ndarray, b: np.ndarray, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The metres between where two camera poses put a point of the camera's frame, and the radians between them."""
+    metres = np.linalg.norm((a - b)[..., :3, :] @ np.append(point, 1), axis=-1)
+    chord = np.linalg.norm((a - b)[..., :3, :3], axis=(-2, -1))
+    return metres, 2 * np.arcsin((chord / 8**0.5).clip(max=1))
+
+
+def pose_error(pose: np.ndarray, reference: np.ndarray, at: np.ndarray) -> tuple[float, float]:
+    """Metres by which `pose` misplaces the base-frame point `at`, and degrees by which it is turned."""
+    metres, radians = apart(pose, reference, (at - reference[:3, 3]) @ reference[:3, :3])
+    return float(metres), float(np.degrees(radians))
+
+
+def shared_information(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The information in two estimates of one Jacobian. Either alone would count its own noise as information."""
+    product = (first.T * weights) @ second
+    values, vectors = np.linalg.eigh(product + product.T)
+    return (vectors * values.clip(min=0) / 2) @ vectors.T
+
+
+def standard_errors(covariance: np.ndarray) -> tuple[float, float]:
+    """Metres and degrees, from the covariance of a twist."""
+    variances = np.diag(covariance)
+    return float(np.sqrt(variances[3:].sum())), float(np.degrees(np.sqrt(variances[:3].sum())))

@@ -1,0 +1,113 @@
+"""The calibration files that a user gives for a source's cameras."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from anyview.calibration.edges import edge_agreement
+from anyview.calibration.formats.entry import Entry
+from anyview.calibration.formats.read import read_calibration
+from anyview.calibration.lens import Lens, align_depth
+from anyview.calibration.settings import SourceSettings
+from anyview.episode.episode import Mount
+from anyview.errors import AnyviewError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """For one camera."""
+
+    lens: Lens | None = None
+    poses: dict[str, np.ndarray] = field(default_factory=dict)
+    """Each holder_from_camera that the file may mean. If there are several, the data must decide."""
+    mount: Mount | None = None
+    depth_lens: Lens | None = None
+    """Where the depth is not on the colour grid."""
+    colour_from_depth: np.ndarray | None = None
+
+    @property
+    def changes_pictures(self) -> bool:
+        return self.depth_lens is not None or (self.lens is not None and self.lens.distorts)
+
+    def fitted(self, camera: str, rgb: np.ndarray, depth: np.ndarray | None) -> Given:
+        """For pictures like these. Whether their depth is aligned already is told by its size, or else its edges."""
+        if self.lens is None:
+            return self
+        aligned = replace(self, lens=self.lens.at_size(rgb.shape[1:3]), depth_lens=None)
+        if depth is None or self.depth_lens is None:
+            return aligned
+        same_size = depth.shape[1:] == rgb.shape[1:3]
+        try:
+            apart = replace(aligned, depth_lens=self.depth_lens.at_size(depth.shape[1:3]))
+        except AnyviewError:
+            if same_size:
+                return aligned
+            raise
+        if same_size and edge_agreement(*aligned.pinhole(rgb, depth)) >= edge_agreement(*apart.pinhole(rgb, depth)):
+            log.info("Camera %r: by its edges, the depth is aligned to the colour already.", camera)
+            return aligned
+        known = (
+            "" if self.colour_from_depth is not None else " The file has no depth_to_color, so the lenses count as one."
+        )
+        log.info("Camera %r: the depth is the depth sensor's own, and is moved onto the colour.%s", camera, known)
+        return apart
+
+    def pinhole(self, rgb: np.ndarray, depth: np.ndarray | None, colour: bool = True) -> tuple[np.ndarray, ...]:
+        if self.lens is None:
+            return rgb, depth  # type: ignore[return-value]
+        if depth is not None and self.depth_lens is not None:
+            between = np.eye(4) if self.colour_from_depth is None else self.colour_from_depth
+            depth = align_depth(self.depth_lens.undistort(depth), self.depth_lens.intrinsics, between, self.lens)
+        elif depth is not None:
+            depth = self.lens.undistort(depth)
+        return self.lens.undistort(rgb) if colour else rgb, depth  # type: ignore[return-value]
+
+
+def read_given(settings: SourceSettings, cameras: list[str]) -> dict[str, Given]:
+    given: dict[str, Given] = {}
+    for text in settings.calibration:
+        camera, _, rest = text.partition("=") if text.partition("=")[0] in cameras else ("", "", text)
+        file, _, name = (rest, "", "") if Path(rest).exists() else rest.partition("#")
+        entries = read_calibration(Path(file))
+        named = [x for x in cameras if any(entry.name == x for entry in entries)]
+        if not camera and not named and len(cameras) > 1:
+            raise AnyviewError(f"Say which camera {file} is for, as CAMERA={file}. There are: {', '.join(cameras)}.")
+        for target in [camera] if camera else named or cameras:
+            for entry in _choose(entries, name or (target if target in named else ""), file):
+                given[target] = _with_entry(given.get(target, Given()), entry, settings)
+    return given
+
+
+def _choose(entries: list[Entry], name: str, file: str) -> list[Entry]:
+    """One camera's entry, or its colour stream's and its depth stream's."""
+    own = [entry for entry in entries if not name or name in (entry.name, entry.name.rpartition("/")[0])]
+    if len([entry for entry in own if not _is_depth(entry)]) != 1 or len(own) > 2:
+        names = ", ".join(entry.name for entry in entries[:12])
+        raise AnyviewError(f"Name one camera of {file}, as {file}#ENTRY. It has: {names}.")
+    return own
+
+
+def _is_depth(entry: Entry) -> bool:
+    return entry.lens is not None and "depth" in entry.name.rpartition("/")[2].lower()
+
+
+def _with_entry(given: Given, entry: Entry, settings: SourceSettings) -> Given:
+    for note in entry.notes:
+        log.info("%s", note)
+    lens = entry.lens
+    if lens is not None and settings.rectified and (lens.distorts or entry.rectified is not None):
+        if entry.rectified is None:
+            raise AnyviewError(f"The file has no intrinsics for camera {entry.name!r} once it is rectified.")
+        lens = Lens(entry.rectified, lens.size)
+    if _is_depth(entry):
+        return replace(given, depth_lens=lens, colour_from_depth=entry.colour_from_depth)
+    if entry.stored is not None:
+        entry.require_settled(settings, ("mount",))
+        given = replace(given, poses=entry.readings(settings), mount=entry.settled("mount", settings))
+    return replace(given, lens=lens or given.lens)

@@ -1,0 +1,1 @@
+"""Check a source's geometry, and repair its calibration."""

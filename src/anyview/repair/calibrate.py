@@ -1,0 +1,183 @@
+"""Recover a source's camera poses from the arm's own motion, and write them if asked."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anyview.calibration.pooling import Group
+from anyview.calibration.robots import holds_together
+from anyview.calibration.sanity import require_intrinsics, require_metres, require_poses
+from anyview.calibration.settings import SourceSettings
+from anyview.calibration.twists import pose_error
+from anyview.episode import keys
+from anyview.episode.robot import Robot
+from anyview.errors import AnyviewError, require_range
+from anyview.importers.npz import rewrite_npz
+from anyview.importers.source import Source
+from anyview.repair.readings import settle_readings
+from anyview.repair.solve import solve_marker, solve_static, solve_wrist
+from anyview.store import repairs
+from anyview.store.writer import DatasetWriter
+
+
+def calibrate(
+    source: str | Path,
+    settings: SourceSettings | None = None,
+    *,
+    robot: Robot | None = None,
+    marker: float | None = None,
+    apply: bool = False,
+    out: str | Path | None = None,
+    workers: int | None = None,
+) -> dict[str, Any]:
+    """Each camera's poses, with their evidence. Stored poses play no part in them.
+
+    `marker` is the side in metres of the printed marker, to be used in place of depth. `apply` writes the trusted
+    poses into the source, and `out` writes a corrected copy of a dataset instead.
+    """
+    start, opened = time.perf_counter(), Source(source, settings, robot)
+    _require_writable(opened, apply, out)
+    groups, skipped = {}, {}
+    for camera in opened.mounts:
+        if keys.intrinsics(camera) not in opened.columns:
+            skipped[camera] = "It has no intrinsics. Give them with --calibration; `anyview lens` measures them."
+        elif marker is None and not opened.has_depth(camera):
+            skipped[camera] = "It has no depth. Record the printed marker and pass --marker, or give --calibration."
+        else:
+            groups[camera] = _solve(opened, camera, marker, workers)
+    if not groups and not (opened.given and (apply or out)):
+        raise AnyviewError(
+            " ".join(f"Camera {camera!r} cannot be calibrated. {why}" for camera, why in skipped.items())
+        )
+    settle_readings(opened, groups)
+
+    cameras = [_describe(opened, camera, group) for camera, own in groups.items() for group in own]
+    cameras.sort(key=lambda entry: (entry["name"], entry["spans"][0]))
+    untrusted = {
+        camera: sorted(
+            {x.episode for group in groups.get(camera, []) if not group.estimate.trusted for x in group.pieces}
+        )
+        for camera in [*groups, *(name for name, given in opened.given.items() if given.poses)]
+    }
+    record = {"cameras": cameras, "untrusted": untrusted}
+    if apply or out is not None:
+        _write(opened, _corrected(opened, groups), record, out)
+    written = str(out) if out is not None else str(source) if apply else None
+    return record | {"skipped": skipped, "written": written, "seconds": time.perf_counter() - start}
+
+
+def undo_calibration(source: str | Path) -> dict[str, Any]:
+    """Put back the calibration that the source had before the first `apply`."""
+    opened = Source(source)
+    return {"restored": rewrite_npz(opened.path, None) if opened.dataset is None else repairs.undo(opened.dataset)}
+
+
+def _solve(source: Source, camera: str, marker: float | None, workers: int | None) -> list[Group]:
+    source.require_motion()
+    first = source.pictures(0, camera, [0])
+    require_intrinsics(camera, source.columns[keys.intrinsics(camera)], first.rgb.shape[1:3])
+    if keys.EE_POSE in source.columns:
+        require_poses(f"The values of {keys.EE_POSE}", source.columns[keys.EE_POSE])
+    if not holds_together(source.stored_motion, source.robot):
+        raise AnyviewError(
+            f"{keys.EE_POSE} does not follow the joints, so a unit, the joints' order or the robot's base differs. "
+            "Run `anyview check`."
+        )
+    if marker is not None:
+        require_range("--marker, in metres,", marker, 0.005, 1)
+        return solve_marker(source, camera, marker, workers)
+    assert first.depth is not None
+    require_metres(camera, first.depth)
+    if first.depth.shape != first.rgb.shape[:3]:
+        raise AnyviewError(f"Camera {camera!r}: depth and colour differ in size. Give both lenses with --calibration.")
+    return (solve_wrist if source.mounts[camera] == "wrist" else solve_static)(source, camera, workers)
+
+
+def _describe(source: Source, camera: str, group: Group) -> dict[str, Any]:
+    estimate, first, on_wrist = group.estimate, group.pieces[0], source.mounts[camera] == "wrist"
+    row, pose = source.rows(first.episode).start + first.frames.start, estimate.pose
+    change, stored = None, source.columns.get(keys.extrinsics(camera))
+    if pose is not None and stored is not None and np.isfinite(stored[row]).all():
+        in_base = _in_base(source, camera, pose, slice(row, row + 1))[0]
+        change = pose_error(stored[row], in_base, source.whole_motion.gripper()[row])
+    lens = source.given[camera].lens if camera in source.given else None
+    return {
+        "name": camera,
+        "episodes": sorted({piece.episode for piece in group.pieces}),
+        "base_from_camera": None if on_wrist or pose is None else pose.tolist(),
+        "ee_from_camera": pose.tolist() if on_wrist and pose is not None else None,
+        "trusted": estimate.trusted,
+        "reason": estimate.reason,
+        "basis": group.basis,
+        "residual": estimate.residual,
+        "agreement": estimate.agreement,
+        "uncertainty": _named(estimate.uncertainty),
+        "change": _named(change),
+        "spans": [[piece.episode, piece.frames.start, piece.frames.stop] for piece in group.pieces],
+    } | ({} if lens is None else lens.describe())
+
+
+def _named(amounts: tuple[float, float] | None) -> dict[str, float] | None:
+    return None if amounts is None else dict(zip(("metres", "degrees"), amounts, strict=True))
+
+
+def _in_base(source: Source, camera: str, pose: np.ndarray, rows: slice) -> np.ndarray:
+    hands = source.whole_motion.base_from_ee
+    return hands[rows] @ pose if source.mounts[camera] == "wrist" and hands is not None else pose[None]
+
+
+def _corrected(source: Source, groups: dict[str, list[Group]]) -> dict[str, np.ndarray]:
+    """The columns to write. An untrusted piece keeps its stored pose, or gets NaN where there is none."""
+    columns = {
+        keys.intrinsics(x): source.columns[keys.intrinsics(x)] for x, given in source.given.items() if given.lens
+    }
+    columns |= {
+        keys.extrinsics(x): source.columns[keys.extrinsics(x)] for x, given in source.given.items() if given.poses
+    }
+    for camera, own in groups.items():
+        poses = np.array(source.columns.get(keys.extrinsics(camera), np.full((source.bounds[-1], 4, 4), np.nan)))
+        for group in (x for x in own if x.estimate.trusted):
+            assert group.estimate.pose is not None
+            for piece in group.pieces:
+                first = source.rows(piece.episode).start
+                rows = slice(first + piece.frames.start, first + piece.frames.stop)
+                poses[rows] = _in_base(source, camera, group.estimate.pose, rows)
+            columns[keys.extrinsics(camera)] = poses
+    return columns
+
+
+def _require_writable(source: Source, apply: bool, out: str | Path | None) -> None:
+    if apply and out is not None:
+        raise AnyviewError("--apply changes the source and --out writes a copy. Choose one.")
+    if out is not None and source.dataset is None:
+        raise AnyviewError("--out copies a dataset. For an .npz file, use --apply.")
+    for camera in (name for name, given in source.given.items() if apply and given.changes_pictures):
+        raise AnyviewError(
+            f"Camera {camera!r} needs its pictures undistorted or aligned, which --apply could not undo. "
+            "Write a corrected copy with --out, or pass --rectified if the driver has done that."
+        )
+
+
+def _write(source: Source, columns: dict[str, np.ndarray], record: dict[str, Any], out: str | Path | None) -> None:
+    dataset = source.dataset
+    if dataset is None:
+        if not columns or any(record["untrusted"].values()):
+            raise AnyviewError(f"Nothing is written, since the pose is not trusted. {_first_reason(record)}")
+        rewrite_npz(source.path, columns)
+    elif out is None:
+        repairs.apply_columns(dataset, columns, record)
+    else:
+        source.columns |= columns
+        notes, names = dataset.notes, {key: x["names"] for key, x in dataset.features.items() if key in dataset.columns}
+        names = {key: x for key, x in names.items() if isinstance(x, list)}
+        with DatasetWriter(out, round(dataset.fps), notes.action_spec, notes.robot, names, notes.source) as writer:
+            repairs.note(Path(out), dataset.frame_count, record, complete=False)
+            for episode in range(len(source)):
+                writer.add(source.episode(episode))
+            repairs.note(Path(out), dataset.frame_count, record, complete=True)
+
+
+def _first_reason(record: dict[str, Any]) -> str:
+    return next((entry["reason"] for entry in record["cameras"] if entry["reason"]), "")

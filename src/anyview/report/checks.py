@@ -1,0 +1,100 @@
+"""The report of `check`: the arm drawn over the pictures before and after repair, and where the cameras stood."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from anyview.calibration.faults import Clip
+from anyview.calibration.robots import completed, known_body
+from anyview.calibration.surfaces import dot
+from anyview.episode import keys
+from anyview.repair.check import Checked
+from anyview.repair.examine import Exam
+from anyview.report.charts import as_data_uri
+from anyview.report.page import write_page
+
+_MOST_OVERLAYS = 12
+_REACH = 5.0  # Metres from the base beyond which a camera is left off the map.
+
+
+def write_check_report(path: Path, checked: Checked) -> None:
+    findings = [dict(x) for x in checked.result["findings"]]
+    for camera in (name for name in checked.exams if not any(x["camera"] == name for x in findings)):
+        verified = [i for i, own in enumerate(checked.diagnoses[camera]) if any(x.verified for x in own)]
+        findings += [
+            {"kind": None, "camera": camera, "episodes": verified, "message": "It agrees with the arm."}
+        ] * bool(verified)
+    for finding in islice((x for x in findings if x["camera"] in checked.exams), _MOST_OVERLAYS):
+        finding["overlay"] = _overlay(checked.exams[finding["camera"]], finding)
+    write_page(path, "check", **checked.result | {"findings": findings}, map=_map(checked) if checked.exams else None)
+
+
+def _overlay(exam: Exam, finding: dict[str, Any]) -> str:
+    cases = list(exam.examine(finding["episodes"][0], thorough=True))
+    clip, stored, diagnosis = next((x for x in cases if x[2].kind == finding["kind"]), cases[-1])
+    if diagnosis.clip is None or diagnosis.clip.rgb.size == 0:
+        diagnosis = cases[-1][2]
+    figure = Figure((8.4, 4.3 * clip.rgb.shape[1] / clip.rgb.shape[2] + 0.4), layout="constrained")
+    before, after = figure.subplots(1, 2)
+    _draw(before, "As stored", exam, clip, stored, "#ff2d55")
+    mended = diagnosis.clip if diagnosis.clip is not None and diagnosis.clip.rgb.size else clip
+    _draw(after, "No repair found" if diagnosis.pose is None else "Repaired", exam, mended, diagnosis.pose, "#00d26a")
+    after.set_visible(finding["kind"] is not None)
+    return as_data_uri(figure, "jpeg")
+
+
+def _draw(axes: Axes, title: str, exam: Exam, clip: Clip, pose: np.ndarray | None, colour: str) -> None:
+    """The first frame, with the depth's edges in blue, and the arm's near side as dots."""
+    axes.imshow(clip.rgb[0])
+    depth = clip.depth[0]
+    if depth.shape == clip.rgb.shape[1:3] and depth.any():
+        steps = np.hypot(*np.gradient(np.where(depth > 0, depth, np.nan))) > 0.03 * depth
+        axes.imshow(steps[..., None] * np.array([0.0, 0.5, 1.0, 0.7]))
+    axes.set(xticks=[], yticks=[], title=title, autoscale_on=False)
+    if pose is None:
+        return
+    motion = completed(clip.motion.take(clip.frames[:1]), exam.source.robot)
+    points = motion.gripper()
+    if np.abs(points).max() < _REACH and (body := known_body(motion, exam.source.robot) or exam.hand) is not None:
+        surface = body.thinned(0.025).posed(body.place(motion))[0]
+        points = surface.points[dot(surface.points - pose[:3, 3], surface.normals) < 0]
+    scaled = (points - pose[:3, 3]) @ pose[:3, :3] @ clip.intrinsics.T
+    ahead = scaled[scaled[:, 2] > 0.02]
+    axes.plot(*(ahead[:, :2] / ahead[:, 2:]).T, ".", markersize=2, color=colour)
+
+
+def _map(checked: Checked) -> str:
+    figure = Figure((8.4, 4), layout="constrained")
+    source = next(iter(checked.exams.values())).source
+    hand = source.whole_motion.gripper()[:: 1 + source.bounds[-1] // 2000]
+    found = [x.pose for episodes in checked.diagnoses.values() for own in episodes for x in own if x.pose is not None]
+    columns = [source.columns.get(keys.extrinsics(camera)) for camera in checked.exams]
+    stored = [pose for poses in columns if poses is not None for pose in poses[source.bounds[:-1]]]
+    for axes, up, title in zip(figure.subplots(1, 2), (1, 2), ("From above", "From the side"), strict=True):
+        named = up == 1
+        axes.plot(
+            *hand[np.abs(hand).max(1) < _REACH][:, [0, up]].T,
+            ".",
+            color="#bbb",
+            markersize=2,
+            label=(named and "gripper") or None,
+        )
+        axes.plot(0, 0, "ks", label=(named and "base") or None)
+        for label, poses, colour in [("stored", stored, "#d7263d"), ("borne out by the arm", found, "#14753d")]:
+            near = np.array([x for x in poses if np.abs(x[:3, 3]).max() < _REACH]).reshape(-1, 4, 4)
+            lines = near[:, None, :3, 3] + np.array([0, 0.15, np.nan])[:, None] * near[:, None, :3, 2]
+            axes.plot(
+                *lines.reshape(-1, 3)[:, [0, up]].T,
+                "-o",
+                markevery=3,
+                markersize=3,
+                color=colour,
+                label=(named and label) or None,
+            )
+        axes.set(title=title, xlabel="x in metres", ylabel="xyz"[up], aspect="equal", adjustable="datalim")
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    return as_data_uri(figure, "svg")

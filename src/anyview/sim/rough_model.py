@@ -1,0 +1,22 @@
+"""The robot model that self-calibration gets in the simulator, which is never quite the robot that is drawn."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from anyview.episode.robot import Robot, Shape
+
+_MOST_ERROR = 0.003
+
+
+def roughened(robot: Robot, seed: int = 0) -> Robot:
+    """Each radius and half-size is wrong by up to 3 mm, and each shape is shifted by up to what is left of that."""
+    rng = np.random.default_rng(seed)
+
+    def rough(shape: Shape) -> Shape:
+        errors, towards = rng.uniform(-_MOST_ERROR, _MOST_ERROR, len(shape.size)), rng.normal(size=3)
+        shift = towards / np.linalg.norm(towards) * (_MOST_ERROR - np.abs(errors).max())
+        pose = replace(shape.pose, position=tuple((shape.pose.position + shift).tolist()))
+        return replace(shape, size=tuple((shape.size + errors).tolist()), pose=pose)
+
+    return replace(robot, links=tuple(replace(x, shapes=tuple(map(rough, x.shapes))) for x in robot.links))
