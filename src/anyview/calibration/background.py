@@ -40,7 +40,8 @@ def follow(before: Sightings, pose: np.ndarray, after: Sightings) -> Shift:
     fit = fitter.refine(pose, _REACHES, 1000)
     old, new = (fitter.evidence(x) for x in (pose, fit.pose))
     judged = [len(fitter.facing(x)[0]) + 1 for x in (pose, fit.pose)]
-    gain = new.confirmed.sum() / judged[1] - old.confirmed.sum() / judged[0]
+    explained = new.confirmed.sum() / judged[1]
+    gain = (explained - old.confirmed.sum() / judged[0]) * (explained > 0.7)
     # Over a bare table, the fit may just have followed the arm. Then the table's edges are where they were.
     return Shift(fit, bool(gain > 0.04 and _edges_kept(before, after) < 0.6), new.agreement)
 

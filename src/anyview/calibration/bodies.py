@@ -37,6 +37,11 @@ class Body:
     """The most independent measurements that it can give. Errors in a rough shape repeat from pixel to pixel."""
     _thinned: dict[float, Body] = field(default_factory=dict, init=False)
 
+    @property
+    def is_guess(self) -> bool:
+        """Whether it is only a rough idea of a hand, which can start a search but not judge a pose."""
+        return self.slack > 0.02
+
     @cached_property
     def part_of(self) -> np.ndarray:
         """For each point of the parts, in order, its part's number."""
@@ -50,6 +55,9 @@ class Body:
         """The whole surface in each frame, (t n 3)."""
         moved = [part.moved(base_from_parts[:, i]) for i, part in enumerate(self.parts)]
         return Surface(np.concatenate([x.points for x in moved], 1), np.concatenate([x.normals for x in moved], 1))
+
+    def swollen(self, metres: float) -> Body:
+        return replace(self, parts=tuple(Surface(x.points + metres * x.normals, x.normals) for x in self.parts))
 
     def thinned(self, spacing: float) -> Body:
         if spacing not in self._thinned:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from anyview.calibration.formats.entry import STORED_FROM_OPTICAL
+from anyview.calibration.twists import is_pose
 from anyview.geometry.placement import rigid
 
 _ANGLES = {
@@ -32,9 +33,7 @@ class Conversion:
 def conversions(stored: np.ndarray, rare: bool = True) -> Iterator[Conversion]:
     """What (t 4 4) poses would be, had each mistake been made. The likeliest come first, and only real poses."""
     for conversion in _candidates(stored.astype(float), rare):
-        turns = conversion.poses[:, :3, :3]
-        proper = np.allclose(turns @ turns.swapaxes(1, 2), np.eye(3), atol=0.02) and (np.linalg.det(turns) > 0).all()
-        if proper and np.allclose(conversion.poses[:, 3], [0, 0, 0, 1]):
+        if all(map(is_pose, conversion.poses)):
             yield conversion
 
 

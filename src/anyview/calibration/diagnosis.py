@@ -9,18 +9,19 @@ import numpy as np
 
 from anyview.calibration.bodies import Body
 from anyview.calibration.conventions import conversions
-from anyview.calibration.faults import Clip, Repair, common_repairs, depth_curves, rare_repairs
+from anyview.calibration.faults import RANGE, Clip, Repair, common_repairs, depth_curves, motion_repairs, rare_repairs
 from anyview.calibration.fit import Fitter
 from anyview.calibration.locate import LEAST_POINTS, LEAST_TRAVEL, Estimate, find, locate
 from anyview.calibration.pictures import buffer_signature
 from anyview.calibration.robots import completed, known_body
 from anyview.calibration.sightings import Sightings, shrink
-from anyview.calibration.twists import pose_error
+from anyview.calibration.twists import is_pose, pose_error
 from anyview.episode.robot import Robot
 
 _ALLOWED = {"model": (0.01, 1.2), "gripper": (0.02, 3.0), "joint origins": (0.035, 3.0)}  # Metres and degrees.
 _SAME_CONVENTION = 0.15, 12.0
-_VERIFIED_REPAIRS = 4
+_VERIFIED_REPAIRS, _LIKELIEST = 4, 14
+_NEAR_HAND = 0.1  # Metres.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,21 +40,24 @@ class Diagnosis:
 class Examiner:
     robot: Robot | None
     hand: Body | None
-    """For a robot of which only the end effector's pose is known."""
+    """In place of the body that the robot's model or joint origins give."""
 
     def fitter(self, clip: Clip) -> Fitter:
         motion = completed(clip.motion.take(clip.frames), self.robot)
-        body = known_body(motion, self.robot) or self.hand
+        body = self.hand or known_body(motion, self.robot)
         assert body is not None
         return Fitter(body, Sightings(*shrink(clip.depth, clip.intrinsics), motion))
 
     def diagnose(self, clip: Clip, stored: np.ndarray | None, thorough: bool = False) -> Diagnosis:
         """With `thorough`, a stream's fault is looked for even if the stored pose is missing or wrong as well."""
         fitter = self.fitter(clip) if _usable(clip) else None
-        rigid = stored is not None and _is_pose(stored)
-        if fitter is not None and stored is not None and rigid and self._score(fitter, stored):
+        rigid = stored is not None and is_pose(stored)
+        if fitter is not None and stored is not None and rigid and (score := self._score(fitter, stored)):
+            # Near the picture's centre the two hardly differ, so it can pass and still be wrong.
+            if not fitter.body.is_guess and self._score(self.fitter(RANGE.apply(clip)), stored) > 1.05 * score:
+                return Diagnosis(False, RANGE.kind, RANGE.cause, RANGE.apply(clip), stored)
             return Diagnosis(True, clip=clip, pose=stored)
-        found = Estimate(None, "") if fitter is None else locate(fitter.body, fitter.sightings)
+        found = Estimate(None, "") if fitter is None or fitter.body.is_guess else locate(fitter.body, fitter.sightings)
         own = (
             fitter.evidence(found.pose).score if fitter is not None and found.pose is not None and found.trusted else 0
         )
@@ -65,7 +69,7 @@ class Examiner:
             return replace(pose_fault, clip=clip)
         if (signature := buffer_signature(clip)) is not None:
             return Diagnosis(False, signature.kind, signature.cause)
-        for repair in common_repairs(clip) if thorough else ():
+        for repair in common_repairs(clip) if thorough and not (self.hand and self.hand.is_guess) else ():
             if (
                 _usable(mended := repair.apply(clip))
                 and (other := self.fitter(mended)).sightings.motion.travel() > LEAST_TRAVEL
@@ -81,20 +85,25 @@ class Examiner:
 
     def _score(self, fitter: Fitter, pose: np.ndarray) -> float:
         """How well the arm bears this pose out. Zero unless it does, and the best pose nearby is much the same."""
+        if fitter.body.is_guess:
+            gaps = _gaps_to_motion(fitter, pose)
+            return (
+                float((_NEAR_HAND - gaps).clip(min=0).sum())
+                if len(gaps) >= 4 and (gaps < _NEAR_HAND).mean() > 0.7
+                else 0.0
+            )
         body, rough = fitter.body, fitter.evidence(pose)
         moves = len(fitter.sightings) > 1 and fitter.sightings.motion.travel() > LEAST_TRAVEL
         if (
             rough.confirmed.sum() < LEAST_POINTS
-            or rough.agreement < 0.7
+            or rough.agreement < 0.6
             or (moves and rough.moving.sum() < LEAST_POINTS / 2)
         ):
             return 0.0
-        if body.slack > 0.02:  # Only a rough guess at the hand, which can place nothing better.
-            return rough.score * (rough.agreement > 0.85)
         # A rough shape needs a long reach and more steps to leave a pose that is a little wrong.
         reaches = (0.02, 0.01, 0.006, 0.004) if body.kind == "model" else (0.05, 0.04, 0.03, 0.02, 0.02, 0.01, 0.01)
         fit = fitter.refine(pose, reaches, 2000)
-        evidence, (metres, degrees) = fitter.evidence(fit.pose), pose_error(pose, fit.pose, fitter.gripper)
+        evidence, (metres, degrees) = fitter.evidence_for(fit), pose_error(pose, fit.pose, fitter.gripper)
         allowed = _ALLOWED[body.kind]
         doubt = 3 * float(np.degrees(np.sqrt(np.trace(fit.covariance[:3, :3]))))
         near = metres < allowed[0] and degrees < max(allowed[1], doubt)
@@ -102,6 +111,10 @@ class Examiner:
 
     def _repairs_at(self, clip: Clip, pose: np.ndarray) -> list[tuple[Repair, float]]:
         """The repairs under which the stored pose is right, best first."""
+        if self.hand is not None and self.hand.is_guess:  # Too crude to choose among many.
+            mended = [(x, x.apply(clip)) for x in (*common_repairs(clip), *motion_repairs(clip.motion))]
+            scores = [(repair, self._score(self.fitter(x), pose)) for repair, x in mended if _usable(x)]
+            return sorted(scores, key=lambda pair: -pair[1])
         repairs = [*common_repairs(clip), *rare_repairs(clip)]
         if _usable(clip):
             places, z, _ = (fitter := self.fitter(clip)).facing(pose)
@@ -109,8 +122,8 @@ class Examiner:
             repairs += depth_curves(stored[stored > 0].astype(float), z[stored > 0].astype(float))
         rough = []
         for repair in repairs:
-            if _usable(mended := repair.apply(clip)):
-                rough.append((self.fitter(mended).evidence(pose, motion=False).score, repair))
+            if _usable(other := repair.apply(clip)):
+                rough.append((self.fitter(other).evidence(pose, motion=False).score, repair))
         rough.sort(key=lambda pair: -pair[0] * 0.9 ** pair[1].fitted)
         scored = [
             (x, self._score(self.fitter(x.apply(clip)), pose)) for score, x in rough[:_VERIFIED_REPAIRS] if score > 0
@@ -121,6 +134,7 @@ class Examiner:
         others = [] if stored is None else list(conversions(stored[None]))
         if found.pose is None or not found.trusted:
             likely = sorted(others, key=lambda x: -fitter.evidence(x.poses[0], motion=False).score)[:2]
+            likely = others[:_LIKELIEST] if fitter.body.is_guess else likely
             fitting = next((x for x in likely if self._score(fitter, x.poses[0])), None)
             return (
                 None
@@ -151,10 +165,10 @@ def explain_pose(
         return float(np.divide(pose_error(pose, true, at), _SAME_CONVENTION).max())
 
     metres, degrees = pose_error(stored, true, at)
-    if _is_pose(stored) and metres < allowed[0] and degrees < allowed[1]:
+    if is_pose(stored) and metres < allowed[0] and degrees < allowed[1]:
         return Diagnosis(True, pose=stored)
     # The list has the likeliest first, so a later one must be clearly nearer.
-    best, nearest = None, min(1.0, gap(stored) / 3 if _is_pose(stored) else 1.0)
+    best, nearest = None, min(1.0, gap(stored) / 3 if is_pose(stored) else 1.0)
     for kind, cause, pose in others:
         if gap(pose) < nearest:
             best, nearest = Diagnosis(False, kind, f"The pose {cause}", pose=true), 0.7 * gap(pose)
@@ -162,19 +176,26 @@ def explain_pose(
     return best or Diagnosis(False, "pose_error", cause, pose=true)
 
 
+def _gaps_to_motion(fitter: Fitter, pose: np.ndarray) -> np.ndarray:
+    """For each frame that should show the end effector, the metres from it to the nearest point that moves."""
+    sightings = fitter.sightings
+    hands, (moving, frames) = (
+        (sightings.motion.gripper() - pose[:3, 3]) @ pose[:3, :3],
+        sightings.surface(sightings.moving),
+    )
+    gaps = np.full(len(hands), np.inf)
+    np.minimum.at(gaps, frames, np.linalg.norm(moving.points - hands[frames], axis=1))
+    return gaps[sightings.pixels(hands)[1] & (sightings.motion.travel() > 2 * LEAST_TRAVEL)]
+
+
 def _contradicts(fitter: Fitter, pose: np.ndarray) -> bool:
+    if fitter.body.is_guess:
+        return len(gaps := _gaps_to_motion(fitter, pose)) >= 4 and bool((gaps < 2 * _NEAR_HAND).mean() < 0.3)
     evidence, expected = fitter.evidence(pose), len(fitter.facing(pose)[0])
     hidden_or_absent = expected > 10 * LEAST_POINTS and evidence.confirmed.sum() < 0.1 * expected
-    return bool(hidden_or_absent or (evidence.refuted.sum() >= LEAST_POINTS and not evidence.fits(fitter.body)))
-
-
-def _is_pose(pose: np.ndarray) -> bool:
-    turn = pose[:3, :3]
-    return bool(
-        np.allclose(turn @ turn.T, np.eye(3), atol=0.02)
-        and np.linalg.det(turn) > 0
-        and np.allclose(pose[3], [0, 0, 0, 1])
-    )
+    # Capsules between joint origins may just be a poor likeness of this arm.
+    misfit = evidence.agreement < 0.5 if fitter.body.kind == "joint origins" else not evidence.fits(fitter.body)
+    return bool(hidden_or_absent or (evidence.refuted.sum() >= LEAST_POINTS and misfit))
 
 
 def _usable(clip: Clip) -> bool:

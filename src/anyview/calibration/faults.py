@@ -30,7 +30,6 @@ FLIPS: dict[str, Change] = {
     "turned by 90° clockwise": lambda x: np.rot90(x, 1, (1, 2)),
     "turned by 90° anticlockwise": lambda x: np.rot90(x, -1, (1, 2)),
 }
-RANGE = "The depth is the distance along each ray, not z-depth"
 _LAGS = (1, 2, 3, 4, 6, 8)
 
 
@@ -61,11 +60,11 @@ def common_repairs(clip: Clip) -> Iterator[Repair]:
             yield _on_depth("depth_unit", f"The depth {words}", partial(np.multiply, factor))
     for words, flip in FLIPS.items():
         yield Repair("image_flipped", f"The pictures are {words}", partial(_flipped, flip))
-    yield Repair("depth_meaning", RANGE, from_range)
+    yield RANGE
     height, width = clip.depth.shape[1:]
     centred = (width / (2 * clip.intrinsics[0, 2] + 1), height / (2 * clip.intrinsics[1, 2] + 1))
     # A resize to a round share is likeliest. Else the principal point says what it was.
-    scales = [(x, x) for x in (0.5, 2.0, 0.25, 4.0, 1 / 3, 2 / 3, 1.5, 0.75)] + [centred] * (
+    scales = [(x, x) for x in (0.5, 2.0, 0.25, 4.0, 1 / 3, 2 / 3, 1.5, 0.75)] + [centred] * bool(
         abs(np.log(np.abs(centred))).max() > 0.08
     )
     for across, down in scales:
@@ -162,7 +161,10 @@ def _on_intrinsics(cause: str, intrinsics: np.ndarray) -> Repair:
     return Repair("intrinsics", cause, lambda clip: replace(clip, intrinsics=intrinsics))
 
 
-def from_range(clip: Clip) -> Clip:
+def _from_range(clip: Clip) -> Clip:
     v, u = np.indices(clip.depth.shape[1:])
     lengths = np.linalg.norm(np.stack([u, v, 1 + 0 * u], axis=2) @ np.linalg.pinv(clip.intrinsics).T, axis=2)
     return replace(clip, depth=clip.depth / lengths.astype(np.float32))
+
+
+RANGE = Repair("depth_meaning", "The depth is the distance along each ray, not z-depth", _from_range)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,6 +29,8 @@ class Fit:
     residual: float = np.inf
     """The median distance of the matched pixels from the surface, in metres."""
     pixels: int = 0
+    swelling: np.ndarray | None = None
+    """For each part, the metres of each of its shape terms."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +62,14 @@ class Fitter:
 
     def __init__(self, body: Body, sightings: Sightings, spacing: float | None = _EVIDENCE_SPACING) -> None:
         """`spacing` is that of the points which are held against the depth. With None, they all are."""
-        self.body, self.sightings, self._spacing = body, sightings, spacing
+        self.body, self.sightings = body, sightings
+        self._sparse_body = body if spacing is None else body.thinned(spacing)
         self.base_from_parts = body.place(sightings.motion)
         self.gripper = sightings.motion.gripper().mean(0)
 
     @cached_property
     def _sparse(self) -> Surface:
-        return self._dense if self._spacing is None else self.body.thinned(self._spacing).posed(self.base_from_parts)
+        return self._sparse_body.posed(self.base_from_parts)
 
     @cached_property
     def _dense(self) -> Surface:
@@ -123,7 +127,7 @@ class Fitter:
         if len(seen) < 20:
             return lost
         picked = np.linspace(0, len(seen) - 1, min(len(seen), most_pixels)).astype(int)
-        share = min(1.0, len(seen) / len(picked) / _PIXELS_A_READING)
+        share = min(len(picked), len(seen) / _PIXELS_A_READING, body.readings) / len(picked)
         seen, frames = seen[picked], frames[picked]
         model, model_frames, model_points = self._near_side(pose)
         tree = cKDTree(_spread(model.points, model_frames), balanced_tree=False, compact_nodes=False)
@@ -144,9 +148,8 @@ class Fitter:
             jacobian[:, :3], jacobian[:, 3:6] = np.cross(points - self.gripper, match.normals), match.normals
             if terms:
                 which = model_points[nearest[found]]
-                normals, columns = body.own_normals[which], 6 + _SHAPE_TERMS * body.part_of[which, None]
-                swelling = np.concatenate([np.ones((len(found), 1)), normals**2, normals], axis=1)
-                np.put_along_axis(jacobian, columns + np.arange(_SHAPE_TERMS), -swelling, axis=1)
+                columns = 6 + _SHAPE_TERMS * body.part_of[which, None] + np.arange(_SHAPE_TERMS)
+                np.put_along_axis(jacobian, columns, -_shape_terms(body.own_normals[which]), axis=1)
             errors = dot(points - match.points, match.normals) + jacobian[:, 6:] @ change
             # Depth noise lies along the ray, so a surface that is seen at a slant is measured better.
             slant = dot(rays, match.normals) / np.linalg.norm(rays, axis=1)
@@ -160,14 +163,31 @@ class Fitter:
             others = np.concatenate([np.cross(points - self.gripper, now.normals[found]), now.normals[found]], axis=1)
             information = shared_information(jacobian, others, weights) + np.diag(prior)
         spread = max(1.0, 2.2 * float(np.median(errors**2 / variances)))  # A chi-square's median is 1 / 2.2.
-        spread *= max(1.0, share * len(found) / body.readings)
-        return Fit(pose, spread * np.linalg.inv(information)[:6, :6], float(np.median(np.abs(errors))), len(found))
+        covariance, swelling = (
+            spread * np.linalg.inv(information)[:6, :6],
+            change.reshape(-1, _SHAPE_TERMS) if terms else None,
+        )
+        return Fit(pose, covariance, float(np.median(np.abs(errors))), len(found), swelling)
+
+    def evidence_for(self, fit: Fit) -> Evidence:
+        """With each part in the shape that was fitted."""
+        if fit.swelling is None:
+            return self.evidence(fit.pose)
+        swollen, body = copy(self), self._sparse_body
+        grown = dot(_shape_terms(body.own_normals), fit.swelling[body.part_of])[:, None].astype(np.float32)
+        swollen._sparse = Surface(self._sparse.points + grown * self._sparse.normals, self._sparse.normals)
+        return swollen.evidence(fit.pose)
 
     def _near_side(self, pose: np.ndarray) -> tuple[Surface, np.ndarray, np.ndarray]:
         """The dense points that face the camera and are not far out of its picture, with their frames and numbers."""
         rays = self._dense.points - pose[:3, 3].astype(np.float32)
         frames, points = np.nonzero(dot(rays, self._dense.normals) < 0.1)
         return self._dense[frames, points], frames, points
+
+
+def _shape_terms(normals: np.ndarray) -> np.ndarray:
+    """How far each term moves a part's surface along these normals."""
+    return np.concatenate([np.ones((len(normals), 1)), normals**2, normals], axis=1)
 
 
 def _spread(points: np.ndarray, frames: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Learn what the hand looks like from end-effector poses alone, across episodes whose cameras may all differ."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -20,14 +20,15 @@ _ROUGH = (0.04, 0.03, 0.02, 0.02, 0.01, 0.01, 0.005, 0.005)
 _FINE = (0.01, 0.005, 0.005, 0.003, 0.003, 0.003, 0.003, 0.003)
 
 
-def learn_gripper(recordings: Sequence[Sightings]) -> Body | None:
+def learn_gripper(recordings: Sequence[Sightings], hints: Mapping[Sightings, np.ndarray] | None = None) -> Body | None:
     """Start from one recording, find the others with the shape so far, and adjust all together as they join.
 
     Only turns of the hand tell where its shape sits on the end effector, so the body says how well that is known.
+    `hints` are further starts for the search.
     """
     recordings = [x for x in recordings if x.motion.travel() >= LEAST_TRAVEL and (x.moving & x.smooth).sum() > 200]
     recordings.sort(key=_variety, reverse=True)
-    seeds = [(*_seed(sightings), i) for i, sightings in enumerate(recordings[:_SEEDS])]
+    seeds = [(*_seed(sightings, (hints or {}).get(sightings)), i) for i, sightings in enumerate(recordings[:_SEEDS])]
     if not seeds or (best := max(seeds, key=lambda seed: seed[0]))[1] is None:
         return None
     poses = {best[2]: best[1]}
@@ -53,11 +54,12 @@ def _variety(sightings: Sightings) -> float:
     return float(np.linalg.svd(marks - marks.mean(0), compute_uv=False)[1:3].sum() * sightings.moving.mean() ** 0.5)
 
 
-def _seed(sightings: Sightings) -> tuple[float, np.ndarray | None]:
+def _seed(sightings: Sightings, hint: np.ndarray | None) -> tuple[float, np.ndarray | None]:
     """The pose under which the most moving pixels are one rigid thing at the end effector, and how good it is."""
     glimpses, centre = _glimpses(sightings), sightings.motion.gripper().mean(0, keepdims=True)
     rng, fitter = np.random.default_rng(0), Fitter(rough_gripper(), sightings)
     starts = [x for _ in range(2) for x in rough_poses(fitter, glimpses.surface, glimpses.frames, 12, rng)]
+    starts += [] if hint is None else [hint]
     tried = [make_agree(glimpses, pose[None], centre, _ROUGH, _RADIUS) for pose in starts]
     best: tuple[float, np.ndarray | None] = (0.0, None)
     for rough in sorted(tried, key=lambda x: x.matched)[-4:]:

@@ -93,8 +93,8 @@ def find(
         for pose in rough_poses(fitter, arm[near], frames[near], _CANDIDATES, rng, starts):
             rough = fitter.evidence(pose)
             if not found or rough.agreement > 0.5:
-                fit = fitter.refine(pose, (0.03, 0.015, 0.01, 0.005), 400, shapes=False)
-                found.append((fit, fitter.evidence(fit.pose)))
+                fit = fitter.refine(pose, (0.03, 0.015, 0.01, 0.005), 400, shapes=body.kind == "joint origins")
+                found.append((fit, fitter.evidence_for(fit)))
         best, evidence = max(found, key=lambda pair: pair[1].score)
         if evidence.fits(body):
             break
@@ -119,7 +119,7 @@ def rough_poses(
 
 
 def judge(fitter: Fitter, fit: Fit) -> Estimate:
-    evidence, (metres, degrees) = fitter.evidence(fit.pose), tolerance(fitter.body)
+    evidence, (metres, degrees) = fitter.evidence_for(fit), tolerance(fitter.body)
     own, reason = standard_errors(fit.covariance), None
     uncertainty = float(np.hypot(own[0], fitter.body.doubt)), own[1]
     if evidence.confirmed.sum() < LEAST_POINTS and evidence.agreement > 0.6:
@@ -134,8 +134,17 @@ def judge(fitter: Fitter, fit: Fit) -> Estimate:
 
 
 def _polish(fitter: Fitter, pose: np.ndarray) -> Estimate:
-    slack = fitter.body.slack
-    return judge(fitter, fitter.refine(pose, (3 * slack, 2 * slack, slack, slack), 4000))
+    body = fitter.body
+    if body.kind != "joint origins":
+        return judge(fitter, fitter.refine(pose, tuple(body.slack * x for x in (3, 2, 1, 1)), 4000))
+    # Capsules settle slowly, and their radius hardly shows in the depth. If the usual one is refuted, try a thin arm's.
+    reaches = tuple(body.slack * x for x in (3, 3, 3, 2, 2, 2, 2, 2, 1, 1))
+    usual = judge(fitter, fitter.refine(pose, reaches, 4000))
+    if usual.reason != NO_FIT:
+        return usual
+    thin = Fitter(body.swollen(-body.growth), fitter.sightings)
+    estimate = judge(thin, thin.refine(pose, reaches, 4000))
+    return estimate if estimate.trusted else usual
 
 
 def _starts(fitter: Fitter, arm: Surface, frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,13 +1,11 @@
 """Faults that show in colour and depth alone."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from anyview.calibration.edges import edge_agreement, edge_agreements
-from anyview.calibration.faults import FLIPS, RANGE, Clip, Repair, from_range
-from anyview.calibration.sightings import Sightings, largest_plane, shrink
+from anyview.calibration.faults import FLIPS, Clip, Repair
 
 _FRAMES = 4
 _LEAST_SHIFT = 2  # Pixels.
@@ -24,8 +22,6 @@ def picture_faults(clip: Clip) -> Iterator[tuple[str, str]]:
             f"The depth has only {len(levels)} levels, {1000 * np.median(np.diff(levels)):.0f} mm apart, as after "
             "8-bit video. Store it as 16-bit images or as LeRobot's depth video"
         )  # fmt: skip
-    if _flatness(from_range(first := replace(clip, depth=depth[:1]))) > _CLEARLY * _flatness(first) + 0.05:
-        yield "depth_meaning", RANGE
     if rgb.shape[:3] != depth.shape:
         yield "depth_misaligned", "Depth and colour differ in size. Give both lenses with --calibration"
         return
@@ -43,15 +39,6 @@ def picture_faults(clip: Clip) -> Iterator[tuple[str, str]]:
             f"The depth is not aligned to the colour: its edges belong {across} pixels to the right and {down} down. "
             "Align it in the camera's driver, or give both lenses with --calibration"
         )  # fmt: skip
-
-
-def _flatness(clip: Clip) -> float:
-    """The share of the picture that its largest plane takes. Distance along the ray bends every plane."""
-    if abs(np.linalg.det(clip.intrinsics)) < 1 or ((clip.depth > 0.1) & (clip.depth < 4)).mean() < 0.1:
-        return 0.0
-    sightings = Sightings(*shrink(clip.depth, clip.intrinsics), clip.motion)
-    points = sightings.surface(sightings.depth < 4)[0].points
-    return float(largest_plane(points, np.random.default_rng(0), 0.001).mean()) if len(points) > 500 else 0.0
 
 
 def buffer_signature(clip: Clip) -> Repair | None:

@@ -10,7 +10,7 @@ import numpy as np
 from anyview.calibration.background import changed_share, follow
 from anyview.calibration.bodies import Body
 from anyview.calibration.fit import Fitter
-from anyview.calibration.locate import KEYFRAMES, NO_FIT, Estimate, locate, locate_near
+from anyview.calibration.locate import KEYFRAMES, NO_FIT, Estimate, confirm, locate, locate_near
 from anyview.calibration.sightings import Sightings, diverse_frames
 
 _JUMP, _TWITCH = 0.05, 0.004  # Shares of the picture by which one step changes more than most do.
@@ -53,7 +53,7 @@ def fits_throughout(body: Body, sightings: Sightings, pose: np.ndarray) -> bool:
     """Keyframes are chosen by the arm's pose, and may all lie on one side of a bump."""
     sample = sightings.take(np.unique(np.linspace(0, len(sightings) - 1, _VERIFIED_FRAMES).round().astype(int)))
     evidence = Fitter(body, sample).evidence(pose, motion=False)
-    allowed = 0.15 if body.kind == "model" else 0.5
+    allowed = {"model": 0.15, "gripper": 0.5}.get(body.kind, 1.0)
     misfits = (evidence.refuted >= 8) & (evidence.refuted > allowed * evidence.confirmed)
     return not (misfits[1:] & misfits[:-1]).any() and not (
         len(sample) > 8 and misfits[[0, -1]].any() and body.kind == "model"
@@ -71,8 +71,10 @@ def _locate_span(
     if may_cut and estimate.reason == NO_FIT and (excess := _excess_change(own)).max(initial=0) > _TWITCH:
         cut, hints = int(excess.argmax()) + 1, [x for x in (estimate.pose, *guesses) if x is not None]
         halves = [pair for x in (span[:cut], span[cut:]) for pair in _locate_span(body, sightings, x, hints, False)]
-        if any(half.trusted for _, half in halves):
-            return halves
+        for pose in (half.pose for _, half in halves if half.trusted and half.pose is not None):
+            whole = confirm(Fitter(body, keyframes(own)), pose)  # The search may just have failed.
+            same = whole.trusted and whole.pose is not None and fits_throughout(body, own, whole.pose)
+            return [(span, whole)] if same else halves
     return [(span, estimate)]
 
 

@@ -117,20 +117,20 @@ def arm_pixels(sightings: Sightings) -> tuple[Surface, np.ndarray]:
     for _ in range(3):
         if len(rest) < 100:
             break
-        on_plane = largest_plane(rest.points, rng, 0.01)
+        on_plane = _largest_plane(rest.points, rng)
         if on_plane.sum() < 0.08 * whole:
             break
         rest, frames = rest[~on_plane], frames[~on_plane]
     return rest, frames
 
 
-def largest_plane(points: np.ndarray, rng: np.random.Generator, margin: float) -> np.ndarray:
-    """Which of these camera-frame points lie on it, within `margin` and their noise."""
+def _largest_plane(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Which of these camera-frame points lie on it."""
     sample = points[rng.integers(len(points), size=600)]
     a, b, c = sample[:450].reshape(3, -1, 3)
     normals = np.cross(b - a, c - a)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
     offsets = (normals * a).sum(1)
-    near = np.abs(sample @ normals.T - offsets) < margin + noise_at(sample[:, 2:])
+    near = np.abs(sample @ normals.T - offsets) < 0.01 + noise_at(sample[:, 2:])
     best = (near.sum(0) * normals.any(1)).argmax()
-    return np.abs(points @ normals[best] - offsets[best]) < margin + 2 * noise_at(points[:, 2])
+    return np.abs(points @ normals[best] - offsets[best]) < 0.01 + 2 * noise_at(points[:, 2])

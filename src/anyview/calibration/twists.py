@@ -37,3 +37,12 @@ def standard_errors(covariance: np.ndarray) -> tuple[float, float]:
     """Metres and degrees, from the covariance of a twist."""
     variances = np.diag(covariance)
     return float(np.sqrt(variances[3:].sum())), float(np.degrees(np.sqrt(variances[:3].sum())))
+
+
+def is_pose(pose: np.ndarray) -> bool:
+    turn = pose[:3, :3]
+    return bool(
+        np.allclose(turn @ turn.T, np.eye(3), atol=0.02)
+        and np.linalg.det(turn) > 0
+        and np.allclose(pose[3], [0, 0, 0, 1])
+    )

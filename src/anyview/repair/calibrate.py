@@ -32,7 +32,7 @@ def calibrate(
     out: str | Path | None = None,
     workers: int | None = None,
 ) -> dict[str, Any]:
-    """Each camera's poses, with their evidence. Stored poses play no part in them.
+    """Each camera's poses, with their evidence. Stored poses are never believed.
 
     `marker` is the side in metres of the printed marker, to be used in place of depth. `apply` writes the trusted
     poses into the source, and `out` writes a corrected copy of a dataset instead.

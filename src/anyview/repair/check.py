@@ -19,7 +19,6 @@ from anyview.repair.readings import settle_readings
 from anyview.repair.solve import each_episode, learned_body, solve_wrist
 
 _THOROUGH_EPISODES = 2
-_MOST_DOUBT = 0.007  # Metres, in a learned hand.
 
 
 @dataclass(eq=False)
@@ -69,19 +68,19 @@ def examine_source(source: str | Path, settings: SourceSettings | None = None, w
 
 def _exam(source: Source, camera: str, workers: int | None) -> Exam:
     """What the episodes have in common is learned first, unless the data are too wrong for that."""
-    exam, needs_hand = Exam(source, camera), known_body(source.whole_motion.take([0]), source.robot) is None
+    known = known_body(source.whole_motion.take([0]), source.robot)
+    exam = Exam(source, camera, rough_gripper() if known is None and source.has_depth(camera) else None)
     if not source.has_depth(camera):
         return exam
     try:
         first = source.pictures(0, camera, [0])
         require_intrinsics(camera, source.columns[keys.intrinsics(camera)], first.rgb.shape[1:3])
     except AnyviewError:
-        return replace(exam, hand=rough_gripper())
+        return exam
     if source.mounts[camera] == "wrist":
         groups = solve_wrist(source, camera, workers)
         return replace(exam, mount=groups[0].estimate.pose if len(groups) == 1 and groups[0].estimate.trusted else None)
-    hand = learned_body(source, camera) if needs_hand else None
-    return replace(exam, hand=hand if hand is not None and hand.doubt < _MOST_DOUBT else rough_gripper())
+    return replace(exam, hand=learned_body(source, camera) or exam.hand)
 
 
 def _look_harder(exam: Exam, diagnoses: list[list[Diagnosis]]) -> None:

@@ -35,7 +35,7 @@ class Exam:
     source: Source
     camera: str
     hand: Body | None = None
-    """The hand's shape, where the robot's is not known."""
+    """The hand's shape, to be used in place of the robot's."""
     mount: np.ndarray | None = None
     """A wrist camera's ee_from_camera by self-calibration."""
 
@@ -174,7 +174,7 @@ def _consistent(motion: Motion, source: Source) -> tuple[Motion, Diagnosis | Non
 def _moved(body: Body, sightings: Sightings, span: range, diagnosis: Diagnosis) -> Diagnosis | None:
     spans = still_spans(sightings)
     steady = diagnosis.pose is not None and fits_throughout(body, sightings, diagnosis.pose)
-    if body.slack > 0.02 or (steady and (len(spans) == 1 or body.kind == "model")):
+    if body.is_guess or (steady and (len(spans) == 1 or body.kind == "model")):
         return None
     pieces = [x for x in locate_pieces(body, sightings, 0) if x.estimate.trusted]
     for before, after in pairwise(pieces):

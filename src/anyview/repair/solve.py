@@ -14,6 +14,7 @@ from anyview.calibration.pieces import Piece, keyframes, locate_pieces, still_sp
 from anyview.calibration.pooling import Group, pool
 from anyview.calibration.robots import known_body
 from anyview.calibration.sightings import Sightings, diverse_frames
+from anyview.calibration.twists import is_pose
 from anyview.calibration.wrist import keeps_mount, locate_wrist
 from anyview.episode import keys
 from anyview.errors import AnyviewError
@@ -23,6 +24,7 @@ from anyview.workers import in_order, process_pool, worker_count
 _SAMPLED_EPISODES = 24
 _EPISODES_A_WORKER = 12  # Fewer do not repay the time that a process takes to start.
 _MOST_MOUNTS = 4
+_MOST_DOUBT = 0.008  # Metres, in where a learned hand sits.
 _MARKER_FRAMES = 60
 _NO_SHAPE = (
     "The hand's shape could not be learned from end-effector poses alone. Give --robot, or record more episodes in "
@@ -31,24 +33,31 @@ _NO_SHAPE = (
 
 
 def solve_static(source: Source, camera: str, workers: int | None) -> list[Group]:
-    """With the robot's model if there is one. Else with its joint origins, and then with the hand's learned shape."""
-    body, groups = known_body(source.whole_motion, source.robot), []
-    if body is not None:
-        groups = _solve_with(source, camera, None, range(len(source)), workers)
-    if (body is None or body.kind != "model") and source.whole_motion.base_from_ee is not None:
-        solved = {piece.episode for group in groups if group.estimate.trusted for piece in group.pieces}
-        rest = [episode for episode in range(len(source)) if episode not in solved]
-        if rest and (hand := learned_body(source, camera)) is not None:
-            groups = [x for x in groups if x.pieces[0].episode in solved] + _solve_with(
-                source, camera, hand, rest, workers
-            )
-    return groups or [Group(Estimate(None, _NO_SHAPE), _whole(source, range(len(source))), "gripper")]
+    """With the robot's model if there is one. Else with the hand's learned shape, and the rest with capsules."""
+    rest, groups = list(range(len(source))), []
+    if (hand := learned_body(source, camera)) is not None:
+        groups = _solve_with(source, camera, hand, rest, workers)
+        rest = sorted(set(rest) - {x.episode for group in groups if group.estimate.trusted for x in group.pieces})
+    if rest and known_body(source.whole_motion, source.robot) is not None:
+        groups = [x for x in groups if x.pieces[0].episode not in rest] + _solve_with(
+            source, camera, None, rest, workers
+        )
+    return groups or [Group(Estimate(None, _NO_SHAPE), _whole(source, rest), "gripper")]
 
 
 def learned_body(source: Source, camera: str) -> Body | None:
-    """Each episode gives its longest stretch in which the camera stood still."""
-    episodes = (source.sightings(episode, camera) for episode in spread(range(len(source)), _SAMPLED_EPISODES))
-    return learn_gripper([keyframes(x.take(max(still_spans(x), key=len))) for x in episodes])
+    """The hand, where there is no model and it can be learned. Each episode gives its longest still stretch."""
+    known = known_body(source.whole_motion.take([0]), source.robot)
+    if source.whole_motion.base_from_ee is None or (known is not None and known.kind == "model"):
+        return None
+    recordings, hints = [], {}
+    for episode in spread(range(len(source)), _SAMPLED_EPISODES):
+        whole, stored = source.sightings(episode, camera), source.column(keys.extrinsics(camera), episode)
+        recordings.append(keyframes(whole.take(span := max(still_spans(whole), key=len))))
+        if stored is not None and is_pose(stored[span.start]):
+            hints[recordings[-1]] = stored[span.start].astype(float)
+    hand = learn_gripper(recordings, hints)
+    return hand if hand is not None and hand.doubt < _MOST_DOUBT else None
 
 
 def solve_wrist(source: Source, camera: str, workers: int | None) -> list[Group]:

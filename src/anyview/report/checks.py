@@ -59,7 +59,7 @@ def _draw(axes: Axes, title: str, exam: Exam, clip: Clip, pose: np.ndarray | Non
         return
     motion = completed(clip.motion.take(clip.frames[:1]), exam.source.robot)
     points = motion.gripper()
-    if np.abs(points).max() < _REACH and (body := known_body(motion, exam.source.robot) or exam.hand) is not None:
+    if np.abs(points).max() < _REACH and (body := exam.hand or known_body(motion, exam.source.robot)) is not None:
         surface = body.thinned(0.025).posed(body.place(motion))[0]
         points = surface.points[dot(surface.points - pose[:3, 3], surface.normals) < 0]
     scaled = (points - pose[:3, 3]) @ pose[:3, :3] @ clip.intrinsics.T
