@@ -17,7 +17,7 @@ def project(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("page", ["geometry.md", "datasets.md", "simulator.md", "policies.md"])
+@pytest.mark.parametrize("page", ["geometry.md", "datasets.md", "simulator.md", "policies.md", "calibration.md"])
 def test_the_python_in_a_page_runs(page, project, monkeypatch):
     monkeypatch.chdir(project)
     blocks = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)

@@ -1,11 +1,14 @@
 """Files as each format version wrote them. They must keep opening, so add new ones and never rewrite these."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.testing import assert_allclose
 
 from anyview import ActionSpec, Dataset, load_policy
+from anyview.repair.calibrate import undo_calibration
 from anyview.sim.panda import PANDA
 
 VERSION_1 = Path(__file__).parent / "stored" / "v1"
@@ -27,3 +30,19 @@ def test_a_version_1_checkpoint_gives_the_same_actions():
     actions = load_policy(VERSION_1 / "checkpoint", "cpu").plan(Dataset(VERSION_1 / "dataset").episode(0).columns())
     with np.load(VERSION_1 / "expected.npz") as expected:
         assert_allclose(actions, expected["planned"], atol=1e-5)
+
+
+def test_a_version_1_flowmatch_checkpoint_gives_the_same_actions():
+    columns, policy = Dataset(VERSION_1 / "dataset").episode(0).columns(), load_policy(VERSION_1 / "flowmatch", "cpu")
+    torch.manual_seed(0)
+    assert_allclose(policy.plan(columns | {"task": "Lift it."}), np.load(VERSION_1 / "flowmatch.npy"), atol=1e-5)
+
+
+def test_a_version_1_repair_is_heeded_and_can_be_undone(tmp_path):
+    root = shutil.copytree(VERSION_1 / "dataset", tmp_path / "dataset")
+    shutil.copytree(VERSION_1 / "repair", root, dirs_exist_ok=True)
+    original = Dataset(VERSION_1 / "dataset").digest()
+    assert Dataset(root).untrusted(["scene"]) == [0]
+    assert Dataset(root).digest() != original
+    undo_calibration(root)
+    assert Dataset(root).digest() == original

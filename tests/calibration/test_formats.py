@@ -55,7 +55,7 @@ OWN = {
         "  distortion_model: equidistant\n  distortion_coeffs: [1, 2, 3, 4]\n",
         LENS | {"distortion": [1, 2, 3, 4]},
     ),
-    "realsense": ('{\n\t"fx":500, "fy": 510, "ppx": 320, "ppy": 240, "width": 640, "height": 480,\n}', LENS),
+    "realsense": ('{\n// D435\n\t"fx":500, "fy": 510, "ppx": 320, "ppy": 240, "width": 640, "height": 480,\n}', LENS),
     "zed": (
         "[LEFT_CAM_HD]\nfx = 500\n  fy=510 ; by hand\ncx=320\ncy=240\nk1=0.1\nk2=-0.2\nk3=0.03\np1=1e-5\np2=0.002\n",
         DISTORTED | {"width": 1280, "height": 720},
@@ -103,7 +103,7 @@ REFUSED = {
     '<launch><node type="static_transform_publisher" args="0 0 1 0 0 0 2 base a_link"/></launch>': "length of one",
     "a: " + "[" * 5000: "Cannot read",
     "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60)) + "K: *a60": "not 9",
-    "": "Cannot read",
+    "": "It is empty",
     "#" * 2**21: "too large",
 }
 

@@ -241,6 +241,16 @@ def test_a_repair_that_is_stopped_halfway_is_not_trained_on_and_loses_nothing(th
     assert Dataset(wrong).digest() == before
 
 
+def test_episodes_recorded_after_a_repair_are_repaired_and_restored_too(wrong, tmp_path):
+    more = replace(LABS, miscalibration="episode:10,5", episodes=5)
+    calibrate(wrong, apply=True)
+    for root in (wrong, tmp_path / "untouched"):
+        record("lift", root, more, resume=True, workers=1)
+    assert calibrate(wrong, apply=True)["cameras"][0]["episodes"] == [0, 2, 4]
+    undo_calibration(wrong)
+    assert Dataset(wrong).digest() == Dataset(tmp_path / "untouched").digest()
+
+
 def test_untrusted_episodes_are_reported_and_not_trained_on(wrong, tmp_path):
     def blind_one(columns, episode):
         del columns[POSE]

@@ -26,9 +26,11 @@ class Camera(Command):
     reading: Annotated[Reading, FLAT]
 
     def run(self) -> Result:
+        from anyview.calibration.formats.entry import CAMERAS_VERSION
         from anyview.calibration.formats.read import read_calibration
 
-        return {"cameras": [entry.describe(self.reading) for entry in read_calibration(self.file)]}
+        cameras = [entry.describe(self.reading) for entry in read_calibration(self.file)]
+        return {"format_version": CAMERAS_VERSION, "cameras": cameras}
 
     def summary(self, result: Result) -> str:
         import numpy as np

@@ -21,7 +21,7 @@ from anyview.importers.npz import read_npz
 from anyview.importers.robots import read_robot
 from anyview.store.dataset import Dataset
 
-_FRAMES_A_READ = 64
+_FRAMES_A_READ = 32
 _MOTION_KEYS = (keys.EE_POSE, keys.JOINT_POSITIONS, keys.JOINT_ORIGINS)
 
 

@@ -1,11 +1,13 @@
 """Recover a source's camera poses from the arm's own motion, and write them if asked."""
 
+import logging
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from anyview.calibration.formats.entry import CAMERAS_VERSION
 from anyview.calibration.pooling import Group
 from anyview.calibration.robots import holds_together
 from anyview.calibration.sanity import require_intrinsics, require_metres, require_poses
@@ -20,6 +22,10 @@ from anyview.repair.readings import settle_readings
 from anyview.repair.solve import solve_marker, solve_static, solve_wrist
 from anyview.store import repairs
 from anyview.store.writer import DatasetWriter
+
+log = logging.getLogger(__name__)
+
+_BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", keys.TASK_INDEX)
 
 
 def calibrate(
@@ -61,7 +67,7 @@ def calibrate(
         )
         for camera in [*groups, *(name for name, given in opened.given.items() if given.poses)]
     }
-    record = {"cameras": cameras, "untrusted": untrusted}
+    record = {"format_version": CAMERAS_VERSION, "cameras": cameras, "untrusted": untrusted}
     if apply or out is not None:
         _write(opened, _corrected(opened, groups), record, out)
     written = str(out) if out is not None else str(source) if apply else None
@@ -170,13 +176,16 @@ def _write(source: Source, columns: dict[str, np.ndarray], record: dict[str, Any
         repairs.apply_columns(dataset, columns, record)
     else:
         source.columns |= columns
+        record = record | {"untrusted": {x: dataset.untrusted([x]) for x in source.mounts} | record["untrusted"]}
+        if dropped := set(dataset.features) - {*source.episode(0, [0]).columns(), *_BOOKKEEPING}:
+            log.warning("The copy leaves out what anyview does not read: %s.", ", ".join(sorted(dropped)))
         notes, names = dataset.notes, {key: x["names"] for key, x in dataset.features.items() if key in dataset.columns}
         names = {key: x for key, x in names.items() if isinstance(x, list)}
         with DatasetWriter(out, round(dataset.fps), notes.action_spec, notes.robot, names, notes.source) as writer:
-            repairs.note(Path(out), dataset.frame_count, record, complete=False)
+            repairs.note(Path(out), record, complete=False)
             for episode in range(len(source)):
                 writer.add(source.episode(episode))
-            repairs.note(Path(out), dataset.frame_count, record, complete=True)
+            repairs.note(Path(out), record, complete=True)
 
 
 def _first_reason(record: dict[str, Any]) -> str:

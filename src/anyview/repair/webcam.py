@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from anyview.calibration.formats.entry import CAMERAS_VERSION
 from anyview.calibration.markers import BOARD, DICTIONARY, MARKER, SQUARES, lens_from_board
 from anyview.errors import AnyviewError
 from anyview.files import replacing, require_new, write_json
@@ -42,7 +43,7 @@ def measure_lens(photos: Sequence[Path], out: str | Path, overwrite: bool = Fals
         "uncertainty_pixels": estimate.uncertainty,
     }
     document = {
-        "format_version": 1,
+        "format_version": CAMERAS_VERSION,
         "cameras": [{"name": "camera", **estimate.lens.describe(), "trusted": True, **evidence}],
     }
     write_json(Path(out), document)

@@ -74,10 +74,7 @@ class Dataset:
         return Episode.from_columns(columns, self.mounts, task, self.notes.lab_of(episode))
 
     def images(self, key: str, episode: int, frames: Sequence[int]) -> np.ndarray:
-        """Frames that follow each other are decoded in one go."""
-        runs = np.split(np.array(frames), np.flatnonzero(np.diff(frames) != 1) + 1)
-        stream = self.streams[key]
-        return stream.finish(np.concatenate([stream.read(episode, int(run[0]), len(run)) for run in runs]))
+        return self.streams[key].finish(self.streams[key].pick(episode, frames))
 
     def untrusted(self, cameras: Iterable[str]) -> list[int]:
         """The episodes in which `calibrate` could not vouch for the pose of one of these cameras."""

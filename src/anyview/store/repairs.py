@@ -28,24 +28,22 @@ def apply_columns(dataset: Dataset, columns: Mapping[str, np.ndarray], record: d
     """`columns` have a row a frame. The archive keeps each column as it was before its first repair."""
     root = dataset.root
     with alone_in(root):
-        originals, before = _originals(root), layout.read_repair(root)
+        originals, before = _originals(dataset), layout.read_repair(root)
         # A column that was not there is archived as empty.
         fresh = {key: dataset.columns.get(key, np.empty(0)) for key in columns if key not in originals}
-        if before and before["frames"] != dataset.frame_count:
-            raise AnyviewError(f"{root} has changed in length since it was calibrated, so its archive no longer fits.")
         with replacing(root / _ORIGINALS) as draft, draft.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **originals, **fresh)
+            np.savez_compressed(file, allow_pickle=False, bounds=dataset.bounds, **originals, **fresh)
         record = record | {"untrusted": before.get("untrusted", {}) | record["untrusted"]}
-        note(root, dataset.frame_count, record, complete=False)
+        note(root, record, complete=False)
         _rewrite(dataset, columns)
-        note(root, dataset.frame_count, record, complete=True)
+        note(root, record, complete=True)
 
 
-def note(root: Path, frames: int, record: dict[str, Any], complete: bool) -> None:
+def note(root: Path, record: dict[str, Any], complete: bool) -> None:
     """`record` has the evidence, and under "untrusted" each camera's episodes whose poses are not to be trained on."""
     write_json(
         root / layout.REPAIR,
-        {**record, "format_version": layout.REPAIR_VERSION, "frames": frames, "complete": complete},
+        {**record, "format_version": layout.REPAIR_VERSION, "complete": complete},
     )
 
 
@@ -53,22 +51,27 @@ def undo(dataset: Dataset) -> list[str]:
     """Put back the columns as they were before any repair, and return their keys."""
     root = dataset.root
     with alone_in(root):
-        if not (originals := _originals(root)):
+        if not (originals := _originals(dataset)):
             raise AnyviewError(f"{root} has no repair to undo.")
-        if any(0 < len(values) != dataset.frame_count for values in originals.values()):
-            raise AnyviewError(f"{root} has changed in length since it was calibrated, so its archive no longer fits.")
-        note(root, dataset.frame_count, {"untrusted": {}}, complete=False)
+        note(root, {"untrusted": {}}, complete=False)
         _rewrite(dataset, {key: values if len(values) else None for key, values in originals.items()})
         remove(root / layout.REPAIR)
         remove(root / _ORIGINALS)
     return list(originals)
 
 
-def _originals(root: Path) -> dict[str, np.ndarray]:
-    if not (root / _ORIGINALS).exists():
+def _originals(dataset: Dataset) -> dict[str, np.ndarray]:
+    """Episodes that were added since the archive was made are still as they were recorded."""
+    if not (dataset.root / _ORIGINALS).exists():
         return {}
-    with np.load(root / _ORIGINALS, allow_pickle=False) as file:
-        return dict(file)
+    with np.load(dataset.root / _ORIGINALS, allow_pickle=False) as file:
+        columns = dict(file)
+    bounds = columns.pop("bounds")
+    if not np.array_equal(bounds, dataset.bounds[: len(bounds)]):
+        raise AnyviewError(
+            f"Episodes of {dataset.root} have changed since it was repaired, so {_ORIGINALS} does not fit."
+        )
+    return {key: np.concatenate([x, dataset.columns[key][len(x) :]]) if len(x) else x for key, x in columns.items()}
 
 
 def _rewrite(dataset: Dataset, columns: Mapping[str, np.ndarray | None]) -> None:

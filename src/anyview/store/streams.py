@@ -1,6 +1,6 @@
 """Decode one camera's colour or depth, as LeRobot stores them: images inside the data files, or videos."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,10 +31,13 @@ class Stream:
 
     @cached_property
     def dtype(self) -> np.dtype:
-        return self._frames(0, 0, 1)[0].dtype
+        return self._frames(0, [0])[0].dtype
 
     def read(self, episode: int, start: int, count: int) -> np.ndarray:
-        frames = self._frames(episode, start, count)
+        return self.pick(episode, range(start, start + count))
+
+    def pick(self, episode: int, numbers: Sequence[int]) -> np.ndarray:
+        frames = self._frames(episode, numbers)
         for frame in frames:
             if frame.shape != self.shape or frame.dtype != self.dtype:
                 raise AnyviewError(
@@ -70,15 +73,20 @@ class Stream:
         metres[[0, -1]] = 0  # The video has no code for "none": a missing or far pixel is clipped to an end.
         return metres
 
-    def _frames(self, episode: int, start: int, count: int) -> list[np.ndarray]:
+    def _frames(self, episode: int, numbers: Sequence[int]) -> list[np.ndarray]:
         path, first = self._places[episode]
+        wanted = first + np.unique(numbers)
         try:
-            frames = list((self._video_frames if self._video else self._images)(path, first + start, count))
+            frames = list((self._video_runs if self._video else self._images)(path, wanted))
         except (OSError, ValueError, av.FFmpegError, pa.ArrowException, cv2.error) as error:
             raise AnyviewError(f"Cannot read {self.key} of episode {episode} from {path}: {error}") from error
-        if len(frames) != count:
+        if len(frames) != len(wanted):
             raise AnyviewError(f"{path} lacks frames of {self.key} in episode {episode}. It may be cut short.")
-        return frames
+        return [frames[i] for i in np.searchsorted(wanted - first, numbers)]
+
+    def _video_runs(self, path: Path, wanted: np.ndarray) -> Iterator[np.ndarray]:
+        for run in np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1):
+            yield from self._video_frames(path, int(run[0]), len(run))
 
     def _video_frames(self, path: Path, first: int, count: int) -> Iterator[np.ndarray]:
         with av.open(str(path)) as container:
@@ -92,16 +100,16 @@ class Stream:
                 if number >= first + count - 1:
                     return
 
-    def _images(self, path: Path, first: int, count: int) -> Iterator[np.ndarray]:
+    def _images(self, path: Path, wanted: np.ndarray) -> Iterator[np.ndarray]:
         flags = cv2.IMREAD_UNCHANGED if self.is_depth else cv2.IMREAD_COLOR_RGB
         with pq.ParquetFile(path) as file:
             start = 0
             for group in range(file.num_row_groups):
                 stop = start + file.metadata.row_group(group).num_rows
-                if start < first + count and first < stop:
+                if len(rows := wanted[(wanted >= start) & (wanted < stop)] - start):
                     cells = file.read_row_group(group, [self.key], use_threads=False)[self.key]
-                    for cell in cells[max(first - start, 0) : first + count - start]:
-                        encoded = np.frombuffer(cell["bytes"].as_py() or b"", np.uint8)
+                    for row in rows.tolist():
+                        encoded = np.frombuffer(cells[row]["bytes"].as_py() or b"", np.uint8)
                         if (image := cv2.imdecode(encoded, flags)) is None:
                             raise ValueError("an image is damaged")
                         yield image

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.calibration.formats.entry import Entry
+from anyview.calibration.formats.entry import CAMERAS_VERSION, Entry
 from anyview.calibration.formats.frames import frame_entry
 from anyview.calibration.formats.numbers import MOST_NUMBERS, as_lens, number, numbers, pinhole, quaternion_pose
 from anyview.calibration.lens import Lens
@@ -44,6 +44,8 @@ def _sections(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
 
 def _entries(name: str, fields: Fields, parent: Fields) -> list[Entry]:
     if isinstance(fields.get("cameras"), list):
+        if number(fields.get("format_version", 1), "format_version") > CAMERAS_VERSION:
+            raise AnyviewError(f"Its format version is past {CAMERAS_VERSION}. Upgrade anyview.")
         return [_own(x) for x in fields["cameras"][:MOST_NUMBERS] if x.get("trusted") != "false"]
     if "tracking_base_frame" in fields.get("parameters", fields):
         return [_easy_handeye(name, fields)]

@@ -16,6 +16,8 @@ from anyview.episode.episode import Mount
 from anyview.errors import AnyviewError
 from anyview.geometry.placement import rigid
 
+CAMERAS_VERSION = 1
+"""Of the JSON that `camera`, `lens` and `calibrate` give, which `--calibration` reads."""
 STORED_FROM_OPTICAL: dict[Axes, np.ndarray] = {
     "optical": np.eye(4),
     "ros": rigid([[0, 0, 1], [-1, 0, 0], [0, -1, 0]]),

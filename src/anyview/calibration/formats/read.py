@@ -43,6 +43,8 @@ def _read_text(path: Path) -> list[Entry]:
         path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
     ).best()
     text = "\n".join(str(best or "").replace("\xa0", " ").expandtabs(4).splitlines())
+    if not text.strip():
+        raise AnyviewError("It is empty, or it is not text.")
     if text.lstrip().startswith("<"):
         root = ElementTree.fromstring(text.lstrip())
         return read_xml_launch(root) if root.tag == "launch" else read_document(_as_document(root))
@@ -51,8 +53,9 @@ def _read_text(path: Path) -> list[Entry]:
     if re.search(r"^\s*\[(LEFT|RIGHT)_CAM_", text, re.MULTILINE | re.IGNORECASE):
         return _zed(text)
     if ":" in re.sub("#.*", "", text):
-        # OpenCV's first line is not YAML, and ROS ends a message with a line that starts another.
-        return read_document(next(yaml.load_all(re.sub(r"%YAML.*\n(---)?", "", text), _TextLoader), None))
+        # OpenCV's first line and JSON's comments are not YAML. ROS ends a message with a line that starts another.
+        text = re.sub(r"%YAML.*\n(---)?|(?m:^\s*//.*)", "", text)
+        return read_document(next(yaml.load_all(text, _TextLoader), None))
     return [_matrix(_rows(text))]
 
 

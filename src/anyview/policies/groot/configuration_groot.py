@@ -19,7 +19,7 @@ class AnyviewGrootConfig(HostConfig, GrootConfig):
     sizes: ClassVar[dict[str, dict[str, Any]]] = {
         "full": {"steps": 100_000},
         "small": {
-            "steps": 1000,
+            "steps": 500,
             "miniature": True,
             "chunk_size": 8,
             "n_action_steps": 4,
