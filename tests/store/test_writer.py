@@ -12,7 +12,7 @@ from support import edit_json, kill_when
 
 from anyview import AnyviewError, Dataset, DatasetWriter, Episode, Footage
 from anyview.episode import keys
-from anyview.sim.arm import ACTION_SPEC
+from anyview.sim.arm import ACTIONS
 from anyview.sim.panda import PANDA
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
@@ -48,7 +48,7 @@ def test_episodes_come_back_as_they_went_in(tmp_path):
 
 def test_a_recording_keeps_its_robot_mounts_and_action_spec(recorded):
     dataset = Dataset(recorded)
-    assert (dataset.notes.robot, dataset.notes.action_spec) == (PANDA, ACTION_SPEC)
+    assert (dataset.notes.robot, dataset.notes.action_spec) == (PANDA, ACTIONS["ee_delta"].spec)
     assert dataset.mounts == {"scene": "static", "wrist": "wrist"}
 
 

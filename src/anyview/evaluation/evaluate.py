@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -17,7 +17,7 @@ from anyview.evaluation.intervals import wilson_interval
 from anyview.evaluation.simulators import Simulators, Status, World, simulators
 from anyview.policies.config import HostConfig
 from anyview.policies.runner import Policy
-from anyview.sim.arm import ACTION_NAMES, ACTION_SPEC, STATE_NAMES
+from anyview.sim.arm import ACTIONS, STATE_NAMES, Actions
 from anyview.sim.env import MISSING, Observation, shared_env
 from anyview.sim.rig import WRIST, SimCamera, split_placements
 from anyview.sim.settings import SimSettings
@@ -52,7 +52,10 @@ def evaluate(
     to help it.
     """
     require_range("--batch-size", batch_size, 1, 256)
-    _require_fit(policy.config)
+    spec = policy.config.action_spec
+    space = settings.actions or ("ee_delta" if spec is None else spec.space)
+    _require_fit(policy.config, ACTIONS[space])
+    settings = replace(settings, actions=space)
     cameras = _cameras_for(policy.config, settings.cameras)
     world = World(task, cameras, settings, policy.config.n_obs_steps, self_calibrate, calibration_move)
     _require_poses(policy.config, world)
@@ -149,9 +152,9 @@ def _require_poses(config: HostConfig, world: World) -> None:
             raise AnyviewError(f"The policy needs the pose of camera {camera.name!r}. Add --self-calibrate.")
 
 
-def _require_fit(config: HostConfig) -> None:
+def _require_fit(config: HostConfig, actions: Actions) -> None:
     for what, feature, names in [
-        ("action", config.action_feature, ACTION_NAMES),
+        ("action", config.action_feature, actions.names),
         ("state", config.robot_state_feature, STATE_NAMES),
     ]:
         if feature is not None and feature.shape[0] != len(names):
@@ -159,5 +162,5 @@ def _require_fit(config: HostConfig) -> None:
                 f"The policy's {what} has {feature.shape[0]} entries, but the simulator's has {len(names)}: "
                 f"{', '.join(names)}. It was trained for another robot."
             )
-    if config.action_spec not in (None, ACTION_SPEC):
-        raise AnyviewError(f"The policy acts in {config.action_spec}, but the simulator takes {ACTION_SPEC}.")
+    if config.action_spec not in (None, actions.spec):
+        raise AnyviewError(f"The policy acts in {config.action_spec}, but the simulator takes {actions.spec}.")

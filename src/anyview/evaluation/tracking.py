@@ -55,5 +55,5 @@ class Tracking:
                 self._step(move)
 
     def _step(self, move: np.ndarray) -> None:
-        self._env.arm.act(np.append(move, OPEN))
+        self._env.arm.act(self._env.arm.express(np.append(move, OPEN)))
         self.calibration_steps += 1

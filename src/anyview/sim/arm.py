@@ -1,16 +1,20 @@
 """The arm's controller and its own senses."""
 
+from dataclasses import dataclass
+
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
-from anyview.episode.actions import ActionSpec
+from anyview.episode.actions import ActionSpace, ActionSpec
+from anyview.errors import require_choice
 from anyview.geometry.placement import rigid
 from anyview.sim.panda import ARM_JOINTS, FINGER_TRAVEL, HOME, PANDA
 
 RATE = 20
-ACTION_SPEC = ActionSpec("ee_delta", "base", RATE, gripper=(6,))
-ACTION_NAMES = ["dx", "dy", "dz", "drx", "dry", "drz", "gripper"]
 ACTION_LIMITS = np.array([0.05] * 3 + [0.5] * 3 + [1.0], np.float32)
+"""Of `ee_delta`."""
 STATE_NAMES = ["x", "y", "z", *(f"{axis}_axis_{part}" for axis in "xy" for part in "xyz"), "opening"]
 OPEN, CLOSE = -1.0, 1.0
 
@@ -20,11 +24,42 @@ _IK_DAMPING = 1e-3 * np.eye(6)
 _IK_HOMING = 0.05
 
 
-class Arm:
-    """Adds each action to the last commanded pose, and drives the joints there by inverse kinematics."""
+@dataclass(frozen=True, eq=False)
+class Actions:
+    """One action space. Its last entry is the gripper's."""
 
-    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
-        self._model, self._data = model, data
+    spec: ActionSpec
+    names: list[str]
+    low: np.ndarray
+    high: np.ndarray
+
+
+def _actions(space: ActionSpace, names: list[str], low: ArrayLike, high: ArrayLike) -> Actions:
+    spec = ActionSpec(space, "base" if space.startswith("ee") else "joints", RATE, gripper=(len(names),))
+    return Actions(
+        spec, [*names, "gripper"], np.append(low, -1).astype(np.float32), np.append(high, 1).astype(np.float32)
+    )
+
+
+_JOINTS, _POSE = PANDA.joints[:ARM_JOINTS], ["x", "y", "z", "rx", "ry", "rz"]
+_ANY_POSE, _JOINT_STEP = np.repeat([1.5, 2 * np.pi], 3), np.full(ARM_JOINTS, 0.3)
+ACTIONS = {
+    actions.spec.space: actions
+    for actions in (
+        _actions("ee_delta", [f"d{name}" for name in _POSE], -ACTION_LIMITS[:6], ACTION_LIMITS[:6]),
+        _actions("ee_absolute", _POSE, -_ANY_POSE, _ANY_POSE),
+        _actions("joint_delta", [f"d_{joint.name}" for joint in _JOINTS], -_JOINT_STEP, _JOINT_STEP),
+        _actions("joint_absolute", [joint.name for joint in _JOINTS], *np.transpose([x.limits for x in _JOINTS])),
+    )
+}
+
+
+class Arm:
+    """Drives the joints to each command. A delta adds to the last one, and a pose goes through inverse kinematics."""
+
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, space: ActionSpace = "ee_delta") -> None:
+        require_choice("action space", space, ACTIONS)
+        self._model, self._data, self.actions = model, data, ACTIONS[space]
         self._command = mujoco.MjData(model)
         self._site = model.site("ee").id
         self._limits = model.jnt_range[:ARM_JOINTS].T
@@ -35,16 +70,36 @@ class Arm:
         self._command.qpos[:] = self._data.qpos
         mujoco.mj_kinematics(self._model, self._command)
 
+    def express(self, delta: np.ndarray) -> np.ndarray:
+        """The action in this arm's own space that does what an `ee_delta` action does."""
+        space, before = self.actions.spec.space, self._command.qpos[:ARM_JOINTS].copy()
+        if space == "ee_delta":
+            return delta
+        if space == "ee_absolute":
+            position, orientation = self._moved_by(delta)
+            turn = Rotation.from_quat(orientation, scalar_first=True).as_rotvec()
+            # A hand that points down is half a turn away, where the shortest rotation vector jumps to its opposite.
+            turn *= 1 if turn[0] >= 0 else 1 - 2 * np.pi / np.linalg.norm(turn)
+            return np.concatenate([position, turn, delta[6:]])
+        self._solve(*self._moved_by(delta))
+        joints = self._command.qpos[:ARM_JOINTS] - before * (space == "joint_delta")
+        self._set_joints(before)
+        return np.append(joints, delta[6])
+
     def act(self, action: np.ndarray) -> None:
         """Run the physics for one action. The gripper closes if its entry is positive."""
-        action = np.clip(action, -ACTION_LIMITS, ACTION_LIMITS).astype(float)
-        position, orientation = self._commanded()
-        turn = np.array([1.0, 0, 0, 0])
-        mujoco.mju_quatIntegrate(turn, action[3:6], 1.0)
-        mujoco.mju_mulQuat(orientation, turn, orientation.copy())
-        self._solve(position + action[:3], orientation)
+        action = np.clip(action, self.actions.low, self.actions.high).astype(float)
+        match self.actions.spec.space:
+            case "ee_delta":
+                self._solve(*self._moved_by(action))
+            case "ee_absolute":
+                self._solve(action[:3], Rotation.from_rotvec(action[3:6]).as_quat(scalar_first=True))
+            case "joint_delta":
+                self._set_joints(self._command.qpos[:ARM_JOINTS] + action[:-1])
+            case "joint_absolute":
+                self._set_joints(action[:-1])
         self._data.ctrl[:ARM_JOINTS] = self._command.qpos[:ARM_JOINTS]
-        self._data.ctrl[ARM_JOINTS:] = 0.0 if action[6] > 0 else FINGER_TRAVEL
+        self._data.ctrl[ARM_JOINTS:] = 0.0 if action[-1] > 0 else FINGER_TRAVEL
         mujoco.mj_step(self._model, self._data, round(1 / (RATE * self._model.opt.timestep)))
         mujoco.mj_kinematics(self._model, self._data)  # mj_step leaves the poses one substep behind the joints.
 
@@ -72,6 +127,17 @@ class Arm:
     def _pose_in(self, data: mujoco.MjData) -> np.ndarray:
         return rigid(data.site_xmat[self._site].reshape(3, 3), data.site_xpos[self._site])
 
+    def _set_joints(self, joints: np.ndarray) -> None:
+        self._command.qpos[:ARM_JOINTS] = np.clip(joints, *self._limits)
+        mujoco.mj_kinematics(self._model, self._command)
+
+    def _moved_by(self, delta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        position, orientation = self._commanded()
+        turn = np.array([1.0, 0, 0, 0])
+        mujoco.mju_quatIntegrate(turn, delta[3:6].astype(float), 1.0)
+        mujoco.mju_mulQuat(orientation, turn, orientation.copy())
+        return position + delta[:3], orientation
+
     def _commanded(self) -> tuple[np.ndarray, np.ndarray]:
         orientation = np.empty(4)
         mujoco.mju_mat2Quat(orientation, self._command.site_xmat[self._site])
@@ -90,5 +156,4 @@ class Arm:
             jacobian = full[:, :ARM_JOINTS]
             homing = (HOME - joints) * (_IK_HOMING if step == 0 else 0.0)
             weights = np.linalg.solve(jacobian @ jacobian.T + _IK_DAMPING, error - jacobian @ homing)
-            joints[:] = np.clip(joints + homing + jacobian.T @ weights, *self._limits)
-            mujoco.mj_kinematics(self._model, self._command)
+            self._set_joints(joints + homing + jacobian.T @ weights)

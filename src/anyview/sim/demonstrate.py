@@ -26,8 +26,8 @@ def run_expert(env: ArmEnv, seed: int, lab: int | None = None) -> dict[str, np.n
         action = env.task.expert(env.data, env.arm)
         if not slips and rng.random() < _SLIP_CHANCE:
             slips = [rng.normal(0, _SLIP)] * _SLIP_STEPS
-        action[:6] += rng.normal(0, _TREMOR) + (slips.pop() if slips else 0)
-        action = action.clip(-ACTION_LIMITS, ACTION_LIMITS).astype(np.float32)
+        action[:6] += env.task.unsteadiness * (rng.normal(0, _TREMOR) + (slips.pop() if slips else 0))
+        action = env.arm.express(action.clip(-ACTION_LIMITS, ACTION_LIMITS)).astype(np.float32)
         frames.append({**observation, keys.ACTION: action})
         observation, *_ = env.step(action)
         steps_left -= env.finished

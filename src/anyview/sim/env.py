@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Literal, cast
 
@@ -11,8 +12,9 @@ import numpy as np
 from gymnasium import spaces
 
 from anyview.episode import keys
+from anyview.episode.actions import ActionSpace
 from anyview.errors import AnyviewError, require_range
-from anyview.sim.arm import ACTION_LIMITS, RATE, STATE_NAMES, Arm
+from anyview.sim.arm import RATE, STATE_NAMES, Arm
 from anyview.sim.depth_noise import add_depth_noise
 from anyview.sim.panda import PANDA
 from anyview.sim.render import Renderer
@@ -25,9 +27,9 @@ from anyview.sim.rig import (
     parse_cameras,
     require_distinct,
 )
-from anyview.sim.scene import build_scene, paint_backdrop, shuffle_backdrop
+from anyview.sim.scene import build_scene, paint_backdrop, place_backdrop
 from anyview.sim.settings import SimSettings
-from anyview.sim.tasks import find_task
+from anyview.sim.tasks import TASKS, find_task
 
 Observation = dict[str, np.ndarray]
 MISSING = "missing"
@@ -61,9 +63,12 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         render_mode: str | None = None,
         own_rig: bool = False,
         bump: str | None = None,
+        actions: ActionSpace = "ee_delta",
+        fixed_scene: bool = False,
     ) -> None:
         self.task = find_task(task)
-        self.cameras = parse_cameras(cameras) if isinstance(cameras, str) else tuple(cameras)
+        cameras = parse_cameras(cameras) if isinstance(cameras, str) else cameras
+        self.cameras = tuple(replace(camera, field_of_view=self.task.stand.field_of_view) for camera in cameras)
         require_distinct(self.cameras)
         require_range("The lab's number", lab, 0)
         self._reports_poses = miscalibration != MISSING
@@ -71,14 +76,16 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         self._miscalibration = Miscalibration.parse(str(miscalibration)) if wrong else None
         self._bump = None if bump is None else Miscalibration.parse_bump(bump)
         self.lab, self._depth_noise, self.render_mode = lab, depth_noise, render_mode
-        self._own_rig = own_rig
+        self._own_rig, self._fixed_scene = own_rig, fixed_scene
 
-        spec = build_scene()
+        spec = build_scene(self.task.backdrop, self.task.timestep)
         self.task.add_objects(spec)
         self.model = spec.compile()
         self.data = mujoco.MjData(self.model)
-        self.arm = Arm(self.model, self.data)
-        self._renderers = [Renderer(self.model, camera.intrinsics, camera.size) for camera in self.cameras]
+        self.arm = Arm(self.model, self.data, actions)
+        self._renderers = [
+            Renderer(self.model, x.intrinsics, x.size, not self.task.backdrop.wooden) for x in self.cameras
+        ]
 
         def reals(*shape: int) -> spaces.Box:
             return spaces.Box(-np.inf, np.inf, shape, np.float32)
@@ -95,7 +102,7 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
             if self._reports_poses:
                 parts[keys.extrinsics(camera.name)] = reals(4, 4)
         self.observation_space = cast(spaces.Space[Observation], spaces.Dict(parts))
-        self.action_space = spaces.Box(-ACTION_LIMITS, ACTION_LIMITS)
+        self.action_space = spaces.Box(self.arm.actions.low, self.arm.actions.high)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -106,7 +113,7 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         self._bump_rng = error_rng.spawn(1)[0]
         self._bump_step = self._bump_rng.integers(*_BUMP_STEPS)
         mujoco.mj_resetData(self.model, self.data)
-        shuffle_backdrop(self.model, self.data, scene_rng)
+        place_backdrop(self.model, self.data, self.task.backdrop, scene_rng, self._fixed_scene)
         if self._own_rig:
             paint_backdrop(self.model, np.random.default_rng([self.lab, _LOOK]))
         self.task.reset(self.model, self.data, scene_rng)
@@ -131,8 +138,8 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
 
     def advance(self, action: np.ndarray) -> None:
         """`step` without the pictures, for the middle of an action chunk."""
-        if np.shape(action) != ACTION_LIMITS.shape or not np.isfinite(action).all():
-            raise AnyviewError(f"An action is {len(ACTION_LIMITS)} finite numbers, not {action}.")
+        if np.shape(action) != self.action_space.shape or not np.isfinite(action).all():
+            raise AnyviewError(f"An action is {len(self.arm.actions.names)} finite numbers, not {action}.")
         self.arm.act(action)
         self.steps += 1
         self.succeeded |= self.task.succeeded(self.data)
@@ -189,17 +196,27 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
                 self.task.corners,
             )
         for _ in range(_MOST_DRAWS):
-            pose = CAMERA_SETS[camera.placement].draw(self.task.centre, rng)
+            pose = CAMERA_SETS[camera.placement].draw(self.task.centre, rng, self.task.stand)
             if camera.sees(landmarks, pose):
                 return pose
         raise AnyviewError(f"Camera {camera.name!r} cannot see the task at size {camera.size}. Use a wider image.")
 
 
-gymnasium.register("anyview/Lift-v0", entry_point=f"{__name__}:ArmEnv", kwargs={"task": "lift"})
+for _name, _task in TASKS.items():
+    gymnasium.register(f"anyview/{type(_task).__name__}-v0", entry_point=f"{__name__}:ArmEnv", kwargs={"task": _name})
 
 
 @lru_cache(maxsize=256)
 def shared_env(task: str, cameras: tuple[SimCamera, ...], settings: SimSettings, slot: int = 0) -> ArmEnv:
     """An environment that this process keeps for reuse. Episodes that run at the same time need a `slot` each."""
-    faults = settings.miscalibration, settings.lab, settings.depth_noise
-    return ArmEnv(task, cameras, *faults, own_rig=settings.labs is not None, bump=settings.bump)
+    return ArmEnv(
+        task,
+        cameras,
+        settings.miscalibration,
+        settings.lab,
+        settings.depth_noise,
+        own_rig=settings.labs is not None,
+        bump=settings.bump,
+        actions=settings.actions or "ee_delta",
+        fixed_scene=settings.fixed_scene,
+    )

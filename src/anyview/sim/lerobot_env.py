@@ -10,6 +10,7 @@ from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.envs import EnvConfig
 
 from anyview.episode import keys
+from anyview.episode.actions import ActionSpace
 from anyview.sim.rig import SimCamera, parse_cameras
 
 
@@ -22,6 +23,8 @@ class AnyviewEnv(EnvConfig):
     fps: int = 20
     cameras: str = "fixed"
     image_size: tuple[int, int] = (96, 96)
+    actions: ActionSpace = "ee_delta"
+    fixed_scene: bool = False
     miscalibration: str | None = None
     lab: int = 0
     own_rig: bool = False
@@ -29,10 +32,10 @@ class AnyviewEnv(EnvConfig):
     depth_noise: bool = False
 
     def __post_init__(self) -> None:
-        from anyview.sim.arm import ACTION_NAMES, STATE_NAMES
+        from anyview.sim.arm import ACTIONS, STATE_NAMES
 
         self.features = {
-            keys.ACTION: PolicyFeature(FeatureType.ACTION, (len(ACTION_NAMES),)),
+            keys.ACTION: PolicyFeature(FeatureType.ACTION, (len(ACTIONS[self.actions].names),)),
             keys.STATE: PolicyFeature(FeatureType.STATE, (len(STATE_NAMES),)),
             **{keys.rgb(x.name): PolicyFeature(FeatureType.VISUAL, (*x.size, 3)) for x in self._cameras()},
         }
@@ -40,14 +43,8 @@ class AnyviewEnv(EnvConfig):
 
     @property
     def gym_kwargs(self) -> dict[str, Any]:
-        faults = {"miscalibration": self.miscalibration, "lab": self.lab, "depth_noise": self.depth_noise}
-        return {
-            "task": self.task,
-            "cameras": self._cameras(),
-            "render_mode": "rgb_array",
-            "own_rig": self.own_rig,
-            **faults,
-        }
+        same = ("task", "actions", "fixed_scene", "miscalibration", "lab", "own_rig", "depth_noise")
+        return {"cameras": self._cameras(), "render_mode": "rgb_array", **{name: getattr(self, name) for name in same}}
 
     def create_envs(self, n_envs: int, use_async_envs: bool = False) -> dict[str, dict[int, Any]]:
         """Always in this process: a step takes a millisecond, and a process that imports LeRobot takes a gigabyte."""

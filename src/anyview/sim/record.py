@@ -9,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from anyview.episode import keys
-from anyview.sim.arm import ACTION_NAMES, ACTION_SPEC, RATE, STATE_NAMES
+from anyview.sim.arm import RATE, STATE_NAMES
 from anyview.sim.demonstrate import demonstrate
 from anyview.sim.env import shared_env
 from anyview.sim.panda import PANDA
@@ -20,7 +20,6 @@ from anyview.store.writer import DatasetWriter
 from anyview.workers import in_order, process_pool, worker_count
 
 _NAMES = {
-    keys.ACTION: ACTION_NAMES,
     keys.STATE: STATE_NAMES,
     keys.JOINT_POSITIONS: [joint.name for joint in PANDA.joints],
 }
@@ -37,11 +36,13 @@ def record(
 ) -> dict[str, Any]:
     """Fill the dataset at `out` up to `settings.episodes`. It comes out the same however often it is resumed."""
     start, cameras = time.perf_counter(), parse_cameras(settings.cameras, size)
-    shared_env(task, cameras, settings).reset(seed=0)  # Refuses bad settings before anything is written.
+    env = shared_env(task, cameras, settings)
+    env.reset(seed=0)  # Refuses bad settings before anything is written.
+    spec, labels = env.arm.actions.spec, {keys.ACTION: env.arm.actions.names, **_NAMES}
     count = worker_count(workers, settings.episodes)
     source = {"task": task.lower(), "size": size, **asdict(settings)}
     del source["episodes"]
-    with DatasetWriter(out, RATE, ACTION_SPEC, PANDA, _NAMES, source, resume) as writer, process_pool(count) as pool:
+    with DatasetWriter(out, RATE, spec, PANDA, labels, source, resume) as writer, process_pool(count) as pool:
         episodes = in_order(
             pool, partial(_episode, task, cameras, settings), range(len(writer), settings.episodes), 2 * count
         )

@@ -13,8 +13,10 @@ _VISIBLE_GROUPS = (np.arange(6) != HIDDEN_GROUP).astype(np.uint8)
 
 
 class Renderer:
-    def __init__(self, model: mujoco.MjModel, intrinsics: np.ndarray, size: tuple[int, int]) -> None:
-        self._model, self._size = model, size
+    def __init__(
+        self, model: mujoco.MjModel, intrinsics: np.ndarray, size: tuple[int, int], tiled: bool = True
+    ) -> None:
+        self._model, self._size, self._tiled = model, size, tiled
         v, u = np.indices(size).reshape(2, -1)
         # With rays of unit z, the multiple of the ray that MuJoCo returns is z-depth.
         self._rays = np.stack([u, v, np.ones_like(u)], axis=1) @ np.linalg.inv(intrinsics).T
@@ -42,7 +44,7 @@ class Renderer:
         )
 
         shade = 0.65 + 0.35 * (normal @ _LIGHT)
-        on_floor = np.flatnonzero(geom == self._floor)
+        on_floor = np.flatnonzero((geom == self._floor) & self._tiled)
         hits = rays[on_floor] * depth[on_floor, None] + (position - data.geom_xpos[self._floor])
         tiles = np.floor(hits @ data.geom_xmat[self._floor].reshape(3, 3)[:, :2] / _TILE).astype(int)
         shade[on_floor] *= 1 - 0.25 * ((tiles[:, 0] + tiles[:, 1]) & 1)

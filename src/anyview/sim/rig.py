@@ -15,8 +15,21 @@ from anyview.geometry.placement import centred_intrinsics, direction, look_at, r
 
 WRIST = "wrist"
 EE_FROM_WRIST_CAMERA = look_at((0.07, 0.0, -0.07), (0.0, 0.0, 0.08), up=(1.0, 0.0, 0.0))
+_DISTANCE = (0.7, 1.2)
+_BESIDE_THE_ARM, _FIXED_BEHIND = 10.0, 135.0  # Degrees. From the second, a camera sees every reset.
 _LARGEST_SIDE = 2048
 _MOST_CAMERAS = 16
+
+
+@dataclass(frozen=True)
+class Stand:
+    """How a task's workspace changes the camera sets, which are written for Lift's."""
+
+    distance: tuple[float, float] = _DISTANCE
+    field_of_view: float = 45.0
+    """Vertical, in degrees."""
+    from_behind: bool = False
+    """For a goal that cameras in front would have at their backs. Azimuths of ±0° to ±90° become ±90° to ±170°."""
 
 
 @dataclass(frozen=True)
@@ -25,14 +38,20 @@ class CameraSet:
 
     azimuth: tuple[float, float]
     elevation: tuple[float, float] = (30, 60)
-    distance: tuple[float, float] = (0.7, 1.2)
+    distance: tuple[float, float] = _DISTANCE
     jitter: float = 0.15
     either_side: bool = False
 
-    def draw(self, centre: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        azimuth = rng.uniform(*self.azimuth) * (rng.choice([-1, 1]) if self.either_side else 1)
+    def draw(self, centre: np.ndarray, rng: np.random.Generator, stand: Stand | None = None) -> np.ndarray:
+        azimuth, stand = rng.uniform(*self.azimuth) * (rng.choice([-1, 1]) if self.either_side else 1), stand or Stand()
+        if stand.from_behind and self.azimuth[0] == self.azimuth[1]:
+            azimuth = _FIXED_BEHIND
+        elif stand.from_behind:
+            azimuth = np.copysign(90, azimuth) + azimuth * (90 - _BESIDE_THE_ARM) / 90
+            if abs(abs(azimuth) - 180) < _BESIDE_THE_ARM:
+                return self.draw(centre, rng, stand)
         towards = direction(np.radians(azimuth), np.radians(rng.uniform(*self.elevation)))
-        position = centre + rng.uniform(*self.distance) * towards
+        position = centre + rng.uniform(*np.interp(self.distance, _DISTANCE, stand.distance)) * towards
         return look_at(position, centre + rng.uniform(-self.jitter, self.jitter, 3))
 
 
@@ -50,6 +69,8 @@ class SimCamera:
     placement: str
     """A camera set, or `wrist`."""
     size: tuple[int, int] = (96, 96)
+    field_of_view: float = Stand.field_of_view
+    """A static camera's. The environment sets it to its task's."""
 
     def __post_init__(self) -> None:
         require_choice("camera set", self.placement, [*CAMERA_SETS, WRIST])
@@ -62,7 +83,7 @@ class SimCamera:
 
     @property
     def intrinsics(self) -> np.ndarray:
-        return centred_intrinsics(np.radians(75 if self.placement == WRIST else 45), self.size)
+        return centred_intrinsics(np.radians(75 if self.placement == WRIST else self.field_of_view), self.size)
 
     def sees(self, points: np.ndarray, base_from_camera: np.ndarray) -> bool:
         scaled = (points - base_from_camera[:3, 3]) @ base_from_camera[:3, :3] @ self.intrinsics.T

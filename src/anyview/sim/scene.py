@@ -1,6 +1,7 @@
 """The MuJoCo model: the arm, a table and a floor. The world frame is the robot's base frame."""
 
 import colorsys
+from dataclasses import dataclass
 
 import mujoco
 import numpy as np
@@ -10,7 +11,6 @@ from anyview.episode.robot import Pose
 from anyview.sim.panda import PANDA
 
 TABLE_CENTRE = np.array([0.53, 0.0, 0.0])
-TIMESTEP = 0.005
 HIDDEN_GROUP = 3
 
 _TABLE_HEIGHT = 0.8
@@ -21,28 +21,42 @@ _DRIVES = {"revolute": {"armature": 0.1}, "prismatic": {"armature": 2.0, "dampin
 _TOUCHING_LINKS = ("link7", "hand", "left_finger", "right_finger")
 
 # What things rest on is a hidden plane. The table top and the floor are for looks, and move between episodes.
-_WORLD = f"""
+_WORLD = """
 <mujoco>
   <compiler angle="radian"/>
-  <option timestep="{TIMESTEP}" integrator="implicitfast" cone="elliptic" impratio="10"/>
+  <option timestep="{timestep}" integrator="implicitfast" cone="elliptic" impratio="10"/>
   <default><geom solref="0.01 1" solimp="0.95 0.99 0.001"/></default>
   <worldbody>
-    <geom name="support" type="plane" size="0 0 1" group="{HIDDEN_GROUP}"/>
+    <geom name="support" type="plane" size="0 0 1" group="{hidden}"/>
     <body name="table" mocap="true">
-      <geom name="table" type="box" size="0.4 0.4 0.025" pos="0 0 -0.025" rgba="0.95 0.95 0.95 1"
+      <geom name="table" type="box" size="{x} {y} 0.025" pos="0 0 -0.025" rgba="{table} 1"
             contype="0" conaffinity="0"/>
     </body>
     <body name="floor" mocap="true">
-      <geom name="floor" type="box" size="8 8 0.05" pos="0 0 -0.05" rgba="0.5 0.55 0.6 1" contype="0" conaffinity="0"/>
+      <geom name="floor" type="box" size="8 8 0.05" pos="0 0 -0.05" rgba="{floor} 1" contype="0" conaffinity="0"/>
     </body>
   </worldbody>
 </mujoco>
 """
 
 
-def build_scene() -> mujoco.MjSpec:
+@dataclass(frozen=True)
+class Backdrop:
+    """The table as it is drawn. By default, a white top over a tiled floor."""
+
+    centre: tuple[float, float] = (float(TABLE_CENTRE[0]), 0.0)
+    half_size: tuple[float, float] = (0.4, 0.4)
+    shift: float = 0.2
+    """How far the top may move between episodes."""
+    wooden: bool = False
+    """A brown top over a plain white floor."""
+
+
+def build_scene(backdrop: Backdrop, timestep: float) -> mujoco.MjSpec:
     """The scene without a task's objects. The robot's joints and actuators come first, in the robot's own order."""
-    spec = mujoco.MjSpec.from_string(_WORLD)
+    table, floor = ("0.72 0.52 0.33", "0.95 0.95 0.95") if backdrop.wooden else ("0.95 0.95 0.95", "0.5 0.55 0.6")
+    looks = {"x": backdrop.half_size[0], "y": backdrop.half_size[1], "table": table, "floor": floor}
+    spec = mujoco.MjSpec.from_string(_WORLD.format(timestep=timestep, hidden=HIDDEN_GROUP, **looks))
     bodies: dict[str | None, mujoco.MjsBody] = {None: spec.worldbody}
     for link in PANDA.links:
         body = bodies[link.name] = bodies[link.parent].add_body(name=link.name, gravcomp=1, **_placed(link.pose))
@@ -71,23 +85,21 @@ def build_scene() -> mujoco.MjSpec:
     return spec
 
 
-def shuffle_backdrop(model: mujoco.MjModel, data: mujoco.MjData, rng: np.random.Generator) -> None:
-    """Move the table top and the floor, so that they do not give the camera's pose away."""
-    for name, shift, height in [("table", 0.2, 0.0), ("floor", 2.0, -_TABLE_HEIGHT)]:
-        mocap = model.body(name).mocapid[0]
-        data.mocap_pos[mocap] = TABLE_CENTRE + np.append(rng.uniform(-shift, shift, 2), height)
-        data.mocap_quat[mocap] = random_yaw(rng)
+def place_backdrop(
+    model: mujoco.MjModel, data: mujoco.MjData, backdrop: Backdrop, rng: np.random.Generator, fixed: bool
+) -> None:
+    """Unless `fixed`, move the table top and the floor, so that they do not give the camera's pose away."""
+    for name, shift, height in [("table", backdrop.shift, 0.0), ("floor", 2.0, -_TABLE_HEIGHT)]:
+        # Drawn either way, so that the objects are the same in both scenes.
+        mocap, offset, yaw = model.body(name).mocapid[0], rng.uniform(-shift, shift, 2), rng.uniform(0, 2 * np.pi)
+        data.mocap_pos[mocap] = np.append(backdrop.centre + offset * (not fixed), height)
+        data.mocap_quat[mocap] = Rotation.from_euler("z", yaw * (not fixed)).as_quat(scalar_first=True)
 
 
 def paint_backdrop(model: mujoco.MjModel, rng: np.random.Generator) -> None:
     """A pale table and a darker floor, each of any hue."""
     for name, saturation, value in [("table", (0.15, 0.45), (0.7, 1.0)), ("floor", (0.2, 0.6), (0.35, 0.7))]:
         model.geom(name).rgba[:3] = colorsys.hsv_to_rgb(rng.random(), rng.uniform(*saturation), rng.uniform(*value))
-
-
-def random_yaw(rng: np.random.Generator) -> np.ndarray:
-    """A turn about z, as MuJoCo's wxyz quaternion."""
-    return Rotation.from_euler("z", rng.uniform(0, 2 * np.pi)).as_quat(scalar_first=True)
 
 
 def _placed(pose: Pose) -> dict[str, np.ndarray]:

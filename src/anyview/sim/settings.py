@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from anyview.episode.actions import ActionSpace
 from anyview.errors import require_range
 
 
@@ -13,6 +14,10 @@ class SimSettings:
     """How many episodes."""
     seed: int = 0
     """Seeds the scenes and cameras. Recording and evaluation never share an episode, whatever their seeds."""
+    actions: ActionSpace | None = None
+    """The action space. By default ee_delta, or in `eval` the policy's."""
+    fixed_scene: bool = False
+    """Keep the table and the floor in place, so that they give the camera's pose away."""
     miscalibration: str | None = None
     """Report poses that are wrong by exactly this much: lab:DEG,CM or episode:DEG,CM. With `missing`, report none."""
     bump: str | None = None
