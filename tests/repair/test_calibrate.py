@@ -251,6 +251,17 @@ def test_episodes_recorded_after_a_repair_are_repaired_and_restored_too(wrong, t
     assert Dataset(wrong).digest() == Dataset(tmp_path / "untouched").digest()
 
 
+def test_poses_stored_as_three_rows_are_flagged_repaired_and_restored(true, tmp_path):
+    columns = true.episode(0).columns()
+    root = write_with_lerobot(tmp_path / "stock", [columns | {POSE: columns[POSE][:, :3]}], "image")
+    before = Dataset(root).digest()
+    assert [finding["kind"] for finding in check(root)["findings"]] == ["matrix_shape"]
+    calibrate(root, robot=PANDA, apply=True)
+    assert opens_in_lerobot(root)[0][POSE].shape == (4, 4)
+    undo_calibration(root)
+    assert Dataset(root).digest() == before
+
+
 def test_untrusted_episodes_are_reported_and_not_trained_on(wrong, tmp_path):
     def blind_one(columns, episode):
         del columns[POSE]

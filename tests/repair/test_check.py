@@ -73,6 +73,11 @@ def test_a_wrist_camera(fault, tmp_path):
         assert kinds_found(arrays, [fault], tmp_path, SourceSettings(wrist=("camera",))) == named(fault)
 
 
+def test_a_pose_of_three_rows_is_read_as_it_is_meant(arrays, with_arm, tmp_path):
+    assert kinds_found(arrays | {"pose": arrays["pose"][0, :3]}, [], tmp_path, with_arm) == []
+    assert kinds_found(arrays | {"pose": np.eye(4)}, [], tmp_path, with_arm) == ["no_calibration"]
+
+
 def test_a_wrist_camera_that_is_not_marked_as_one(tmp_path):
     assert kinds_found(arrays_of(other_arm.film(0, wrist=True), "camera"), [], tmp_path) == ["mount"]
 

@@ -14,9 +14,11 @@ from anyview.calibration.fit import Fitter
 from anyview.calibration.locate import LEAST_POINTS, LEAST_TRAVEL, Estimate, find, locate
 from anyview.calibration.pictures import buffer_signature
 from anyview.calibration.robots import completed, known_body
+from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres
 from anyview.calibration.sightings import Sightings, shrink
 from anyview.calibration.twists import is_pose, pose_error
 from anyview.episode.robot import Robot
+from anyview.errors import AnyviewError
 
 _ALLOWED = {"model": (0.01, 1.2), "gripper": (0.02, 3.0), "joint origins": (0.035, 3.0)}  # Metres and degrees.
 _SAME_CONVENTION = 0.15, 12.0
@@ -174,6 +176,22 @@ def explain_pose(
             best, nearest = Diagnosis(False, kind, f"The pose {cause}", pose=true), 0.7 * gap(pose)
     cause = f"The pose is off by {1000 * metres:.0f} mm at the gripper and by {degrees:.1f}°"
     return best or Diagnosis(False, "pose_error", cause, pose=true)
+
+
+def impossible(clip: Clip, stored: np.ndarray | None) -> Diagnosis | None:
+    """Values that no camera could have."""
+    checks = {
+        "intrinsics": lambda: require_intrinsics("", clip.intrinsics[None], clip.rgb.shape[1:3]),
+        "depth_unit": lambda: require_metres("", clip.depth),
+        "pose_error": lambda: stored is None or require_camera_poses("", stored[None]),  # type: ignore[func-returns-value]
+    }
+    for kind, check in checks.items():
+        try:
+            check()
+        except AnyviewError as error:
+            cause = str(error).partition(": ")[2].removesuffix(".")
+            return Diagnosis(False, kind, cause[0].upper() + cause[1:])
+    return None
 
 
 def _gaps_to_motion(fitter: Fitter, pose: np.ndarray) -> np.ndarray:

@@ -52,7 +52,7 @@ def keeps_mount(sightings: Sightings, ee_from_camera: np.ndarray) -> bool:
         return True
     glimpses = wrist_glimpses(sightings, _POINTS // 2)
     best, given = (_agree(glimpses, ee_from_camera[None], reaches) for reaches in (_FINE, _FINE[-1:]))
-    return given.share > 0.5 and given.matched > 0.9 * best.matched
+    return given.share > 0.4 and given.residual < 1.5 * best.residual + 0.0001
 
 
 def scene_stillness(sightings: Sightings, mounts: Sequence[np.ndarray]) -> list[float]:

@@ -33,15 +33,27 @@ def read_npz(path: Path) -> Episode:
     if texts := [key for key, values in arrays.items() if values.dtype.kind not in "fiu"]:
         raise AnyviewError(f"In {path}, `{texts[0]}` must hold numbers.")
 
-    def each_frame(key: str) -> np.ndarray | None:
-        values = arrays.get(key)
-        return np.tile(values, (len(arrays["rgb"]), 1, 1)) if values is not None and values.ndim == 2 else values
+    def each_frame(key: str, side: int) -> np.ndarray | None:
+        if (values := arrays.get(key)) is None:
+            return None
+        return as_matrices(key, np.tile(values, (len(arrays["rgb"]), 1, 1)) if values.ndim == 2 else values, side)
 
     depth = arrays.get("depth_mm")
     depth = None if depth is None else np.nan_to_num(depth.astype(np.float32) / 1000, posinf=0, neginf=0)
-    footage = Footage(arrays["rgb"], depth, each_frame("K"), each_frame("base_from_camera"))
-    hand, joints, origins = map(arrays.get, _KEYS[-3:])
+    footage = Footage(arrays["rgb"], depth, each_frame("K", 3), each_frame("base_from_camera", 4))
+    hand, joints, origins = each_frame("base_from_ee", 4), *map(arrays.get, _KEYS[-2:])
     return Episode({CAMERA: footage}, base_from_ee=hand, joint_positions=joints, joint_origins=origins)
+
+
+def as_matrices(key: str, values: np.ndarray, side: int) -> np.ndarray:
+    """(t side side), from matrices that may be flat. A pose may lack its last row."""
+    if values.shape[1:] in ((3, 4), (12,)) and side == 4:
+        return np.concatenate(
+            [values.reshape(-1, 3, 4), np.tile(np.eye(4, dtype=values.dtype)[3], (len(values), 1, 1))], axis=1
+        )
+    if values.shape[1:] not in ((side, side), (side * side,)):
+        raise AnyviewError(f"{key} has shape {values.shape}. It must be a {side}×{side} matrix for each frame.")
+    return values.reshape(-1, side, side)
 
 
 def rewrite_npz(path: Path, columns: Mapping[str, np.ndarray] | None) -> list[str]:

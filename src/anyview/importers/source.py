@@ -1,7 +1,7 @@
 """Whatever a command's SOURCE names, with the calibration and the robot that the user gives for it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -17,7 +17,7 @@ from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_choice, require_range
 from anyview.importers.given import Given, read_given
-from anyview.importers.npz import read_npz
+from anyview.importers.npz import as_matrices, read_npz
 from anyview.importers.robots import read_robot
 from anyview.store.dataset import Dataset
 
@@ -40,6 +40,8 @@ class Source:
             self.columns = {key: x for key, x in self._arrays.items() if not key.startswith(keys.rgb(""))}
         else:
             self.columns, self.bounds, mounts = dict(self.dataset.columns), self.dataset.bounds, self.dataset.mounts
+        self.reshaped = self._reshape_matrices(mounts)
+        """The keys of matrices that a dataset stores flat, or as 3×4 poses."""
         if not mounts:
             raise AnyviewError(f"{path} has no camera: no feature is named {keys.rgb('<camera>')}.")
         self.given: dict[str, Given] = read_given(self.settings, list(mounts))
@@ -100,11 +102,10 @@ class Source:
                 f"{self.path} does not say where the arm is. It needs {keys.EE_POSE}, joint origins, or "
                 f"{keys.JOINT_POSITIONS} with --robot."
             )
-        for key, shape in zip(_MOTION_KEYS, ((4, 4), None, None), strict=True):
-            if key in self.columns and (
-                shape not in (None, self.columns[key].shape[1:]) or not np.isfinite(self.columns[key]).all()
-            ):
-                raise AnyviewError(f"{key} must be finite numbers{f' of shape {shape}' * bool(shape)} in every frame.")
+        for key in (key for key in _MOTION_KEYS if key in self.columns and not np.isfinite(self.columns[key]).all()):
+            raise AnyviewError(f"{key} has NaN or infinite values.")
+        if keys.EE_POSE in self.columns and not np.linalg.det(self.columns[keys.EE_POSE]).all():
+            raise AnyviewError(f"{keys.EE_POSE} is all zero, or otherwise no pose, in some frames.")
 
     def pictures(self, episode: int, camera: str, frames: Sequence[int], colour: bool = True) -> Footage:
         """Without `colour`, the images are left black and not decoded."""
@@ -135,6 +136,16 @@ class Source:
             depth, intrinsics = shrink(footage.depth, self.columns[keys.intrinsics(camera)][self.rows(episode).start])
             depths.append(depth)
         return Sightings(np.concatenate(depths), intrinsics, self.whole_motion.take(self.rows(episode)).take(frames))
+
+    def _reshape_matrices(self, cameras: Iterable[str]) -> list[str]:
+        sides = {keys.EE_POSE: 4} | {
+            key(x): side for x in cameras for key, side in [(keys.intrinsics, 3), (keys.extrinsics, 4)]
+        }
+        odd = [
+            key for key, side in sides.items() if key in self.columns and self.columns[key].shape[1:] != (side, side)
+        ]
+        self.columns |= {key: as_matrices(key, self.columns[key], sides[key]) for key in odd}
+        return odd
 
     def _stored(
         self, episode: int, camera: str, frames: Sequence[int], colour: bool = True

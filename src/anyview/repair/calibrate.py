@@ -142,6 +142,7 @@ def _corrected(source: Source, groups: dict[str, list[Group]]) -> dict[str, np.n
     columns |= {
         keys.extrinsics(x): source.columns[keys.extrinsics(x)] for x, given in source.given.items() if given.poses
     }
+    columns |= {key: source.columns[key] for key in source.reshaped}
     for camera, own in groups.items():
         poses = np.array(source.columns.get(keys.extrinsics(camera), np.full((source.bounds[-1], 4, 4), np.nan)))
         for group in (x for x in own if x.estimate.trusted):

@@ -41,6 +41,10 @@ def examine_source(source: str | Path, settings: SourceSettings | None = None, w
     settle_readings(opened, workers=workers)
     checked, findings, unverified = Checked({}), [], {}
     everything = list(range(len(opened)))
+    for key in opened.reshaped:
+        message = f"{key} is stored flat or as 3×4, which training refuses. `anyview calibrate --apply` repairs it."
+        camera = next((x for x in opened.mounts if key in (keys.intrinsics(x), keys.extrinsics(x))), None)
+        findings.append({"kind": "matrix_shape", "camera": camera, "episodes": everything, "message": message})
     for camera in opened.mounts:
         if keys.intrinsics(camera) not in opened.columns:
             message = "There are no intrinsics. Give them with --calibration; `anyview lens` measures them."

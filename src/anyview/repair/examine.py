@@ -6,28 +6,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-import cv2
 import numpy as np
 
 from anyview.calibration.bodies import Body
-from anyview.calibration.conventions import conversions
-from anyview.calibration.diagnosis import Diagnosis, Examiner, explain_pose
-from anyview.calibration.faults import Clip, common_repairs, motion_repairs
-from anyview.calibration.pictures import buffer_signature, picture_faults
+from anyview.calibration.colour_diagnosis import diagnose_colour
+from anyview.calibration.diagnosis import Diagnosis, Examiner, impossible
+from anyview.calibration.faults import Clip, motion_repairs
+from anyview.calibration.pictures import picture_faults
 from anyview.calibration.pieces import fits_throughout, locate_pieces, still_spans
 from anyview.calibration.robots import completed, holds_together
-from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres
-from anyview.calibration.sightings import Sightings, diverse_frames, shrink
+from anyview.calibration.sightings import Sightings, diverse_frames
 from anyview.calibration.twists import pose_error
-from anyview.calibration.wrist import TOLERANCE, keeps_mount, scene_stillness
+from anyview.calibration.wrist_diagnosis import diagnose_wrist
 from anyview.episode import keys
 from anyview.episode.motion import Motion
-from anyview.errors import AnyviewError
 from anyview.importers.source import Source
 
 _FRAMES = 8
 _MOST_STORED_POSES = 8
-_HAND_RADIUS = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +43,7 @@ class Exam:
         """Each diagnosis, after the pictures and the stored pose that it is about."""
         source, camera = self.source, self.camera
         motion, fault = _consistent(source.stored_motion.take(source.rows(episode)), source)
-        poses = source.column(keys.extrinsics(camera), episode)
-        poses = (
-            None
-            if poses is None or not np.isfinite(poses).all() or not poses.any((1, 2)).all()
-            else poses.astype(float)
-        )
+        poses = _filled(source.column(keys.extrinsics(camera), episode))
         clip = self._clip(episode, motion, range(len(motion)))
         first = None if poses is None else poses[clip.frames[0]]
         found = [] if fault is None else [fault]
@@ -70,14 +61,16 @@ class Exam:
         if (fault is not None and fault.clip is None) or clip.depth.shape != clip.rgb.shape[:3]:
             return
         if source.mounts[camera] == "wrist":
-            results = [(clip, first, self._wrist(clip, poses))]
+            results = [(clip, first, diagnose_wrist(clip, poses, source.robot, self.mount))]
         elif clip.depth.any():
             results = list(self._static(episode, motion, poses, thorough))
         else:
-            results = [(clip, first, _by_colour(clip, first, completed(motion, source.robot).gripper()[clip.frames]))]
+            results = [
+                (clip, first, diagnose_colour(clip, first, completed(motion, source.robot).gripper()[clip.frames]))
+            ]
         for own, stored, diagnosis in results:
             if not diagnosis.verified and diagnosis.kind in (None, "unexplained"):
-                diagnosis = _impossible(camera, own, stored) or diagnosis
+                diagnosis = impossible(own, stored) or diagnosis
             if named and diagnosis.kind in (*named, "pose_error", "unexplained", "camera_moved"):
                 diagnosis = replace(diagnosis, kind=None)  # It follows from the fault in the pictures.
             yield own, stored, diagnosis
@@ -102,7 +95,7 @@ class Exam:
         for span in map(range, [0, *steps], [*steps, length]):
             clip, stored = self._clip(episode, motion, span), None if poses is None else poses[span.start]
             diagnosis = examiner.diagnose(clip, stored, thorough)
-            if diagnosis.kind in (None, "unexplained", "pose_error") and _impossible(self.camera, clip, stored) is None:
+            if diagnosis.kind in (None, "unexplained", "pose_error") and impossible(clip, stored) is None:
                 whole = replace(
                     self.source.sightings(episode, self.camera, span),
                     motion=completed(motion.take(span), self.source.robot),
@@ -110,53 +103,12 @@ class Exam:
                 diagnosis = _moved(examiner.fitter(clip).body, whole, span, diagnosis) or diagnosis
             yield clip, stored, diagnosis
 
-    def _wrist(self, clip: Clip, poses: np.ndarray | None) -> Diagnosis:
-        motion = completed(clip.motion.take(clip.frames), self.source.robot)
-        if poses is None or motion.base_from_ee is None:
-            return Diagnosis(False)
-        hands, stored = motion.base_from_ee.astype(float), poses[clip.frames]
-        others = [(x.kind, x.cause, np.linalg.inv(hands) @ x.poses) for x in conversions(stored)]
-        others.insert(0, ("pose_frame", "is ee_from_camera, not base_from_camera", stored))
-        fixed = [(kind, cause, mounts[0]) for kind, cause, mounts in others if np.ptp(mounts, axis=0).max() < 0.02]
-        mounts = np.linalg.inv(hands) @ stored
-        if np.ptp(mounts, axis=0).max() > 0.02:
-            kind, cause, mount = fixed[0] if fixed else ("unexplained", "does not move with the end effector", None)
-            return Diagnosis(False, kind, f"The pose {cause}", clip, None if mount is None else hands[0] @ mount)
-        if not clip.depth.any() or _impossible(self.camera, clip, None) is not None:
-            return self._wrist_stream(clip, motion, mounts[0]) if clip.depth.any() else Diagnosis(False)
-        if self.mount is not None:
-            explained = explain_pose(mounts[0], self.mount, self.mount[:3, 3], fixed, TOLERANCE)
-            if explained.verified:
-                return replace(explained, clip=clip, pose=stored[0])
-        sightings = Sightings(*shrink(clip.depth, clip.intrinsics), motion)
-        if self.mount is None and keeps_mount(sightings, mounts[0]):
-            return Diagnosis(True, clip=clip, pose=stored[0])
-        if (stream := self._wrist_stream(clip, motion, mounts[0])).kind is not None:
-            return replace(stream, pose=stored[0])
-        if self.mount is not None:
-            return replace(explained, clip=clip, pose=hands[0] @ self.mount)
-        if fixed:
-            kind, cause, mount = fixed[int(np.argmax(scene_stillness(sightings, [x[2] for x in fixed])))]
-            if keeps_mount(sightings, mount):
-                return Diagnosis(False, kind, f"The pose {cause}", clip, hands[0] @ mount)
-        return Diagnosis(False, "pose_error", "The scene does not stand still under this mount")
 
-    def _wrist_stream(self, clip: Clip, motion: Motion, mount: np.ndarray) -> Diagnosis:
-        """The repair under which the scene stands clearly more still."""
-        if (signature := buffer_signature(clip)) is not None:
-            return Diagnosis(False, signature.kind, signature.cause)
-        repairs = [None, *(x for x in common_repairs(clip) if np.allclose(x.apply(clip).intrinsics[2], [0, 0, 1]))]
-        clips = [clip if repair is None else repair.apply(clip) for repair in repairs]
-        views = [Sightings(*shrink(x.depth, x.intrinsics), motion) for x in clips]
-        scores = [scene_stillness(x, [mount])[0] if abs(np.linalg.det(x.intrinsics)) > 1 else 0 for x in views]
-        best = int(np.argmax(scores))
-        if (
-            (repair := repairs[best]) is not None
-            and scores[best] > 1.15 * scores[0]
-            and keeps_mount(views[best], mount)
-        ):
-            return Diagnosis(False, repair.kind, repair.cause, clips[best])
-        return Diagnosis(False)
+def _filled(poses: np.ndarray | None) -> np.ndarray | None:
+    """NaN, zeros and the identity are placeholders."""
+    if poses is None or not np.isfinite(poses).all():
+        return None
+    return poses.astype(float) if (poses.any((1, 2)) & (poses != np.eye(4)).any((1, 2))).all() else None
 
 
 def _consistent(motion: Motion, source: Source) -> tuple[Motion, Diagnosis | None]:
@@ -190,45 +142,3 @@ def _moved(body: Body, sightings: Sightings, span: range, diagnosis: Diagnosis) 
     if diagnosis.verified and not steady:
         return Diagnosis(False, "camera_moved", "The pose is right for only a part of the episode: the camera moved")
     return None
-
-
-def _impossible(camera: str, clip: Clip, stored: np.ndarray | None) -> Diagnosis | None:
-    checks = {
-        "intrinsics": lambda: require_intrinsics(camera, clip.intrinsics[None], clip.rgb.shape[1:3]),
-        "depth_unit": lambda: require_metres(camera, clip.depth),
-        "pose_error": lambda: stored is None or require_camera_poses(camera, stored[None]),  # type: ignore[func-returns-value]
-    }
-    for kind, check in checks.items():
-        try:
-            check()
-        except AnyviewError as error:
-            cause = str(error).partition(": ")[2].removesuffix(".")
-            return Diagnosis(False, kind, cause[0].upper() + cause[1:])
-    return None
-
-
-def _by_colour(clip: Clip, stored: np.ndarray | None, gripper: np.ndarray) -> Diagnosis:
-    """With no depth, all that can be seen is whether the gripper lands on something that moves."""
-    if stored is None or np.ptp(gripper, axis=0).max() < 0.1 or len(gripper) < 4:
-        return Diagnosis(False)
-    moving = np.abs(clip.rgb - np.median(clip.rgb, axis=0)).max(3) > 25
-    gaps = np.stack([cv2.distanceTransform((~frame).astype(np.uint8), cv2.DIST_L2, 3) for frame in moving])
-
-    def hits(pose: np.ndarray) -> float | None:
-        scaled = (gripper - pose[:3, 3]) @ pose[:3, :3] @ clip.intrinsics.T
-        z = scaled[:, 2].clip(min=1e-6)
-        pixels = np.rint(scaled[:, 1::-1] / z[:, None])
-        (frames,) = np.nonzero((z > 0.1) & (z < 5) & (pixels >= 0).all(1) & (pixels < moving.shape[1:]).all(1))
-        near = gaps[frames, *pixels[frames].astype(int).T] < _HAND_RADIUS * abs(clip.intrinsics[0, 0]) / z[frames]
-        return float(near.mean()) if len(frames) >= 4 else None
-
-    if (own := hits(stored)) is not None and own >= 0.5:
-        return Diagnosis(True, clip=clip, pose=stored)
-    for other in conversions(stored[None], rare=False):
-        if (hits(other.poses[0]) or 0) > 0.85:
-            return Diagnosis(False, other.kind, f"The pose probably {other.cause}", clip, other.poses[0])
-    return (
-        Diagnosis(False)
-        if own is None
-        else Diagnosis(False, "pose_error", "The gripper does not land on anything that moves")
-    )

@@ -71,7 +71,8 @@ def _originals(dataset: Dataset) -> dict[str, np.ndarray]:
         raise AnyviewError(
             f"Episodes of {dataset.root} have changed since it was repaired, so {_ORIGINALS} does not fit."
         )
-    return {key: np.concatenate([x, dataset.columns[key][len(x) :]]) if len(x) else x for key, x in columns.items()}
+    added = len(bounds) < len(dataset.bounds)
+    return {k: np.concatenate([x, dataset.columns[k][len(x) :]]) if added and len(x) else x for k, x in columns.items()}
 
 
 def _rewrite(dataset: Dataset, columns: Mapping[str, np.ndarray | None]) -> None:
@@ -83,7 +84,7 @@ def _rewrite(dataset: Dataset, columns: Mapping[str, np.ndarray | None]) -> None
         for key, x in columns.items()
         if x is not None
     }
-    for key in columns.keys() - kept.keys():
+    for key in (x for x in columns if x not in kept or dataset.columns.get(x, kept[x]).shape != kept[x].shape):
         info["features"].pop(key, None), stats.pop(key, None)
     write_json(root / layout.INFO, info)
     for path in dict.fromkeys(path for path, _ in dataset.places):
@@ -91,7 +92,8 @@ def _rewrite(dataset: Dataset, columns: Mapping[str, np.ndarray | None]) -> None
     for path in sorted((root / layout.EPISODES).parent.parent.glob("*/*.parquet")):
         _rewrite_statistics(dataset, path, list(columns), kept)
     for key, values in kept.items():
-        info["features"].setdefault(key, encode_numbers(values[:1])[1])
+        if info["features"].get(key, {}).get("shape") != list(values.shape[1:]):
+            info["features"][key] = encode_numbers(values[:1])[1]
         stats[key] = {name: x.tolist() for name, x in describe(np.nan_to_num(values)).items()}
     write_json(root / layout.STATS, stats)
     write_json(root / layout.INFO, info)

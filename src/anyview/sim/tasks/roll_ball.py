@@ -38,4 +38,4 @@ class RollBall(Task):
     def expert(self, data: mujoco.MjData, arm: Arm) -> np.ndarray:
         if np.linalg.norm(data.joint("ball").qvel[:2]) > 0.22:
             return wait(CLOSE)
-        return shove(arm, data.body("ball").xpos, gap(data, "ball"), standoff=0.065, height=0.04, speed=0.018)
+        return shove(arm, data.body("ball").xpos, gap(data, "ball"), standoff=0.056, height=0.04, speed=0.018)
