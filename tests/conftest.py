@@ -1,5 +1,7 @@
 import os
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests run in two processes.
+
 import pytest
 from hypothesis import settings
 

@@ -144,6 +144,8 @@ class FlowmatchConfig(HostConfig):
         return [i for i in range(6 + len(gripper)) if i not in gripper]
 
     def adopt(self, dataset: Dataset) -> dict[str, np.ndarray]:
+        if keys.EE_POSE not in dataset.columns:
+            raise AnyviewError(f"Policy flowmatch turns actions into poses, so the dataset needs {keys.EE_POSE}.")
         spec, actions, poses = self.spec, dataset.columns[keys.ACTION], dataset.columns[keys.EE_POSE]
         rows = np.arange(0, dataset.frame_count, 1 + dataset.frame_count // _SAMPLED_FRAMES)
         last = dataset.bounds[dataset.episode_of(rows) + 1] - 1
