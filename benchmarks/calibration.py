@@ -77,16 +77,18 @@ def on_wrist(episodes, true):
     return {"episodes": len(episodes), "trusted": estimate.trusted, "mm_degrees": error, "seconds": seconds}
 
 
-def tracking(episodes, bump):
+def tracking(episodes, bump, seed=0):
     """Every frame of the expert's episodes, from a pose that is wrong by 10° and 5 cm."""
     env = ArmEnv(cameras="front", depth_noise=True, miscalibration="episode:10,5", bump=bump)
-    robot, milliseconds, ends = roughened(PANDA), [], []
+    robot, ends, milliseconds = roughened(PANDA), [], {"locked": [], "locking": []}
     for episode in range(episodes):
-        observation, tracker = env.reset(seed=episode_seed("test", 0, episode))[0], Tracker(robot, "scene")
+        observation, tracker = env.reset(seed=episode_seed("test", seed, episode))[0], Tracker(robot, "scene")
+        locked = False
         while not env.finished:
             start = time.process_time()
             lock = tracker.update(observation)
-            milliseconds.append(1000 * (time.process_time() - start))
+            steady, locked = locked and not lock.moved, lock.trusted
+            milliseconds["locked" if steady else "locking"].append(1000 * (time.process_time() - start))
             observation = env.step(env.task.expert(env.data, env.arm))[0]
         error = errors_of(lock.base_from_camera, env.true_pose(0), [observation[keys.EE_POSE][:3, 3]])
         ends += [error] * lock.trusted
@@ -95,7 +97,10 @@ def tracking(episodes, bump):
         "trusted_at_the_end": len(ends),
         "median_mm_degrees": np.median(ends, axis=0).round(3).tolist(),
         "worst_mm_degrees": np.max(ends, axis=0).round(3).tolist(),
-        "milliseconds_median_mean_most": [round(float(x(milliseconds)), 2) for x in (np.median, np.mean, np.max)],
+        **{
+            f"{state}_frames_and_median_mean_most_ms": [len(ms), *np.round([np.median(ms), np.mean(ms), max(ms)], 2)]
+            for state, ms in milliseconds.items()
+        },
     }
 
 

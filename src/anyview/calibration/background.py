@@ -12,7 +12,7 @@ from anyview.calibration.sightings import Sightings, noise_at
 from anyview.calibration.surfaces import average
 
 _FURTHEST, _SPACING = 3.0, 0.025
-_REACHES = (0.2, 0.15, 0.1, 0.07, 0.05, 0.03, 0.02, 0.01, 0.01, 0.005, 0.005)
+_ROUGH, _FINE = (0.2, 0.15, 0.1, 0.07, 0.05, 0.05), (0.04, 0.03, 0.03, 0.02, 0.02, 0.02, 0.01, 0.01, 0.005)
 
 
 def changed_share(before: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -31,13 +31,17 @@ class Shift:
     agreement: float
 
 
-def follow(before: Sightings, pose: np.ndarray, after: Sightings) -> Shift:
-    """The camera's pose in the one frame of `after`, given its `pose` in the one frame of `before`."""
-    scene, _ = before.surface(before.depth < _FURTHEST)
+def follow(before: Sightings, pose: np.ndarray, after: Sightings, arm: np.ndarray | bool = False) -> Shift:
+    """The camera's pose in the one frame of `after`, given its `pose` in the one frame of `before`.
+
+    `arm` is the pixels of `before` to leave out, since the arm may have moved by itself.
+    """
+    scene, _ = before.surface((before.depth < _FURTHEST) & np.logical_not(arm))
     if len(scene) < 100:
         return Shift(Fit(pose, np.eye(6)), False, 0.0)
     fitter = Fitter(background_body(average(scene.moved(pose), _SPACING)[0]), after, spacing=None)
-    fit = fitter.refine(pose, _REACHES, 1000)
+    # Most pixels are on planes, along which ICP creeps. The few that pin the pose need a finer sample and more steps.
+    fit = fitter.refine(fitter.refine(pose, _ROUGH, 1000).pose, _FINE, 3000)
     old, new = (fitter.evidence(x) for x in (pose, fit.pose))
     judged = [len(fitter.facing(x)[0]) + 1 for x in (pose, fit.pose)]
     explained = new.confirmed.sum() / judged[1]

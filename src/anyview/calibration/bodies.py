@@ -114,7 +114,7 @@ def _skeleton(lengths: tuple[float, ...]) -> Body:
 
 def gripper_body(surface: Surface, slack: float, doubt: float = 0.0) -> Body:
     """One rigid shape in the end effector's frame."""
-    return Body("gripper", (surface,), _on_hand, slack, doubt=doubt)
+    return Body("gripper", (surface,), _on_hand, slack, doubt=doubt, readings=100)
 
 
 def _on_hand(motion: Motion) -> np.ndarray:

@@ -136,7 +136,9 @@ def judge(fitter: Fitter, fit: Fit) -> Estimate:
 def _polish(fitter: Fitter, pose: np.ndarray) -> Estimate:
     body = fitter.body
     if body.kind != "joint origins":
-        return judge(fitter, fitter.refine(pose, tuple(body.slack * x for x in (3, 2, 1, 1)), 4000))
+        steps = (3, 2, 1, 1) if body.kind == "model" else (3, 2, *[1] * 8)  # Noise in a learned shape slows ICP.
+        pixels = min(4000, 600 * len(fitter.sightings))
+        return judge(fitter, fitter.refine(pose, tuple(body.slack * x for x in steps), pixels))
     # Capsules settle slowly, and their radius hardly shows in the depth. If the usual one is refuted, try a thin arm's.
     reaches = tuple(body.slack * x for x in (3, 3, 3, 2, 2, 2, 2, 2, 1, 1))
     usual = judge(fitter, fitter.refine(pose, reaches, 4000))

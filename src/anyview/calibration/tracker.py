@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from anyview.calibration.background import changed_share, follow
+from anyview.calibration.background import Shift, changed_share, follow
 from anyview.calibration.bodies import model_body
 from anyview.calibration.fit import Fitter
 from anyview.calibration.locate import AMBIGUOUS, LEAST_POINTS, OUT_OF_VIEW, Estimate, confirm, find, locate_near
 from anyview.calibration.sanity import require_intrinsics, require_metres
-from anyview.calibration.sightings import Sightings, arm_pixels, shrink
+from anyview.calibration.sightings import Sightings, arm_pixels, diverse_frames, shrink
 from anyview.calibration.twists import pose_error, standard_errors
 from anyview.episode import keys
 from anyview.episode.motion import Motion
@@ -19,8 +19,8 @@ from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 
 _MOST_KEYFRAMES = 6
-_NEW_KEYFRAME = 0.03, 0.1  # Metres that the hand must move for a new keyframe: before the lock, and after.
-_GOOD_ENOUGH = 0.003, 0.35  # Metres and degrees.
+_NEW_KEYFRAME = 0.05, 0.1  # Metres that the hand must move for a new keyframe: before the lock, and after.
+_GOOD_ENOUGH = 0.003, 0.5  # Metres and degrees.
 _CHANGED = 0.1
 _FURTHEST_TURN = 30.0  # Degrees from the last pose at which an unsure fit is still worth using.
 
@@ -44,6 +44,7 @@ class Tracker:
         self._robot, self._camera, self._body = robot, camera, model_body(robot)
         self._estimate = Estimate(None, OUT_OF_VIEW)
         self._keyframes: list[Sightings] = []
+        self._hinted = False  # Whether a reported or once trusted pose rules out the fits that are far from it.
         self._last: Sightings | None = None
         self._memory: tuple[Sightings, np.ndarray] | None = None  # The latest frame whose pose was trusted.
 
@@ -52,20 +53,23 @@ class Tracker:
         if self._last is None and (hint := observation.get(keys.extrinsics(self._camera))) is not None:
             hint = np.asarray(hint, float)
             self._estimate = Estimate(hint if np.isfinite(hint).all() and hint.any() else None, OUT_OF_VIEW)
+            self._hinted = self._estimate.pose is not None
         changed = self._last is not None and changed_share(self._last.depth, now.depth)[0] > _CHANGED
         if self._estimate.trusted and self._memory is not None:
             pose = self._memory[1]
             borne_out = self._borne_out(now, pose)
-            if moved := borne_out is False or (borne_out is None and changed and follow(*self._memory, now).moved):
+            if moved := borne_out is False or (borne_out is None and changed and self._follow(now).moved):
                 self._estimate, self._keyframes = Estimate(pose, OUT_OF_VIEW), []
         elif changed:
             self._keyframes = []
         if self._is_new(now):
-            self._keyframes = [*self._keyframes, now][-_MOST_KEYFRAMES:]
+            seen = [now, *self._keyframes]
+            kept = diverse_frames(Motion.join([x.motion for x in seen]), _MOST_KEYFRAMES)
+            self._keyframes = [seen[i] for i in kept]
             self._improve(now)
         self._last, estimate = now, self._estimate
         if estimate.trusted and estimate.pose is not None:
-            self._memory = now, estimate.pose
+            self._memory, self._hinted = (now, estimate.pose), True
         return Lock(estimate.pose, estimate.trusted, moved, estimate.reason)
 
     def _read(self, observation: Mapping[str, Any]) -> Sightings:
@@ -88,6 +92,11 @@ class Tracker:
             return False
         return True if evidence.confirmed[0] >= LEAST_POINTS and evidence.agreement > 0.98 else None
 
+    def _follow(self, now: Sightings) -> Shift:
+        assert self._memory is not None
+        before, pose = self._memory
+        return follow(before, pose, now, Fitter(self._body, before).outline(pose, 0.01))
+
     def _is_new(self, now: Sightings) -> bool:
         trusted, doubt = self._estimate.trusted, self._estimate.uncertainty or (np.inf, np.inf)
         if trusted and (len(self._keyframes) == _MOST_KEYFRAMES or np.less(doubt, _GOOD_ENOUGH).all()):
@@ -97,11 +106,13 @@ class Tracker:
 
     def _improve(self, now: Sightings) -> None:
         fitter, before = Fitter(self._body, Sightings.join(self._keyframes)), self._estimate
-        if before.pose is not None and ((estimate := confirm(fitter, before.pose)).trusted or before.trusted):
-            self._estimate = estimate if estimate.trusted else before
-            return
+        if before.pose is not None:
+            estimate = confirm(fitter, before.pose)
+            if estimate.trusted or before.trusted or (estimate.reason == AMBIGUOUS and self._hinted):
+                self._estimate = before if before.trusted and not estimate.trusted else estimate
+                return
         guess = before.pose
-        if self._memory is not None and (shift := follow(*self._memory, now)).agreement > 0.9:
+        if self._memory is not None and (shift := self._follow(now)).agreement > 0.9:
             guess, doubt = shift.fit.pose, standard_errors(shift.fit.covariance)
             if (estimate := confirm(fitter, guess)).trusted:
                 self._estimate = estimate
@@ -110,8 +121,9 @@ class Tracker:
                 self._estimate = Estimate(guess)  # With no uncertainty, so that the arm goes on to improve it.
                 return
         estimate = Estimate(None, OUT_OF_VIEW) if guess is None else locate_near(fitter, guess)
-        if not estimate.trusted and (guess is None or len(self._keyframes) > 1):
-            anywhere = find(fitter, *arm_pixels(fitter.sightings), attempts=3)
+        near_the_hint = self._hinted and estimate.reason == AMBIGUOUS
+        if not (estimate.trusted or near_the_hint) and (guess is None or len(self._keyframes) > 1):
+            anywhere = find(fitter, *arm_pixels(fitter.sightings), attempts=1)
             estimate = anywhere if anywhere.trusted or estimate.reason != AMBIGUOUS else estimate
         if estimate.trusted and len(self._keyframes) == 1 and guess is None:
             estimate = Estimate(estimate.pose, AMBIGUOUS)  # With no hint, one picture of a hand may fit two ways.
