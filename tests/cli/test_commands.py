@@ -9,8 +9,7 @@ from PIL import Image
 from scipy import ndimage
 from support import shared_file
 
-from anyview.cli import main
-from anyview.cli.commands import COMMANDS
+from anyview.cli import COMMANDS, main
 
 
 def run(capsys, *arguments):

@@ -89,7 +89,7 @@ def test_the_miscalibration_study_runs_whole(tmp_path, capsys):
     assert main(["study", "miscalibration", "--out", str(tmp_path), *small]) == 0
     assert "ΔM recovers most" in capsys.readouterr().out
     results = json.loads((tmp_path / "results.json").read_text())["results"]
-    assert {x["miscalibration"] for x in results} == {None, "lab:10,5", "episode:10,5"}
+    assert {x["miscalibration"] for x in results} == {None, "lab:10,5", "episode:10,5", "missing"}
     assert {x["geometry"] for x in results} == {"rgb", "rope", "rope-delta"}
 
 

@@ -16,7 +16,7 @@ from anyview.calibration.pictures import buffer_signature
 from anyview.calibration.robots import completed, known_body
 from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres
 from anyview.calibration.sightings import Sightings, shrink
-from anyview.calibration.twists import is_pose, pose_error
+from anyview.calibration.twists import is_pose, pose_error, standard_errors
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 
@@ -107,7 +107,8 @@ class Examiner:
         fit = fitter.refine(pose, reaches, 2000)
         evidence, (metres, degrees) = fitter.evidence_for(fit), pose_error(pose, fit.pose, fitter.gripper)
         allowed = _ALLOWED[body.kind]
-        doubt = 3 * float(np.degrees(np.sqrt(np.trace(fit.covariance[:3, :3]))))
+        # A glimpse of the hand says little of the turn. Capsules are always unsure, and get no such allowance.
+        doubt = 3 * standard_errors(fit.covariance)[1] * (body.kind != "joint origins")
         near = metres < allowed[0] and degrees < max(allowed[1], doubt)
         return evidence.score * (near and evidence.fits(body) and fit.residual < body.slack + 0.004)
 
