@@ -42,9 +42,9 @@ def still_spans(sightings: Sightings) -> list[range]:
     return list(map(range, bounds[:-1], bounds[1:]))
 
 
-def locate_pieces(body: Body, sightings: Sightings, episode: int, guesses: Sequence[np.ndarray] = ()) -> list[Piece]:
+def locate_pieces(body: Body, sightings: Sightings, episode: int) -> list[Piece]:
     spans = still_spans(sightings)
-    found = [pair for span in spans for pair in _locate_span(body, sightings, span, guesses, may_cut=True)]
+    found = [pair for span in spans for pair in _locate_span(body, sightings, span, (), may_cut=True)]
     found = _lean_on_neighbours(body, sightings, found)
     return [Piece(episode, span, estimate, whole=len(found) == 1) for span, estimate in found]
 
@@ -69,7 +69,7 @@ def _locate_span(
     if estimate.trusted and estimate.pose is not None and not fits_throughout(body, own, estimate.pose):
         estimate = replace(estimate, reason=NO_FIT)
     if may_cut and estimate.reason == NO_FIT and (excess := _excess_change(own)).max(initial=0) > _TWITCH:
-        cut, hints = int(excess.argmax()) + 1, [x for x in (estimate.pose, *guesses) if x is not None]
+        cut, hints = int(excess.argmax()) + 1, [] if estimate.pose is None else [estimate.pose]
         halves = [pair for x in (span[:cut], span[cut:]) for pair in _locate_span(body, sightings, x, hints, False)]
         for pose in (half.pose for _, half in halves if half.trusted and half.pose is not None):
             whole = confirm(Fitter(body, keyframes(own)), pose)  # The search may just have failed.

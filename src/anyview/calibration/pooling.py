@@ -14,7 +14,7 @@ from anyview.calibration.fit import Fitter
 from anyview.calibration.locate import LEAST_POINTS, NO_FIT, Estimate, confirm, locate, tolerance
 from anyview.calibration.pieces import Piece, keyframes
 from anyview.calibration.sightings import Sightings
-from anyview.calibration.twists import apart
+from anyview.calibration.twists import apart, pose_error
 
 Load = Callable[[Piece], Sightings]
 """A piece's keyframes."""
@@ -95,8 +95,8 @@ def _joins(body: Body, piece: Piece, sightings: Sightings, group: Group) -> bool
     if evidence.confirmed.sum() < LEAST_POINTS or not evidence.fits(body):
         return False
     refined = fitter.refine(pose, (0.01, 0.005, 0.005), 1000).pose
-    metres, radians = apart(refined, pose, (fitter.gripper - pose[:3, 3]) @ pose[:3, :3])
-    if metres > tolerance(body)[0] / 2 or np.degrees(radians) > tolerance(body)[1]:
+    metres, degrees = pose_error(refined, pose, fitter.gripper)
+    if metres > tolerance(body)[0] / 2 or degrees > tolerance(body)[1]:
         return False
     group.pieces.append(replace(piece, estimate=group.estimate))
     return True

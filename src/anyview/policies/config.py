@@ -149,6 +149,36 @@ class HostConfig(PreTrainedConfig):
         return self.input_features or {}
 
 
+@dataclass
+class ChunkConfig(HostConfig):
+    """For a host of our own, which looks at one frame and gives a chunk of actions."""
+
+    needs_state = False
+
+    chunk_size: int = 8
+    n_action_steps: int = 4
+    """How many actions of a chunk run before the policy looks again."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("n_action_steps", self.n_action_steps, 1, self.chunk_size)
+
+    def validate_features(self) -> None:
+        """`settle` does this."""
+
+    @property
+    def observation_delta_indices(self) -> None:
+        return None
+
+    @property
+    def action_delta_indices(self) -> list[int]:
+        return list(range(self.chunk_size))
+
+    @property
+    def reward_delta_indices(self) -> None:
+        return None
+
+
 def cosine_schedule(peak_lr: float) -> CosineDecayWithWarmupSchedulerConfig:
     """A 5% warm-up, then a cosine down to 1% of the peak. LeRobot shrinks a schedule that is longer than the run."""
     return CosineDecayWithWarmupSchedulerConfig(10**9 // 20, 10**9, peak_lr, peak_lr / 100)

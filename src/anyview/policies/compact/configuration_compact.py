@@ -7,12 +7,12 @@ from lerobot.configs import NormalizationMode, PreTrainedConfig
 from lerobot.optim import AdamWConfig, CosineDecayWithWarmupSchedulerConfig
 
 from anyview.errors import require_range
-from anyview.policies.config import HostConfig, cosine_schedule
+from anyview.policies.config import ChunkConfig, cosine_schedule
 
 
 @PreTrainedConfig.register_subclass("anyview_compact")
 @dataclass
-class CompactConfig(HostConfig):
+class CompactConfig(ChunkConfig):
     sizes: ClassVar[dict[str, dict[str, Any]]] = {
         "small": {"steps": 3000},
         "full": {
@@ -26,11 +26,7 @@ class CompactConfig(HostConfig):
         },
     }
     encoders = ("auto", "early")
-    needs_state = False
 
-    chunk_size: int = 8
-    n_action_steps: int = 4
-    """How many actions of a chunk run before the policy looks again."""
     image_size: int | None = 96
     widths: tuple[int, int, int] = (16, 32, 48)
     maps: int = 4
@@ -50,11 +46,7 @@ class CompactConfig(HostConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range("n_action_steps", self.n_action_steps, 1, self.chunk_size)
         require_range("maps", self.maps, 2)
-
-    def validate_features(self) -> None:
-        """`settle` does this."""
 
     def canonical_pixels(self) -> int:
         return (self.image_size or 224) * 5 // 12
@@ -64,15 +56,3 @@ class CompactConfig(HostConfig):
 
     def get_scheduler_preset(self) -> CosineDecayWithWarmupSchedulerConfig:
         return cosine_schedule(self.peak_lr)
-
-    @property
-    def observation_delta_indices(self) -> None:
-        return None
-
-    @property
-    def action_delta_indices(self) -> list[int]:
-        return list(range(self.chunk_size))
-
-    @property
-    def reward_delta_indices(self) -> None:
-        return None

@@ -14,7 +14,7 @@ from anyview.encoders.geometries import GeometryConfig, Size
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
 from anyview.errors import AnyviewError, require_range
-from anyview.policies.config import HostConfig, cosine_schedule
+from anyview.policies.config import ChunkConfig, cosine_schedule
 from anyview.policies.flowmatch.poses import Poses
 from anyview.store.dataset import Dataset
 from anyview.store.events import keypose_rows
@@ -26,7 +26,7 @@ _LEAST_HALF_RANGE = 0.01
 
 @PreTrainedConfig.register_subclass("anyview_flowmatch")
 @dataclass
-class FlowmatchConfig(HostConfig):
+class FlowmatchConfig(ChunkConfig):
     """The defaults are the published size."""
 
     sizes: ClassVar[dict[str, dict[str, Any]]] = {
@@ -56,7 +56,6 @@ class FlowmatchConfig(HostConfig):
     geometries = ROPE_GEOMETRIES
     encoders = ("auto",)
     reads_task = True
-    needs_state = False
     needs_gripper = True
 
     geometry: GeometryConfig = field(default_factory=lambda: GeometryConfig("rope"))
@@ -112,10 +111,9 @@ class FlowmatchConfig(HostConfig):
     )
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         if self.keyposes:
             self.chunk_size = self.n_action_steps = self.keypose_steps
-        require_range("n_action_steps", self.n_action_steps, 1, self.chunk_size)
+        super().__post_init__()
         require_range("kept_share", self.kept_share, 0, 1)
         for name in ("heads", "noise_draws", "flow_steps", "cross_layers", "shared_layers"):
             require_range(name, getattr(self, name), 1)
@@ -174,24 +172,9 @@ class FlowmatchConfig(HostConfig):
         cell = 4 if self.backbone is None else 32
         return cell * max(round(size[0] / cell), 1), cell * max(round(size[1] / cell), 1)
 
-    def validate_features(self) -> None:
-        """`settle` does this."""
-
     def get_optimizer_preset(self) -> AdamWConfig:
         betas = (0.9, 0.99) if self.decays else (0.9, 0.999)
         return AdamWConfig(lr=self.peak_lr, betas=betas, weight_decay=1e-10)
 
     def get_scheduler_preset(self) -> CosineDecayWithWarmupSchedulerConfig | None:
         return cosine_schedule(self.peak_lr) if self.decays else None
-
-    @property
-    def observation_delta_indices(self) -> None:
-        return None
-
-    @property
-    def action_delta_indices(self) -> list[int]:
-        return list(range(self.chunk_size))
-
-    @property
-    def reward_delta_indices(self) -> None:
-        return None
