@@ -7,7 +7,7 @@ from anyview.episode import keys
 from anyview.evaluation.simulators import World, simulators
 from anyview.sim.env import ArmEnv
 from anyview.sim.record import record
-from anyview.sim.rig import parse_cameras
+from anyview.sim.rig import SimCamera, parse_cameras
 from anyview.sim.settings import SimSettings
 
 POSE = keys.extrinsics("scene")
@@ -41,3 +41,13 @@ def test_a_recording_begun_before_there_were_labs_goes_on(tmp_path):
     record("lift", tmp_path, SimSettings(episodes=1), size=(16, 16), workers=1)
     edit_json(tmp_path / "meta/anyview.json", lambda notes: notes["source"].pop("labs"))
     assert record("lift", tmp_path, SimSettings(episodes=2), size=(16, 16), resume=True, workers=1)["episodes"] == 2
+
+
+def test_a_pool_of_poses_is_shared_by_a_labs_episodes_and_by_no_other_lab():
+    def poses(lab, seeds):
+        env = ArmEnv(cameras=[SimCamera("scene", "wide", (8, 8))], poses=3, lab=lab)
+        return {env.reset(seed=seed)[0][keys.extrinsics("scene")].tobytes() for seed in seeds}
+
+    assert len(poses(0, range(20))) == 3
+    assert poses(0, range(20, 40)) == poses(0, range(20))
+    assert not poses(1, range(20)) & poses(0, range(20))

@@ -10,7 +10,9 @@ from contextlib import redirect_stdout
 import tyro
 
 from anyview.cli.calibration import Board, Calibrate, Camera, Check, Lens
-from anyview.cli.commands import Command, Demo, Eval, Record, Show, Study, Train
+from anyview.cli.commands import Command, Demo, Study, Train
+from anyview.cli.show import Show
+from anyview.cli.simulation import Eval, Record
 from anyview.errors import AnyviewError
 
 COMMANDS: dict[str, Callable[..., Command]] = {

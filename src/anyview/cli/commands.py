@@ -6,9 +6,7 @@ from typing import Annotated, Any
 
 from tyro.conf import Positional, arg
 
-from anyview.calibration.settings import SourceSettings
 from anyview.errors import AnyviewError
-from anyview.sim.settings import SimSettings
 from anyview.studies.settings import DemoSettings, StudySettings
 from anyview.training.settings import TrainSettings
 
@@ -52,66 +50,8 @@ class Demo(Command):
         return demo(self.out, self.settings, self.resume, self.workers)
 
     def summary(self, result: Result) -> str:
-        rows = [f"{cell['geometry']:>10} on {cell['test_cameras']:<6}{_rate(cell)}" for cell in result["results"]]
+        rows = [f"{cell['geometry']:>10} on {cell['test_cameras']:<6}{rate_text(cell)}" for cell in result["results"]]
         return "\n".join([*rows, f"Report: {self.out / 'report.html'}"])
-
-
-@dataclass(frozen=True, kw_only=True)
-class Record(Command):
-    """Record scripted demonstrations as a LeRobot dataset.
-
-    Example: anyview record lift --episodes 200 --cameras fixed --out data/lift
-    """
-
-    task: Positional[str]
-    """The task: lift, can, square, push, lift-upright or roll-ball."""
-    out: Path
-    """The dataset's folder."""
-    settings: Annotated[SimSettings, FLAT]
-    image_size: tuple[int, int] = (96, 96)
-    """Height and width in pixels."""
-    resume: bool = False
-    """Keep the episodes that the folder has, and add the rest."""
-    workers: int | None = None
-    """Simulator processes. By default, one a core."""
-
-    def run(self) -> Result:
-        from anyview.sim.record import record
-
-        return record(
-            self.task, self.out, self.settings, size=self.image_size, resume=self.resume, workers=self.workers
-        )
-
-    def summary(self, result: Result) -> str:
-        return f"{self.out} has {result['episodes']} episodes from the cameras: {', '.join(result['cameras'])}."
-
-
-@dataclass(frozen=True, kw_only=True)
-class Show(Command):
-    """Draw colour, pointmaps, canonical views and the projected gripper side by side.
-
-    Example: anyview show data/lift --out lift.png
-    """
-
-    source: Positional[Path]
-    """A LeRobot dataset, or an .npz recording."""
-    out: Path
-    """The PNG file to write."""
-    episode: int = 0
-    """Which episode."""
-    frames: int = 4
-    """How many frames, evenly spread over the episode."""
-    settings: Annotated[SourceSettings, FLAT]
-    overwrite: bool = False
-    """Replace the file if it exists."""
-
-    def run(self) -> Result:
-        from anyview.report.show import show
-
-        return show(self.source, self.out, self.episode, self.frames, self.overwrite, self.settings)
-
-    def summary(self, result: Result) -> str:
-        return f"Wrote {self.out}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,44 +97,6 @@ class Train(Command):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Eval(Command):
-    """Measure a policy's closed-loop success in the simulator.
-
-    Example: anyview eval runs/lift --task lift --cameras front --episodes 100
-    """
-
-    checkpoint: Positional[str]
-    """A training run's folder, one checkpoint in it, or a model on the hub."""
-    task: str = "lift"
-    """The task: lift, can, square, push, lift-upright or roll-ball."""
-    settings: Annotated[SimSettings, FLAT]
-    self_calibrate: bool = False
-    """Find and track the fixed cameras' poses from the arm, in place of believing the reported ones."""
-    calibration_move: bool = False
-    """With --self-calibrate, let the arm first make a short movement where a lock needs it. Its steps count apart."""
-    batch_size: int = 32
-    """Episodes that run at once."""
-    workers: int | None = None
-    """Simulator processes. By default, one a core."""
-    device: str | None = None
-    """cpu or cuda. By default, cuda if there is one."""
-
-    def run(self) -> Result:
-        from anyview.evaluation.evaluate import evaluate
-        from anyview.policies.runner import load_policy
-
-        policy = load_policy(self.checkpoint, self.device)
-        options = {
-            name: getattr(self, name) for name in ("self_calibrate", "calibration_move", "batch_size", "workers")
-        }
-        return evaluate(policy, self.task, self.settings, **options).result
-
-    def summary(self, result: Result) -> str:
-        moves = f", after {result['calibration_steps']:.1f} steps of calibration movement each" * self.calibration_move
-        return f"Success on {result['test_cameras']}: {_rate(result).strip()}{moves}"
-
-
-@dataclass(frozen=True, kw_only=True)
 class Study(Command):
     """Rerun a published finding, and say whether it held.
 
@@ -227,13 +129,14 @@ class Study(Command):
         if self.out is None or self.list:
             return "\n".join(map("{:<16}{}".format, result["studies"], result["titles"]))
         rows = [
-            f"{arm['condition']:<20}{arm['arm']:<18}{_rate(arm) if 'episodes' in arm else f'loss {arm["loss"]:.3f}'}"
+            f"{arm['condition']:<28}{arm['arm']:<24}"
+            + (rate_text(arm) if "episodes" in arm else f"loss {arm['loss']:.3f}")
             for arm in result["arms"]
         ]
         rows += ["{claim}: {verdict}. {evidence}".format(**finding) for finding in result["findings"]]
         return "\n".join([*rows, f"Report: {self.out / 'report.html'}"])
 
 
-def _rate(result: Result) -> str:
+def rate_text(result: Result) -> str:
     low, high = result["interval"]
     return f"{result['success_rate']:>5.0%} of {result['episodes']} episodes (95% interval {low:.0%} to {high:.0%})"

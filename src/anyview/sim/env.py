@@ -65,6 +65,7 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         bump: str | None = None,
         actions: ActionSpace = "ee_delta",
         fixed_scene: bool = False,
+        poses: int | None = None,
     ) -> None:
         self.task = find_task(task)
         cameras = parse_cameras(cameras) if isinstance(cameras, str) else cameras
@@ -76,7 +77,7 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         self._miscalibration = Miscalibration.parse(str(miscalibration)) if wrong else None
         self._bump = None if bump is None else Miscalibration.parse_bump(bump)
         self.lab, self._depth_noise, self.render_mode = lab, depth_noise, render_mode
-        self._own_rig, self._fixed_scene = own_rig, fixed_scene
+        self._own_rig, self._fixed_scene, self._poses = own_rig, fixed_scene, poses
 
         spec = build_scene(self.task.backdrop, self.task.timestep)
         self.task.add_objects(spec)
@@ -190,11 +191,10 @@ class ArmEnv(gymnasium.Env[Observation, np.ndarray]):
         if camera.mount == "wrist":
             return EE_FROM_WRIST_CAMERA
         landmarks = self.task.landmarks(self.data)
-        if self._own_rig:
-            rng, landmarks = (
-                np.random.default_rng([self.lab, zlib.crc32(camera.name.encode()), _RIG]),
-                self.task.corners,
-            )
+        if self._own_rig or self._poses:
+            number = [int(rng.integers(self._poses))] if self._poses else []
+            rng = np.random.default_rng([self.lab, zlib.crc32(camera.name.encode()), _RIG, *number])
+            landmarks = self.task.corners
         for _ in range(_MOST_DRAWS):
             pose = CAMERA_SETS[camera.placement].draw(self.task.centre, rng, self.task.stand)
             if camera.sees(landmarks, pose):
@@ -219,4 +219,5 @@ def shared_env(task: str, cameras: tuple[SimCamera, ...], settings: SimSettings,
         bump=settings.bump,
         actions=settings.actions or "ee_delta",
         fixed_scene=settings.fixed_scene,
+        poses=settings.poses,
     )

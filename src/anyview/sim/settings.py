@@ -26,6 +26,8 @@ class SimSettings:
     """The lab's number, which seeds a per-lab error."""
     labs: int | None = None
     """Take turns among this many labs, numbered from --lab. Each has its own camera placement, look and error."""
+    poses: int | None = None
+    """Give each fixed camera only this many poses, which --lab seeds, in place of a new one each episode."""
     depth_noise: bool = False
     """Add a stereo camera's noise, holes and flying pixels to the depth."""
 
@@ -34,6 +36,7 @@ class SimSettings:
         require_range("--seed", self.seed, 0, 2**32 - 1)
         require_range("--lab", self.lab, 0)
         require_range("--labs", 1 if self.labs is None else self.labs, 1, 10**4)
+        require_range("--poses", 1 if self.poses is None else self.poses, 1, 10**6)
 
     def lab_of(self, episode: int) -> int:
         return self.lab + episode % (self.labs or 1)

@@ -1,0 +1,38 @@
+"""The command that draws a source."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import Positional
+
+from anyview.calibration.settings import SourceSettings
+from anyview.cli.commands import FLAT, Command, Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Show(Command):
+    """Draw colour, pointmaps, canonical views and the projected gripper side by side.
+
+    Example: anyview show data/lift --out lift.png
+    """
+
+    source: Positional[Path]
+    """A LeRobot dataset, or an .npz recording."""
+    out: Path
+    """The PNG file to write."""
+    episode: int = 0
+    """Which episode."""
+    frames: int = 4
+    """How many frames, evenly spread over the episode."""
+    settings: Annotated[SourceSettings, FLAT]
+    overwrite: bool = False
+    """Replace the file if it exists."""
+
+    def run(self) -> Result:
+        from anyview.report.show import show
+
+        return show(self.source, self.out, self.episode, self.frames, self.overwrite, self.settings)
+
+    def summary(self, result: Result) -> str:
+        return f"Wrote {self.out}."
