@@ -18,7 +18,7 @@ class Record(Command):
     """
 
     task: Positional[str]
-    """The task: lift, can, square, push, lift-upright or roll-ball."""
+    """The task: lift, can, square, push, lift-upright, roll-ball, robosuite:NAME or maniskill:NAME."""
     out: Path
     """The dataset's folder."""
     settings: Annotated[SimSettings, FLAT]
@@ -50,7 +50,7 @@ class Eval(Command):
     checkpoint: Positional[str]
     """A training run's folder, one checkpoint in it, or a model on the hub."""
     task: str = "lift"
-    """The task: lift, can, square, push, lift-upright or roll-ball."""
+    """The task: lift, can, square, push, lift-upright, roll-ball, robosuite:NAME or maniskill:NAME."""
     settings: Annotated[SimSettings, FLAT]
     self_calibrate: bool = False
     """Find and track the fixed cameras' poses from the arm, in place of believing the reported ones."""

@@ -17,8 +17,8 @@ from anyview.evaluation.intervals import wilson_interval
 from anyview.evaluation.simulators import Simulators, Status, World, simulators
 from anyview.policies.config import HostConfig
 from anyview.policies.runner import Policy
-from anyview.sim.arm import ACTIONS, STATE_NAMES, Actions
-from anyview.sim.env import MISSING, Observation, shared_env
+from anyview.sim.base import MISSING, Observation, SimEnv
+from anyview.sim.catalogue import shared_env
 from anyview.sim.rig import WRIST, SimCamera, split_placements
 from anyview.sim.settings import SimSettings
 from anyview.workers import worker_count
@@ -53,16 +53,13 @@ def evaluate(
     """
     require_range("--batch-size", batch_size, 1, 256)
     spec = policy.config.action_spec
-    space = settings.actions or ("ee_delta" if spec is None else spec.space)
-    _require_fit(policy.config, ACTIONS[space])
-    settings = replace(settings, actions=space)
+    settings = replace(settings, actions=settings.actions or ("ee_delta" if spec is None else spec.space))
     cameras = _cameras_for(policy.config, settings.cameras)
     world = World(task, cameras, settings, policy.config.n_obs_steps, self_calibrate, calibration_move)
     _require_poses(policy.config, world)
-    instruction = shared_env(
-        task, world.cameras, settings, 0
-    ).task.instruction  # Refuses bad settings before any process starts.
-    slots = min(batch_size, settings.episodes)
+    env = shared_env(task, world.cameras, settings, 0)  # Refuses bad settings before any process starts.
+    _require_fit(policy.config, env)
+    slots = min(batch_size, settings.episodes, env.most_at_once)
     count = worker_count(workers, slots if workers else min(slots, settings.episodes // _EPISODES_A_WORKER))
 
     start, cpu_start = time.perf_counter(), time.process_time()
@@ -71,7 +68,7 @@ def evaluate(
     bar = tqdm(desc="Evaluating", total=settings.episodes, disable=None if progress_bar else True)
     with simulators(world, count) as sims, bar, torch.random.fork_rng():
         torch.manual_seed(settings.seed)  # For the hosts that sample their actions.
-        for episode, status in _roll_out(policy, instruction, sims, settings.episodes, slots):
+        for episode, status in _roll_out(policy, sims, settings.episodes, slots):
             if episode < films:
                 shots[episode].append(status.history[-1][keys.rgb(world.cameras[0].name)])
             if status.finished:
@@ -104,7 +101,7 @@ def evaluate(
     return Evaluation(result, {episode: np.stack(frames) for episode, frames in shots.items()})
 
 
-def _roll_out(policy: Policy, task: str, sims: Simulators, episodes: int, slots: int) -> Iterator[tuple[int, Status]]:
+def _roll_out(policy: Policy, sims: Simulators, episodes: int, slots: int) -> Iterator[tuple[int, Status]]:
     """Every episode's every status. A slot starts the next episode as soon as its own ends."""
     waiting, length = iter(range(episodes)), policy.config.n_obs_steps
     running = dict(enumerate(islice(waiting, slots)))
@@ -119,11 +116,12 @@ def _roll_out(policy: Policy, task: str, sims: Simulators, episodes: int, slots:
         }
         fresh = dict(zip((slot for slot in statuses if slot not in live), waiting, strict=False))
         running |= fresh
+        tasks = [statuses[slot].instruction for slot in live]
         statuses = sims.reset(fresh)
         if live:
             history = [
                 {key: np.stack([seen[key] for seen in step]) for key in policy.config.observation_keys}
-                | {keys.TASK: task}
+                | {keys.TASK: tasks}
                 for step in zip(*live.values(), strict=True)
             ]
             statuses |= sims.advance(dict(zip(live, policy.plan(history), strict=True)))
@@ -152,10 +150,11 @@ def _require_poses(config: HostConfig, world: World) -> None:
             raise AnyviewError(f"The policy needs the pose of camera {camera.name!r}. Add --self-calibrate.")
 
 
-def _require_fit(config: HostConfig, actions: Actions) -> None:
+def _require_fit(config: HostConfig, env: SimEnv) -> None:
+    actions = env.actions
     for what, feature, names in [
         ("action", config.action_feature, actions.names),
-        ("state", config.robot_state_feature, STATE_NAMES),
+        ("state", config.robot_state_feature, env.state_names),
     ]:
         if feature is not None and feature.shape[0] != len(names):
             raise AnyviewError(

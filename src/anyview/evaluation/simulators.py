@@ -11,13 +11,14 @@ import numpy as np
 
 from anyview.episode import keys
 from anyview.evaluation.tracking import Tracking
-from anyview.sim.env import ArmEnv, Observation, episode_seed, shared_env
+from anyview.sim.base import Observation, SimEnv, episode_seed
+from anyview.sim.catalogue import shared_env
 from anyview.sim.rig import SimCamera
 from anyview.sim.settings import SimSettings
 from anyview.workers import process_pool
 
-Order = Callable[[ArmEnv, "World", Any], list[Observation]]
-_TRACKING: dict[ArmEnv, Tracking] = {}
+Order = Callable[[SimEnv, "World", Any], list[Observation]]
+_TRACKING: dict[SimEnv, Tracking] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class Status:
     """Degrees about the workspace at which the first camera truly stands."""
     tracking: dict[str, Any]
     """With self-calibration, how it went."""
+    instruction: str
 
 
 @dataclass(frozen=True)
@@ -88,16 +90,17 @@ def _carry_out(order: Order, world: World, by_slot: Mapping[int, Any]) -> tuple[
     for slot, argument in by_slot.items():
         env = shared_env(world.task, world.cameras, world.settings, slot)
         history = order(env, world, argument)
-        x, y, _ = env.true_pose(0)[:3, 3] - env.task.centre
+        x, y, _ = env.true_pose(0)[:3, 3] - env.workspace.centre
         # An arm whose camera has no pose at all holds still, and so would see nothing new until its time is up.
         blind = world.self_calibrate and any(keys.extrinsics(x.name) not in history[-1] for x in env.cameras)
         tracked = _tracking_summary(_TRACKING[env]) if world.self_calibrate else {}
         azimuth = float(np.degrees(np.arctan2(y, x)))
-        statuses[slot] = Status(history, env.finished or blind, env.succeeded, env.steps, azimuth, tracked)
+        ended = env.finished or blind
+        statuses[slot] = Status(history, ended, env.succeeded, env.steps, azimuth, tracked, env.instruction)
     return statuses, process_time() - start
 
 
-def _reset(env: ArmEnv, world: World, episode: int) -> list[Observation]:
+def _reset(env: SimEnv, world: World, episode: int) -> list[Observation]:
     seed, lab = episode_seed("test", world.settings.seed, episode), world.settings.lab_of(episode)
     observation, _ = env.reset(seed=seed, options={"lab": lab})
     if not world.self_calibrate:
@@ -114,7 +117,7 @@ def _tracking_summary(tracking: Tracking) -> dict[str, Any]:
     return {"trusted": tracking.trusted, "calibration_steps": tracking.calibration_steps, "bumps": tracking.bumps}
 
 
-def _advance(env: ArmEnv, world: World, chunk: np.ndarray) -> list[Observation]:
+def _advance(env: SimEnv, world: World, chunk: np.ndarray) -> list[Observation]:
     history = []
     for done, action in enumerate(chunk, 1):
         env.advance(action)

@@ -6,26 +6,20 @@ import numpy as np
 
 from anyview.calibration.tracker import Lock, Tracker, calibration_move, straight_leg
 from anyview.episode import keys
-from anyview.episode.robot import Robot
 from anyview.sim.arm import OPEN
-from anyview.sim.env import ArmEnv, Observation
-from anyview.sim.panda import PANDA
+from anyview.sim.base import Observation, SimEnv
 from anyview.sim.rough_model import roughened
 
 _LOOK_EVERY = 3
-
-
-@cache
-def _model() -> Robot:
-    return roughened(PANDA)
+_model = cache(roughened)
 
 
 class Tracking:
     """One episode's trackers. They get observations and a model that is a little wrong, and nothing else."""
 
-    def __init__(self, env: ArmEnv) -> None:
+    def __init__(self, env: SimEnv) -> None:
         self._env = env
-        self._trackers = {x.name: Tracker(_model(), x.name) for x in env.cameras if x.mount == "static"}
+        self._trackers = {x.name: Tracker(_model(env.robot), x.name) for x in env.cameras if x.mount == "static"}
         self._locks: dict[str, Lock] = {}
         self.calibration_steps, self.bumps = 0, 0
 
@@ -55,5 +49,5 @@ class Tracking:
                 self._step(move)
 
     def _step(self, move: np.ndarray) -> None:
-        self._env.arm.act(self._env.arm.express(np.append(move, OPEN)))
+        self._env.act(self._env.express(np.append(move, OPEN)))
         self.calibration_steps += 1

@@ -1,1 +1,1 @@
-"""The built-in MuJoCo simulator."""
+"""The built-in MuJoCo simulator, and adapters to outside ones."""

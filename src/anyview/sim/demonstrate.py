@@ -5,7 +5,7 @@ import numpy as np
 from anyview.episode import keys
 from anyview.episode.episode import Episode
 from anyview.sim.arm import ACTION_LIMITS
-from anyview.sim.env import ArmEnv, episode_seed
+from anyview.sim.base import SimEnv, episode_seed
 
 # The demonstrator's hand shakes and, now and then, slips. That shows a policy how to get back on course.
 _TREMOR = np.array([0.001] * 3 + [0.004] * 3)
@@ -15,7 +15,7 @@ _FOLLOW_THROUGH = 6  # Steps past success, so that the last action chunks are wh
 _MOST_ATTEMPTS = 20
 
 
-def run_expert(env: ArmEnv, seed: int, lab: int | None = None) -> dict[str, np.ndarray]:
+def run_expert(env: SimEnv, seed: int, lab: int | None = None) -> dict[str, np.ndarray]:
     """One attempt's frames and actions, by dataset key. `env.succeeded` tells how it ended."""
     observation, _ = env.reset(seed=seed, options=None if lab is None else {"lab": lab})
     rng = env.np_random.spawn(1)[0]
@@ -23,22 +23,22 @@ def run_expert(env: ArmEnv, seed: int, lab: int | None = None) -> dict[str, np.n
     slips: list[np.ndarray] = []
     steps_left = _FOLLOW_THROUGH
     while steps_left:
-        action = env.task.expert(env.data, env.arm)
+        action = env.expert()
         if not slips and rng.random() < _SLIP_CHANCE:
             slips = [rng.normal(0, _SLIP)] * _SLIP_STEPS
-        action[:6] += env.task.unsteadiness * (rng.normal(0, _TREMOR) + (slips.pop() if slips else 0))
-        action = env.arm.express(action.clip(-ACTION_LIMITS, ACTION_LIMITS)).astype(np.float32)
+        action[:6] += env.unsteadiness * (rng.normal(0, _TREMOR) + (slips.pop() if slips else 0))
+        action = env.express(action.clip(-ACTION_LIMITS, ACTION_LIMITS)).astype(np.float32)
         frames.append({**observation, keys.ACTION: action})
         observation, *_ = env.step(action)
         steps_left -= env.finished
     return {key: np.stack([frame[key] for frame in frames]) for key in frames[0]}
 
 
-def demonstrate(env: ArmEnv, seed: int, episode: int, lab: int | None = None) -> Episode:
+def demonstrate(env: SimEnv, seed: int, episode: int, lab: int | None = None) -> Episode:
     """A successful demonstration, which depends on `seed`, `episode` and `lab` alone."""
     for attempt in range(_MOST_ATTEMPTS):
         columns = run_expert(env, episode_seed("train", seed, episode, attempt), lab)
         if env.succeeded:
             mounts = {camera.name: camera.mount for camera in env.cameras}
-            return Episode.from_columns(columns, mounts, env.task.instruction, f"lab-{env.lab}")
+            return Episode.from_columns(columns, mounts, env.instruction, f"lab-{env.lab}")
     raise RuntimeError(f"The expert failed {_MOST_ATTEMPTS} times in a row.")

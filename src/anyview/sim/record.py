@@ -9,20 +9,15 @@ from typing import Any
 from tqdm import tqdm
 
 from anyview.episode import keys
-from anyview.sim.arm import RATE, STATE_NAMES
+from anyview.errors import AnyviewError
+from anyview.sim.catalogue import shared_env
 from anyview.sim.demonstrate import demonstrate
-from anyview.sim.env import shared_env
-from anyview.sim.panda import PANDA
 from anyview.sim.rig import SimCamera, parse_cameras
+from anyview.sim.rough_model import without_meshes
 from anyview.sim.settings import SimSettings
 from anyview.store.encoding import EncodedEpisode, encode
 from anyview.store.writer import DatasetWriter
 from anyview.workers import in_order, process_pool, worker_count
-
-_NAMES = {
-    keys.STATE: STATE_NAMES,
-    keys.JOINT_POSITIONS: [joint.name for joint in PANDA.joints],
-}
 
 
 def record(
@@ -37,12 +32,16 @@ def record(
     """Fill the dataset at `out` up to `settings.episodes`. It comes out the same however often it is resumed."""
     start, cameras = time.perf_counter(), parse_cameras(settings.cameras, size)
     env = shared_env(task, cameras, settings)
+    if not env.has_expert:
+        raise AnyviewError(f"Task {task} has no scripted expert. Bring its demonstrations in with `anyview import`.")
     env.reset(seed=0)  # Refuses bad settings before anything is written.
-    spec, labels = env.arm.actions.spec, {keys.ACTION: env.arm.actions.names, **_NAMES}
+    spec, robot = env.actions.spec, without_meshes(env.robot)
+    joints = [joint.name for joint in robot.joints]
+    labels = {keys.ACTION: env.actions.names, keys.STATE: list(env.state_names), keys.JOINT_POSITIONS: joints}
     count = worker_count(workers, settings.episodes)
-    source = {"task": task.lower(), "size": size, **asdict(settings)}
+    source = {"task": task if ":" in task else task.lower(), "size": size, **asdict(settings)}
     del source["episodes"]
-    with DatasetWriter(out, RATE, spec, PANDA, labels, source, resume) as writer, process_pool(count) as pool:
+    with DatasetWriter(out, spec.rate, spec, robot, labels, source, resume) as writer, process_pool(count) as pool:
         episodes = in_order(
             pool, partial(_episode, task, cameras, settings), range(len(writer), settings.episodes), 2 * count
         )

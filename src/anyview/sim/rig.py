@@ -13,7 +13,8 @@ from anyview.episode.episode import Mount
 from anyview.errors import AnyviewError, require_choice, require_range
 from anyview.geometry.placement import centred_intrinsics, direction, look_at, rigid
 
-WRIST = "wrist"
+WRIST, OWN = "wrist", "own"
+WRIST_FIELD_OF_VIEW = 75.0
 EE_FROM_WRIST_CAMERA = look_at((0.07, 0.0, -0.07), (0.0, 0.0, 0.08), up=(1.0, 0.0, 0.0))
 _DISTANCE = (0.7, 1.2)
 _BESIDE_THE_ARM, _FIXED_BEHIND = 10.0, 135.0  # Degrees. From the second, a camera sees every reset.
@@ -67,13 +68,13 @@ CAMERA_SETS = {
 class SimCamera:
     name: str
     placement: str
-    """A camera set, or `wrist`."""
+    """A camera set, `wrist`, or `own` for an outside simulator's camera of this name."""
     size: tuple[int, int] = (96, 96)
-    field_of_view: float = Stand.field_of_view
-    """A static camera's. The environment sets it to its task's."""
+    field_of_view: float | None = None
+    """Vertical, in degrees. The environment sets it to its task's."""
 
     def __post_init__(self) -> None:
-        require_choice("camera set", self.placement, [*CAMERA_SETS, WRIST])
+        require_choice("camera set", self.placement, [*CAMERA_SETS, WRIST, OWN])
         for side in self.size:
             require_range("The image size in pixels", side, 8, _LARGEST_SIDE)
 
@@ -83,7 +84,8 @@ class SimCamera:
 
     @property
     def intrinsics(self) -> np.ndarray:
-        return centred_intrinsics(np.radians(75 if self.placement == WRIST else self.field_of_view), self.size)
+        usual = WRIST_FIELD_OF_VIEW if self.placement == WRIST else Stand.field_of_view
+        return centred_intrinsics(np.radians(self.field_of_view or usual), self.size)
 
     def sees(self, points: np.ndarray, base_from_camera: np.ndarray) -> bool:
         scaled = (points - base_from_camera[:3, 3]) @ base_from_camera[:3, :3] @ self.intrinsics.T

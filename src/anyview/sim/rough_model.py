@@ -1,4 +1,4 @@
-"""The robot model that self-calibration gets in the simulator, which is never quite the robot that is drawn."""
+"""Robot models that are not quite the robot that is drawn: self-calibration's, and the one that a dataset keeps."""
 
 from dataclasses import replace
 
@@ -15,8 +15,13 @@ def roughened(robot: Robot, seed: int = 0) -> Robot:
 
     def rough(shape: Shape) -> Shape:
         errors, towards = rng.uniform(-_MOST_ERROR, _MOST_ERROR, len(shape.size)), rng.normal(size=3)
-        shift = towards / np.linalg.norm(towards) * (_MOST_ERROR - np.abs(errors).max())
+        shift = towards / np.linalg.norm(towards) * (_MOST_ERROR - np.abs(errors).max(initial=0))
         pose = replace(shape.pose, position=tuple((shape.pose.position + shift).tolist()))
         return replace(shape, size=tuple((shape.size + errors).tolist()), pose=pose)
 
     return replace(robot, links=tuple(replace(x, shapes=tuple(map(rough, x.shapes))) for x in robot.links))
+
+
+def without_meshes(robot: Robot) -> Robot:
+    links = (replace(x, shapes=tuple(shape for shape in x.shapes if shape.kind != "mesh")) for x in robot.links)
+    return replace(robot, links=tuple(links))

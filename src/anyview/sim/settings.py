@@ -9,7 +9,7 @@ from anyview.errors import require_range
 @dataclass(frozen=True, kw_only=True)
 class SimSettings:
     cameras: str = "fixed"
-    """A camera set for each camera, with commas between: fixed, front, wide, side or wrist."""
+    """A camera set for each camera, with commas between: fixed, front, wide, side, wrist, or an outside task's own."""
     episodes: int = 100
     """How many episodes."""
     seed: int = 0

@@ -1,0 +1,28 @@
+"""From a task's name to its simulator: `lift` is built in, and `robosuite:Lift` is robosuite's."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib import import_module
+
+from anyview.errors import require_choice
+from anyview.sim import env
+from anyview.sim.base import SimEnv
+from anyview.sim.rig import SimCamera
+from anyview.sim.settings import SimSettings
+
+OUTSIDE = ("robosuite", "maniskill")
+"""Each is a module here, with a function `make` like the built-in one's."""
+
+
+def make_env(task: str, cameras: Sequence[SimCamera], settings: SimSettings) -> SimEnv:
+    simulator, outside, name = task.partition(":")
+    if not outside:
+        return env.make(task, cameras, settings)
+    require_choice("simulator", simulator.lower(), OUTSIDE)
+    return import_module(f"anyview.sim.{simulator.lower()}").make(name, cameras, settings)
+
+
+@lru_cache(maxsize=256)
+def shared_env(task: str, cameras: tuple[SimCamera, ...], settings: SimSettings, slot: int = 0) -> SimEnv:
+    """An environment that this process keeps for reuse. Episodes that run at the same time need a `slot` each."""
+    return make_env(task, cameras, settings)
