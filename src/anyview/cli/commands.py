@@ -61,8 +61,8 @@ class Train(Command):
     Example: anyview train data/lift --policy compact --geometry canonical --out runs/lift
     """
 
-    dataset: Positional[Path]
-    """The dataset's folder."""
+    dataset: Positional[tuple[Path, ...]]
+    """The dataset's folder, or several to mix."""
     out: Path
     """The folder for the checkpoints."""
     settings: Annotated[TrainSettings, FLAT]

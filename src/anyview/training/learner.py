@@ -39,6 +39,8 @@ class Learner:
 
         recipe, schedule = config.get_optimizer_preset(), config.get_scheduler_preset()
         self.optimizer, self._clip = recipe.build(self.policy.get_optim_params()), recipe.grad_clip_norm
+        for group in self.optimizer.param_groups:
+            group["fused"] = True  # One kernel for every weight. Otherwise the update is a tenth of a small step.
         self.scheduler = (
             schedule.build(self.optimizer, plan.steps) if schedule else LambdaLR(self.optimizer, lambda _: 1)
         )

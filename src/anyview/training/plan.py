@@ -2,7 +2,7 @@
 
 import logging
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,8 +18,10 @@ from anyview.policies.config import HostConfig
 from anyview.policies.hosts import HOSTS, build_config, fields_of, read_config
 from anyview.store.dataset import Dataset
 from anyview.store.frames import Frames
+from anyview.store.mixture import MixedFrames, Mixture
 from anyview.training.batches import Batch, grasp_points
 from anyview.training.preflight import choose_cameras, require_columns, require_depth
+from anyview.training.recipe import choose_recipe
 from anyview.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,8 @@ class Plan:
     """Episodes whose calibration is not trusted."""
     labels: Batch
     """Targets besides the action, with a row a frame."""
+    reason: str | None
+    """Why this geometry, if the user left it open."""
 
 
 def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, Any], device: str, cache: bool) -> Plan:
@@ -50,12 +54,16 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
         known = keys.cameras_in(fields["input_features"])
         cameras.sort(key=lambda name: known.index(name) if name in known and not settings.cameras else len(known))
 
-    geometry = options.get("geometry") or _geometry(dataset, settings, host, fields.get("geometry"))
+    reason = None
+    before = fields.get("geometry")
+    if settings.geometry is None and "geometry" not in options and (before is None or before.kind == "rgb"):
+        settings, reason = _by_recipe(dataset, settings, host, cameras)
+    geometry = options.get("geometry") or _geometry(dataset, settings, before)
     host.require_geometry(geometry.kind)
     with_depth = [camera for camera in cameras if camera not in geometry.without_depth]
     needed = geometry.keys(cameras) + [keys.STATE] * (keys.STATE in dataset.columns)
     needed += [keys.EE_POSE] * (host.needs_gripper and keys.EE_POSE not in needed)
-    require_columns(dataset, cameras, [*needed, keys.ACTION])
+    _each_part(dataset, lambda part: require_columns(part, cameras, [*needed, keys.ACTION]))
     labels: Batch = {}
     if hasattr(host, "aux_weight"):
         labels, for_aux = _aux_labels(dataset, with_depth, settings.aux_loss)
@@ -64,8 +72,8 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
     elif settings.aux_loss == "on":
         raise AnyviewError("Only the compact policy has an auxiliary loss.")
 
-    frames = Frames(dataset, needed, cache)
-    require_depth(frames, cameras)
+    parts = _each_part(dataset, lambda part: require_depth(Frames(part, needed, cache), cameras))
+    frames = MixedFrames(dataset, parts) if isinstance(dataset, Mixture) else parts[0]
     inputs = {keys.rgb(x): PolicyFeature(FeatureType.VISUAL, (3, *dataset.streams[keys.rgb(x)].size)) for x in cameras}
     if keys.STATE in needed:
         inputs[keys.STATE] = PolicyFeature(FeatureType.STATE, dataset.columns[keys.STATE].shape[1:])
@@ -94,7 +102,34 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
         centre, width = _workspace(frames, with_depth)
         view = VirtualCamera(width=width, pixels=2 * config.canonical_pixels(), follow_gripper=False, target=centre)
         config.geometry = replace(geometry, virtual_cameras=[view])
-    return Plan(config, size, steps, frames, left_out, labels)
+    return Plan(config, size, steps, frames, left_out, labels, reason)
+
+
+def _each_part[R](dataset: Dataset, job: Callable[[Dataset], R]) -> list[R]:
+    """An error in one of several datasets names it."""
+    if not isinstance(dataset, Mixture):
+        return [job(dataset)]
+    results = []
+    for part in dataset.parts:
+        try:
+            results.append(job(part))
+        except AnyviewError as error:
+            raise AnyviewError(f"In {part.root}: {error}") from error
+    return results
+
+
+def _by_recipe(
+    dataset: Dataset, settings: TrainSettings, host: type[HostConfig], cameras: list[str]
+) -> tuple[TrainSettings, str]:
+    recipe = choose_recipe(dataset, cameras, host.geometries)
+    log.info("The geometry is %s. %s", recipe.geometry, recipe.reason)
+    chosen = replace(
+        settings,
+        geometry=recipe.geometry,
+        origin="base" if settings.origin == "base" else recipe.origin,
+        without_depth=settings.without_depth or ",".join(recipe.without_depth) or None,
+    )
+    return chosen, recipe.reason
 
 
 def _starting_point(settings: TrainSettings, device: str) -> tuple[type[HostConfig], str | None, dict[str, Any]]:
@@ -115,9 +150,7 @@ def _starting_point(settings: TrainSettings, device: str) -> tuple[type[HostConf
     return type(source), None, fields_of(source) | {"pretrained_path": None, "repo_id": None, "push_to_hub": False}
 
 
-def _geometry(
-    dataset: Dataset, settings: TrainSettings, host: type[HostConfig], before: GeometryConfig | None
-) -> GeometryConfig:
+def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig | None) -> GeometryConfig:
     without_depth = [] if settings.without_depth is None else choose_cameras(dataset, settings.without_depth)
     chosen = {name: getattr(settings, name) for name in _GEOMETRY_SETTINGS}
     if before is not None and before.kind != "rgb":  # Its trained parts expect what they had.
@@ -126,7 +159,8 @@ def _geometry(
             options = ", ".join(_option(name, value) for name, value in had.items() if value is not None)
             raise AnyviewError(f"{settings.start_from} has {options}. Go on with those.")
         return replace(before, without_depth=without_depth)
-    kind = settings.geometry or ("canonical" if "canonical" in host.geometries else "rope")
+    kind = settings.geometry
+    assert kind is not None
     virtual = [_FIXED_TO_BASE] * (kind == "canonical" and settings.origin == "base")
     return GeometryConfig(kind, without_depth=without_depth, virtual_cameras=virtual, **chosen)
 

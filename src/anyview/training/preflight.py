@@ -59,7 +59,7 @@ def require_columns(dataset: Dataset, cameras: list[str], needed: list[str]) -> 
             raise AnyviewError(f"{key}{locate(int(bad.argmax()))} is NaN or infinite. Mend or delete that episode.")
 
 
-def require_depth(frames: Frames, cameras: list[str]) -> None:
+def require_depth(frames: Frames, cameras: list[str]) -> Frames:
     """Look at the depth of every episode, since one can be in another unit than the rest."""
     for camera in (camera for camera in cameras if keys.depth(camera) in frames.keys):
         for episode in range(len(frames.dataset)):
@@ -74,6 +74,7 @@ def require_depth(frames: Frames, cameras: list[str]) -> None:
                     "and integers as millimetres."
                 )
             require_metres(camera, depth, f" in episode {episode}")
+    return frames
 
 
 def _locator(dataset: Dataset, rows: np.ndarray | None = None) -> Locate:

@@ -15,7 +15,7 @@ class TrainSettings:
     policy: PolicyName | None = None
     """The host policy. By default `compact`, or with --from the checkpoint's."""
     geometry: GeometryName | None = None
-    """What the policy gets besides colour. By default `canonical`, or for flowmatch and groot `rope`."""
+    """What the policy gets besides colour. By default, the best that the data allow."""
     size: Size | None = None
     """`small` learns on a CPU; `full` is for a GPU. By default our own hosts are small and LeRobot's are full."""
     start_from: Annotated[str | None, arg(name="from", metavar="CHECKPOINT")] = None

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -18,7 +18,7 @@ from tqdm import tqdm
 from anyview.errors import AnyviewError, require_range
 from anyview.files import claim
 from anyview.policies.device import has_fast_bfloat16, keep_freed_memory, pick_device
-from anyview.store.dataset import Dataset
+from anyview.store.mixture import open_datasets
 from anyview.training.batches import Batches, split_rows
 from anyview.training.checkpoints import Checkpoints
 from anyview.training.learner import Learner
@@ -31,7 +31,7 @@ _CHECKPOINTS = 10
 
 
 def train(
-    dataset: str | Path,
+    dataset: str | Path | Sequence[str | Path],
     out: str | Path,
     settings: TrainSettings | None = None,
     *,
@@ -42,13 +42,13 @@ def train(
     options: Mapping[str, Any] | None = None,
     progress_bar: bool = True,
 ) -> dict[str, Any]:
-    """Train a policy into the folder `out`, and return its losses and cost.
+    """Train a policy into the folder `out`, and return its losses and cost. Several datasets are mixed frame by frame.
 
     `options` sets fields of the policy's configuration that `settings` does not cover.
     """
     settings, options, device = settings or TrainSettings(), options or {}, pick_device(device)
     keep_freed_memory()
-    data = Dataset(dataset)
+    data = open_datasets(dataset)
     plan = make_plan(data, settings, options, device, cache)
     config = plan.config
     save_every = math.ceil(plan.steps / _CHECKPOINTS) if save_every is None else save_every
@@ -101,6 +101,7 @@ def train(
     return {
         "checkpoint": str(out),
         **resolved,
+        "geometry_reason": plan.reason,
         "encoder": config.geometry.encoder,
         "aux_loss": config.has_aux_loss,
         "left_out": plan.left_out,
