@@ -73,6 +73,21 @@ class PointTransformer(nn.Module):
         return features
 
 
+TOKEN_ENCODERS = {"pose-token": PoseToken, "point-mlp": PointMLP, "point-transformer": PointTransformer}
+
+
+class TokenPool(nn.Module):
+    """One of those encoders for a host with no transformer: `heads` attention heads pool its tokens into a vector."""
+
+    def __init__(self, name: str, width: int, heads: int) -> None:
+        super().__init__()
+        self.encoder, self.scores, self.width = TOKEN_ENCODERS[name](width), nn.Linear(width, heads), heads * width
+
+    def forward(self, maps: Float[Tensor, "b c h w"], valid: Bool[Tensor, "b h w"]) -> Float[Tensor, "b d"]:
+        tokens = self.encoder(maps, valid)
+        return (self.scores(tokens).softmax(1).mT @ tokens).flatten(1).float()
+
+
 def z_order(cloud: Float[Tensor, "b n 3"]) -> Tensor:
     """Each point's place on the Morton curve: the bits of its three grid coordinates, interleaved."""
     cells = ((cloud - cloud.amin(1, keepdim=True)) / _GRID).long().clamp(max=2**_GRID_BITS - 1)

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from anyview.encoders import EncoderName, rays
-from anyview.encoders.clouds import PointMLP, PointTransformer, PoseToken
+from anyview.encoders.clouds import TOKEN_ENCODERS
 from anyview.encoders.geometries import unstack
 from anyview.encoders.pointmaps import LightEncoder, PointmapTower
 from anyview.encoders.scaling import as_colour
@@ -119,5 +119,4 @@ def build_fusion(name: EncoderName, tower: Tower, channels: int) -> Fusion:
             return Beside(PointmapTower(tower.whole()), add=name == "tower")
         case "light":
             return Beside(LightEncoder(tower.width, tower.stride, channels), add=True)
-    kind = {"pose-token": PoseToken, "point-mlp": PointMLP, "point-transformer": PointTransformer}[name]
-    return Beside(kind(tower.width), add=False)
+    return Beside(TOKEN_ENCODERS[name](tower.width), add=False)

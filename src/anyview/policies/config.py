@@ -34,6 +34,8 @@ class HostConfig(PreTrainedConfig):
     """For each `--size`, the fields that it sets, and under "steps" how long it trains by default."""
     geometries: ClassVar[tuple[GeometryName, ...]] = MAP_GEOMETRIES
     encoders: ClassVar[tuple[EncoderName, ...]] = get_args(EncoderName)
+    usual_encoder: ClassVar[EncoderName | None] = None
+    """What `auto` means, if that does not depend on the geometry."""
     reads_task: ClassVar[bool] = False
     needs_state: ClassVar[bool] = True
     needs_gripper: ClassVar[bool] = False
@@ -136,7 +138,7 @@ class HostConfig(PreTrainedConfig):
         if geometry.encoder == "auto" and geometry.kind in MAP_GEOMETRIES[1:]:
             usual: dict[str, EncoderName] = {"pointmap": "tower", CANONICAL: "light"}
             encoder = usual.get(geometry.kind, "late" if pretrained else "early")
-            geometry = replace(geometry, encoder=encoder if encoder in self.encoders else "early")
+            geometry = replace(geometry, encoder=self.usual_encoder or encoder)
         self.geometry = geometry
 
     def set_dataset_feature_metadata(self, features: Mapping[str, Any]) -> None:

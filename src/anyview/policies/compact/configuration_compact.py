@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from lerobot.configs import NormalizationMode, PreTrainedConfig
 from lerobot.optim import AdamWConfig, CosineDecayWithWarmupSchedulerConfig
 
+from anyview.encoders.fusion import EXTRA_TOKENS
 from anyview.errors import require_range
 from anyview.policies.config import ChunkConfig, cosine_schedule
 
@@ -25,7 +26,8 @@ class CompactConfig(ChunkConfig):
             "peak_lr": 1e-3,
         },
     }
-    encoders = ("auto", "early")
+    encoders = ("auto", "early", "late", "tower", *EXTRA_TOKENS)
+    usual_encoder = "early"
 
     image_size: int | None = 96
     widths: tuple[int, int, int] = (16, 32, 48)

@@ -1,5 +1,6 @@
 """The compact policy: a spotter on each picture, then an MLP to a chunk of actions."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -7,7 +8,9 @@ import torch.nn.functional as F
 from lerobot.policies.pretrained import PreTrainedPolicy
 from torch import Tensor, nn
 
-from anyview.encoders.geometries import Picture
+from anyview.encoders.clouds import TokenPool
+from anyview.encoders.fusion import EXTRA_TOKENS
+from anyview.encoders.geometries import Picture, unstack
 from anyview.encoders.spotter import Spots, Spotter
 from anyview.episode import keys
 from anyview.policies.compact.configuration_compact import CompactConfig
@@ -27,11 +30,23 @@ class CompactPolicy(ChunkHost, PreTrainedPolicy):
 
     def _build(self, fresh: bool, dataset_stats: dict[str, Any] | None = None, **_: Any) -> None:
         config = self.config
-        self.spotter = Spotter(self.geometry.channels, config.widths, config.maps, config.summary)
+        channels, encoder, shape = (
+            self.geometry.channels,
+            config.geometry.encoder,
+            (config.widths, config.maps, config.summary),
+        )
+        self.spotter = Spotter(0 if encoder in EXTRA_TOKENS else channels, *shape, encoder)
+        self.apart: Spotter | TokenPool | None = None
+        """Reads the map, where the colour's spotter does not."""
+        if encoder == "tower-concat":
+            self.apart = Spotter(channels, *shape)
+        elif encoder in EXTRA_TOKENS:
+            self.apart = TokenPool(encoder, config.widths[0], config.maps)
+        width = self.spotter.width + (0 if self.apart is None else self.apart.width)
         state = 0 if config.robot_state_feature is None else config.robot_state_feature.shape[0]
         actions = config.output_features[keys.ACTION].shape[0]
         self.head = nn.Sequential(
-            nn.Linear(len(config.image_features) * self.spotter.width + state, config.hidden),
+            nn.Linear(len(config.image_features) * width + state, config.hidden),
             nn.SiLU(),
             nn.Linear(config.hidden, config.hidden),
             nn.SiLU(),
@@ -61,7 +76,7 @@ class CompactPolicy(ChunkHost, PreTrainedPolicy):
         loss = losses["action_loss"]
         if self.config.aux_weight and keys.GRASP_POINT in batch:
             points = torch.stack([batch[keys.GRASP_POINT], batch[keys.EE_POSE][:, :3, 3]], dim=1)
-            each = [Spotter.pointing_loss(*pair, points) for pair in zip(spots, pictures, strict=True)]
+            each = [Spotter.pointing_loss(spot, points) for spot in spots]
             losses["aux_loss"] = torch.stack(each).mean()
             loss = loss + self.config.aux_weight * losses["aux_loss"]
         return loss, {name: value.item() for name, value in losses.items()}
@@ -74,8 +89,12 @@ class CompactPolicy(ChunkHost, PreTrainedPolicy):
         return torch.where(high > low, torch.where(output > 0, high, low), output)
 
     def _run(self, batch: dict[str, Tensor], pictures: list[Picture]) -> tuple[Tensor, list[Spots]]:
-        spots = [self.spotter(picture) for picture in pictures]
+        spots = [self.spotter(x if self.apart is None else Picture(x.rgb, x.camera)) for x in pictures]
+        if isinstance(self.apart, Spotter):
+            spots += [self.apart(replace(x, rgb=torch.zeros_like(x.rgb))) for x in pictures]
         inputs = [spot.features for spot in spots]
+        if isinstance(self.apart, TokenPool):
+            inputs += [self.apart(*unstack(x.stacked())[1:]) for x in pictures]
         if self.config.robot_state_feature is not None:
             inputs.append(batch[keys.STATE].reshape(len(inputs[0]), -1))
         with torch.autocast(inputs[0].device.type, enabled=False):  # bfloat16 would round positions by millimetres.
