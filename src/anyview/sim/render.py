@@ -5,7 +5,7 @@ import numpy as np
 
 from anyview.sim.scene import HIDDEN_GROUP
 
-_FAR = 6.5
+FAR = 6.5
 _SKY = (0.75, 0.82, 0.9)
 _LIGHT = np.array([0.35, 0.25, 0.9]) / np.linalg.norm([0.35, 0.25, 0.9])
 _TILE = 0.3
@@ -51,5 +51,5 @@ class Renderer:
         shade[geom < 0] = 1.0
         palette = 255 * np.vstack([self._model.geom_rgba[:, :3], _SKY])  # A miss has geom -1: the last row.
         rgb = (palette.take(geom, axis=0) * shade[:, None]).astype(np.uint8)
-        depth[(geom < 0) | (depth > _FAR)] = 0.0
+        depth[(geom < 0) | (depth > FAR)] = 0.0
         return rgb.reshape(*self._size, 3), depth.astype(np.float32).reshape(self._size)

@@ -8,14 +8,14 @@ from anyview.sim.tasks.skills import SPEED, facing, is_closing_on, reach
 from anyview.sim.tasks.task import BOX, RED, Task, add_loose, box_corners, put
 
 _HALF_SIZES = (0.020, 0.022)
-_SPREAD = 0.2
+SPREAD = 0.2
 _LIFTED = 0.04
 
 
 class Lift(Task):
     instruction = "Lift the red cube."
     step_limit = 150
-    corners = Task.centre + box_corners((-_SPREAD, _SPREAD), (-_SPREAD, _SPREAD), _HALF_SIZES[1])
+    corners = Task.centre + box_corners((-SPREAD, SPREAD), (-SPREAD, SPREAD), _HALF_SIZES[1])
     watched = ("cube",)
 
     def add_objects(self, spec: mujoco.MjSpec) -> None:
@@ -24,14 +24,17 @@ class Lift(Task):
 
     def reset(self, model: mujoco.MjModel, data: mujoco.MjData, rng: np.random.Generator) -> None:
         half = model.geom("cube").size[:] = rng.uniform(*_HALF_SIZES)
-        put(data, "cube", self.centre + np.append(rng.uniform(-_SPREAD, _SPREAD, 2), half), rng.uniform(0, 2 * np.pi))
+        put(data, "cube", self.centre + np.append(rng.uniform(-SPREAD, SPREAD, 2), half), rng.uniform(0, 2 * np.pi))
 
     def succeeded(self, data: mujoco.MjData) -> bool:
         return bool(data.body("cube").xpos[2] - self.centre[2] > _LIFTED)
 
     def expert(self, data: mujoco.MjData, arm: Arm) -> np.ndarray:
-        cube = data.body("cube")
-        if is_closing_on(arm, cube.xpos, 0.03):
-            return np.array([0, 0, SPEED / 2 if arm.opening < 0.05 else 0, 0, 0, 0, CLOSE])
-        side = max(cube.xmat.reshape(3, 3).T, key=lambda axis: np.hypot(*axis[:2]))
-        return reach(arm, cube.xpos, facing(arm, np.arctan2(side[1], side[0]), np.pi / 2))
+        return pick_up(arm, data.body("cube").xpos, data.body("cube").xmat.reshape(3, 3))
+
+
+def pick_up(arm: Arm, cube: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    if is_closing_on(arm, cube, 0.03):
+        return np.array([0, 0, SPEED / 2 if arm.opening < 0.05 else 0, 0, 0, 0, CLOSE])
+    side = max(axes.T, key=lambda axis: np.hypot(*axis[:2]))
+    return reach(arm, cube, facing(arm, np.arctan2(side[1], side[0]), np.pi / 2))

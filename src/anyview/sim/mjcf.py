@@ -1,0 +1,60 @@
+"""A robot's kinematics and shapes from a compiled MuJoCo model."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import mujoco
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from anyview.episode.robot import Link, Mesh, Pose, Shape
+from anyview.geometry.placement import rigid
+
+_JOINTS = {int(mujoco.mjtJoint.mjJNT_HINGE): "revolute", int(mujoco.mjtJoint.mjJNT_SLIDE): "prismatic"}
+_SIZES = {"sphere": 1, "capsule": 2, "cylinder": 2, "box": 3}
+
+
+def links_of(model: mujoco.MjModel, root: int = 0, groups: tuple[int, ...] = (0, 1, 2)) -> Iterator[Link]:
+    """All that hangs from body `root`, in its frame. Shapes are the geoms in `groups`, if their body has any."""
+
+    def shapes(body: Any) -> tuple[Shape, ...]:
+        geoms = [model.geom(body.geomadr[0] + i) for i in range(body.geomnum[0])]
+        return tuple(filter(None, (_shape(model, x) for x in [x for x in geoms if x.group[0] in groups] or geoms)))
+
+    names: dict[int, str | None] = {root: model.body(root).name if root else None}
+    if root:
+        yield Link(model.body(root).name, None, shapes=shapes(model.body(root)))
+    for body in map(model.body, range(root + 1, model.nbody)):
+        joints = [model.joint(body.jntadr[0] + i) for i in range(body.jntnum[0])]
+        if body.parentid[0] not in names or any(joint.type[0] not in _JOINTS for joint in joints):
+            continue  # A loose object of the scene.
+        parent, pose = names[body.parentid[0]], from_mujoco(body.pos, body.quat)
+        for joint in joints:  # A joint has a place and a rest position of its own within its body.
+            name, kind, axis = f"{joint.name or joint.id}/joint", _JOINTS[joint.type[0]], joint.axis
+            rest = -joint.qpos0[0] * axis
+            undo = rigid(Rotation.from_rotvec(rest).as_matrix()) if kind == "revolute" else rigid(None, rest)
+            yield Link(name, parent, as_pose(pose @ rigid(None, joint.pos) @ undo), kind, tuple(axis.tolist()))  # type: ignore[arg-type]
+            parent, pose = name, rigid(None, -joint.pos)
+        names[body.id] = name = body.name or f"body {body.id}"
+        yield Link(name, parent, as_pose(pose), shapes=shapes(body))
+
+
+def from_mujoco(position: np.ndarray, wxyz: np.ndarray) -> np.ndarray:
+    return rigid(Rotation.from_quat(wxyz, scalar_first=True).as_matrix(), position)
+
+
+def as_pose(matrix: np.ndarray | None) -> Pose:
+    if matrix is None:
+        return Pose()
+    return Pose(tuple(matrix[:3, 3].tolist()), tuple(Rotation.from_matrix(matrix[:3, :3]).as_rotvec().tolist()))
+
+
+def _shape(model: mujoco.MjModel, geom: Any) -> Shape | None:
+    kind, pose = mujoco.mjtGeom(geom.type[0]).name[7:].lower(), as_pose(from_mujoco(geom.pos, geom.quat))
+    if kind == "mesh":
+        mesh = model.mesh(geom.dataid[0])
+        vertices, faces = model.mesh_vert[mesh.vertadr[0] :], model.mesh_face[mesh.faceadr[0] :]
+        return Mesh(
+            "mesh", (), pose, vertices=vertices[: mesh.vertnum[0]].copy(), faces=faces[: mesh.facenum[0]].copy()
+        )
+    return Shape(kind, tuple(geom.size[: _SIZES[kind]].tolist()), pose) if kind in _SIZES else None
