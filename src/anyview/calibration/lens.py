@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -44,7 +45,7 @@ class Lens:
 
     def at_size(self, size: tuple[int, int]) -> Lens:
         """For the same picture, resized. Another shape may be a crop or a stretch, so it is refused."""
-        if self.size in (None, size):
+        if self.size is None or self.size == size:
             return replace(self, size=size)
         down, across = np.divide(size, self.size)
         if abs(down / across - 1) > 0.01:
@@ -52,8 +53,7 @@ class Lens:
                 f"The calibration is for images {self.size[1]} wide and {self.size[0]} high, but these are "
                 f"{size[1]} by {size[0]}, which may be a crop or a stretch. Give the calibration of this size."
             )
-        scale = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
-        return replace(self, intrinsics=scale @ self.intrinsics, size=size)
+        return replace(self, intrinsics=rescaled(self.intrinsics, self.size, size), size=size)
 
     def project(self, rays: np.ndarray) -> np.ndarray:
         """The real pixels of (n 2) rays of unit z."""
@@ -70,14 +70,33 @@ class Lens:
             return np.stack([x, y, 1 + 0 * x], axis=1) @ self.intrinsics[:2].T
         return _distort(points, self.intrinsics, coefficients)
 
+    def largest_shift(self) -> float:
+        """How many pixels the distortion moves a point, at most."""
+        assert self.size is not None
+        return float(
+            np.linalg.norm(_sources(self, self.size) - np.indices(self.size)[::-1].transpose(1, 2, 0), axis=2).max()
+        )
+
     def undistort(self, images: np.ndarray) -> np.ndarray:
         """(t h w 3) colour or (t h w) depth, as a pinhole camera of the same intrinsics would have seen it."""
         if not self.distorts:
             return images
-        size = images.shape[1:3]
-        sources = self.project(_rays(self.intrinsics, size)[:, :2].copy()).reshape(*size, 2).astype(np.float32)
+        sources = _sources(self, images.shape[1:3])
         method = cv2.INTER_LINEAR if images.ndim == 4 else cv2.INTER_NEAREST
         return np.stack([cv2.remap(image, sources, None, method) for image in images])  # type: ignore[call-overload]
+
+
+def rescaled(intrinsics: np.ndarray, old: tuple[int, ...], new: tuple[int, ...]) -> np.ndarray:
+    """(*b 3 3) intrinsics, once a picture's (height, width) goes from `old` to `new`."""
+    down, across = np.divide(new, old)
+    return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]]) @ intrinsics
+
+
+def resize(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """(h w 3) colour is averaged. (h w) depth takes the nearest pixel, since an average lies between two surfaces."""
+    return cv2.resize(
+        picture, size[::-1], interpolation=cv2.INTER_AREA if picture.ndim == 3 else cv2.INTER_NEAREST_EXACT
+    )
 
 
 def align_depth(depth: np.ndarray, source: np.ndarray, colour_from_depth: np.ndarray, colour: Lens) -> np.ndarray:
@@ -98,6 +117,12 @@ def align_depth(depth: np.ndarray, source: np.ndarray, colour_from_depth: np.nda
         np.minimum.at(nearest, (v * width + u)[inside], points[inside, 2])
         aligned.append(np.nan_to_num(nearest, posinf=0).reshape(height, width))
     return np.array(aligned, np.float32)
+
+
+@lru_cache(maxsize=8)
+def _sources(lens: Lens, size: tuple[int, ...]) -> np.ndarray:
+    """For each pixel of the pinhole's picture, the real pixel that saw it."""
+    return lens.project(_rays(lens.intrinsics, size)[:, :2].copy()).reshape(*size, 2).astype(np.float32)
 
 
 def _rays(intrinsics: np.ndarray, size: tuple[int, ...], offset: tuple[float, float] = (0, 0)) -> np.ndarray:

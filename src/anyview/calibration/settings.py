@@ -28,3 +28,5 @@ class SourceSettings(Reading):
     """The robot's URDF or MJCF file. By default, the model that the dataset holds."""
     wrist: tuple[str, ...] = ()
     """Cameras that are on the wrist, where the dataset does not say."""
+    corrections: Path | None = None
+    """DROID: the folder of its published intrinsics.json and corrected poses."""

@@ -54,7 +54,7 @@ class Check(Command):
     """
 
     source: Positional[Path]
-    """A LeRobot dataset, or an .npz recording."""
+    """A dataset in any format that `import` reads."""
     out: Path | None = None
     """An HTML report to write, with overlays before and after repair."""
     settings: Annotated[SourceSettings, FLAT]
@@ -77,11 +77,7 @@ class Check(Command):
         return checked.result
 
     def summary(self, result: Result) -> str:
-        lines = [f"{x['camera']}, {_episodes(x['episodes'])}: {x['message']}" for x in result["findings"]]
-        lines += [
-            f"{name}, {_episodes(x)}: too little shows to judge." for name, x in result["unverified"].items() if x
-        ]
-        return "\n".join(lines + ["No fault found."] * result["ok"] + [f"Report: {self.out}"] * bool(self.out))
+        return "\n".join(check_lines(result) + [f"Report: {self.out}"] * bool(self.out))
 
     def exit_code(self, result: Result) -> int:
         return int(not result["ok"])
@@ -95,7 +91,7 @@ class Calibrate(Command):
     """
 
     source: Positional[Path]
-    """A LeRobot dataset, or an .npz recording."""
+    """A dataset in any format that `import` reads."""
     settings: Annotated[SourceSettings, FLAT]
     marker: float | None = None
     """In place of depth, use the marker that `anyview board` prints. This is its side in metres."""
@@ -181,6 +177,12 @@ class Lens(Command):
         focal = f"{lens['K'][0][0]:.1f} ± {lens['uncertainty_pixels']:.1f}"
         fit = f"{lens['views']} photos with a residual of {lens['residual_pixels']:.2f}"
         return f"Wrote {self.out}: focal length {focal} pixels, from {fit}."
+
+
+def check_lines(result: Result) -> list[str]:
+    lines = [f"{x['camera']}, {_episodes(x['episodes'])}: {x['message']}" for x in result["findings"]]
+    lines += [f"{name}, {_episodes(x)}: too little shows to judge." for name, x in result["unverified"].items() if x]
+    return lines + ["No fault found."] * result["ok"]
 
 
 def _episodes(numbers: list[int]) -> str:

@@ -18,7 +18,7 @@ class Show(Command):
     """
 
     source: Positional[Path]
-    """A LeRobot dataset, or an .npz recording."""
+    """A dataset in any format that `import` reads."""
     out: Path
     """The PNG file to write."""
     episode: int = 0

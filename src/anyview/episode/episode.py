@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -43,6 +43,7 @@ class Episode:
     lab: str | None = None
     joint_origins: np.ndarray | None = None
     """(t joints 3), in the base frame, from the base outwards."""
+    aligned: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not self.cameras or len(self) == 0:
@@ -61,7 +62,8 @@ class Episode:
             if footage.depth is not None and footage.depth.dtype.kind != "f":
                 raise AnyviewError(f"Camera {name!r}: depth has type {footage.depth.dtype}. Pass floats in metres.")
             size = footage.rgb.shape[1:3]
-            shapes |= {keys.depth(name): size, keys.intrinsics(name): (3, 3), keys.extrinsics(name): (4, 4)}
+            shapes |= {keys.depth(name): size} if self.aligned else {}
+            shapes |= {keys.intrinsics(name): (3, 3), keys.extrinsics(name): (4, 4)}
         for key, values in self.columns().items():
             expected = (len(self), *shapes.get(key, values.shape[1:]))
             if values.shape != expected:

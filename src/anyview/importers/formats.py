@@ -1,8 +1,11 @@
 """The formats that anyview reads, each told by what it holds. A reader is loaded only when it is needed."""
 
+from __future__ import annotations
+
+import os
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -14,6 +17,9 @@ from anyview.importers.reader import Reader
 from anyview.importers.settings import ImportSettings
 from anyview.store import layout
 
+_SUFFIXES = (".h5", ".hdf5", ".npz")
+_HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?")
+
 
 @dataclass(frozen=True)
 class Format:
@@ -22,8 +28,33 @@ class Format:
     """As module:class, within this package."""
     recognises: Callable[[Path], bool]
 
+    @staticmethod
+    def named(name: str) -> Format:
+        return next(x for x in FORMATS if x.name == name)
+
     def open(self, path: Path, settings: ImportSettings) -> Reader:
         return resolve_name(f"{__package__}.{self.reader}")(path, settings)
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    return (x for x in folder.rglob("*") if x.suffix.lower() in _SUFFIXES and x.is_file() and x.name[0] != ".")
+
+
+def droid_episodes(folder: Path) -> Iterator[Path]:
+    """The metadata file of each, in order."""
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        own = sorted(x for x in files if x.startswith("metadata_") and x.endswith(".json"))
+        if own and ("trajectory.h5" in files or "recordings" in folders):
+            folders.clear()
+            yield Path(parent, own[0])
+        folders.sort()
+
+
+def rlds_folder(path: Path) -> Path | None:
+    """`path`, or its folder of the newest version."""
+    versions = {tuple(map(int, x.name.split("."))): x for x in path.glob("*") if re.fullmatch(r"\d+\.\d+\.\d+", x.name)}
+    folders = [path, *(versions[version] for version in sorted(versions, reverse=True))]
+    return next((x for x in folders if (x / "features.json").is_file() and (x / "dataset_info.json").is_file()), None)
 
 
 def _has_groups(path: Path, parent: str, pattern: str) -> bool:
@@ -40,11 +71,36 @@ FORMATS = (
     Format("LeRobot", "lerobot:LeRobotReader", lambda path: (path / layout.INFO).is_file()),
     Format("robomimic", "robomimic:RobomimicReader", lambda path: _has_groups(path, "data", r"demo_\d+")),
     Format("ManiSkill", "maniskill:ManiSkillReader", lambda path: _has_groups(path, "/", r"traj_\d+")),
-    Format("npz", "npz:NpzReader", zipfile.is_zipfile),
+    Format("npz", "npz:NpzReader", lambda path: path.is_file() and zipfile.is_zipfile(path)),
+    Format("RLDS", "rlds:RldsReader", lambda path: rlds_folder(path) is not None),
+    Format("DROID", "droid.reader:DroidReader", lambda path: any(droid_episodes(path))),
+    Format("a folder of HDF5 or npz files", "folder:FolderReader", lambda path: any(files_in(path))),
 )
 
 
 def format_of(path: Path) -> Format:
     if (found := next((x for x in FORMATS if x.recognises(path)), None)) is None:
-        raise AnyviewError(f"{path} is in no format that anyview reads: {', '.join(x.name for x in FORMATS)}.")
+        names = ", ".join(x.name for x in FORMATS)
+        raise AnyviewError(f"{path} is empty, cut short, or in no format that anyview reads: {names}.")
     return found
+
+
+def locate(source: str | Path) -> Path:
+    """A path, or a LeRobot dataset's id as OWNER/NAME or OWNER/NAME@REVISION, which is downloaded if need be."""
+    path, hub = Path(source), _HUB_ID.fullmatch(Path(source).as_posix())
+    if path.exists():
+        return path.resolve()
+    if hub is None or path.suffix in _SUFFIXES:
+        raise AnyviewError(f"{source} does not exist. Name a dataset's folder or file, or a hub id as OWNER/NAME.")
+    import huggingface_hub
+    from lerobot.utils.constants import HF_LEROBOT_HOME
+
+    if (HF_LEROBOT_HOME / path / layout.INFO).is_file():  # Where lerobot-record leaves it.
+        return (HF_LEROBOT_HOME / path).resolve()
+    try:
+        return Path(huggingface_hub.snapshot_download(hub[1], repo_type="dataset", revision=hub[2])).resolve()
+    except (OSError, ValueError) as error:
+        raise AnyviewError(
+            f"{source} does not exist here, and the hub does not give it either: {str(error).splitlines()[0]} "
+            "Check the spelling, or log in with `hf auth login`."
+        ) from error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from anyview.calibration.formats.read import read_calibration
 from anyview.calibration.lens import Lens, align_depth
 from anyview.calibration.settings import SourceSettings
 from anyview.episode.episode import Mount
-from anyview.errors import AnyviewError
+from anyview.errors import AnyviewError, require_choice
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +83,14 @@ def read_given(settings: SourceSettings, cameras: list[str]) -> dict[str, Given]
             for entry in _choose(entries, name or (target if target in named else ""), file):
                 given[target] = _with_entry(given.get(target, Given()), entry, settings)
     return given
+
+
+def mounts_with(mounts: Mapping[str, Mount], given: Mapping[str, Given], settings: SourceSettings) -> dict[str, Mount]:
+    """A source's mounts, with the cameras that --wrist or a file puts on the wrist."""
+    for name in settings.wrist:
+        require_choice("camera", name, mounts)
+    wrists = {*settings.wrist, *(name for name, own in given.items() if own.mount == "wrist")}
+    return {name: "wrist" if name in wrists else mount for name, mount in mounts.items()}
 
 
 def _choose(entries: list[Entry], name: str, file: str) -> list[Entry]:

@@ -12,11 +12,20 @@ from anyview.episode import keys
 from anyview.episode.episode import Episode, Footage
 from anyview.errors import AnyviewError
 from anyview.files import replacing
+from anyview.importers.reader import Reader
 
 CAMERA = "camera"
 _CALIBRATION = {keys.intrinsics(CAMERA): "K", keys.extrinsics(CAMERA): "base_from_camera"}
 _ORIGINAL = "_original"
 _KEYS = ("rgb", "depth_mm", "K", "base_from_camera", "base_from_ee", "joint_positions", "joint_origins")
+
+
+class NpzReader(Reader):
+    def episodes(self) -> list[str]:
+        return [self.path.stem]
+
+    def read(self, name: str) -> Episode:
+        return read_npz(self.path)
 
 
 def read_npz(path: Path) -> Episode:

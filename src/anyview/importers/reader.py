@@ -1,12 +1,26 @@
 """What the reader of a format gives the import."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from anyview.episode.actions import ActionSpec
 from anyview.episode.episode import Episode
 from anyview.episode.robot import Robot
+from anyview.errors import AnyviewError
 from anyview.importers.settings import ImportSettings
+from anyview.store.catalogue import Video
+
+FRAMES_A_PART = 32
+
+
+class SettingsError(AnyviewError):
+    """An option is wrong or missing. It would fail every episode alike, so it stops the import."""
+
+
+class UnalignedEpisode(Episode):
+    """Its depth may be of another size than its colour, for --calibration to align."""
+
+    aligned = False
 
 
 class Reader:
@@ -21,6 +35,10 @@ class Reader:
     robot: Robot | None = None
     names: Mapping[str, Sequence[str]] = {}
     """Labels for the entries of vector features."""
+    untrusted: Mapping[str, Collection[str]] = {}
+    """For a camera, the episodes in which `calibrate` could not vouch for its pose."""
+    applies_lenses = False
+    """Whether the reader has used the lenses of --calibration itself."""
 
     def __init__(self, path: Path, settings: ImportSettings) -> None:
         self.path, self.settings = path, settings
@@ -36,6 +54,10 @@ class Reader:
     def parts(self, name: str) -> Iterable[Episode]:
         """The episode as runs of frames. A format whose episodes are too large to hold gives these, not `read`."""
         return [self.read(name)]
+
+    def videos(self, name: str) -> Mapping[str, Video]:
+        """By key, the pictures that are in videos which LeRobot can read as they are."""
+        return {}
 
     def keeps(self, camera: str) -> bool:
         """A reader need not decode the others."""

@@ -16,6 +16,7 @@ from anyview.geometry.placement import rigid
 log = logging.getLogger(__name__)
 
 _JOINTS = {"revolute": "revolute", "continuous": "revolute", "prismatic": "prismatic", "fixed": "fixed"}
+_MJCF_JOINT = "/joint"
 
 
 def read_robot(path: Path) -> Robot:
@@ -29,6 +30,14 @@ def read_robot(path: Path) -> Robot:
     except (ValueError, SyntaxError, KeyError) as error:
         raise AnyviewError(f"Cannot read the robot in {path}: {error}") from error
     return Robot(path.stem, tuple(links), last.name)
+
+
+def joint_links(path: Path, robot: Robot) -> dict[str, str]:
+    """For the name of each joint in the file that `robot` was read from, the link that it moves."""
+    in_mjcf = {link.name.removesuffix(_MJCF_JOINT): link.name for link in robot.joints}
+    root, moving = ElementTree.parse(path).getroot(), set(in_mjcf.values())
+    in_urdf = {x.get("name", ""): child.get("link", "") for x in root.findall("joint") for child in x.findall("child")}
+    return {joint: link for joint, link in (in_urdf or in_mjcf).items() if link in moving}
 
 
 def _depth(link: Link, links: list[Link]) -> int:
@@ -54,7 +63,8 @@ def _urdf(path: Path) -> Iterator[Link]:
             raise AnyviewError(f"Joint {joint.name} is {joint.type}. Use a model whose base is fixed.")
         axis = np.array([1.0, 0, 0]) if joint.axis is None or not np.any(joint.axis) else joint.axis
         kind, axis = _JOINTS[joint.type], tuple((axis / np.linalg.norm(axis)).tolist())
-        yield Link(joint.child, joint.parent, _pose(joint.origin), kind, axis, shapes=shapes(joint.child))  # type: ignore[arg-type]
+        limits = (0.0, 0.0) if joint.limit is None else (joint.limit.lower or 0.0, joint.limit.upper or 0.0)
+        yield Link(joint.child, joint.parent, _pose(joint.origin), kind, axis, limits, shapes(joint.child))  # type: ignore[arg-type]
 
 
 def _urdf_shape(part: Any, urdf: Path) -> Shape | None:
@@ -91,10 +101,11 @@ def _mjcf(path: Path) -> Iterator[Link]:
             continue  # A loose object of the scene.
         parent, pose = names[body.parentid[0]], _mujoco_pose(body.pos, body.quat)
         for joint in joints:  # A joint has a place and a rest position of its own within its body.
-            name, kind, axis = f"{joint.name or joint.id}/joint", kinds[joint.type[0]], joint.axis
+            name, kind, axis = f"{joint.name or joint.id}{_MJCF_JOINT}", kinds[joint.type[0]], joint.axis
             rest = -joint.qpos0[0] * axis
             undo = rigid(Rotation.from_rotvec(rest).as_matrix()) if kind == "revolute" else rigid(None, rest)
-            yield Link(name, parent, _pose(pose @ rigid(None, joint.pos) @ undo), kind, tuple(axis.tolist()))  # type: ignore[arg-type]
+            place = _pose(pose @ rigid(None, joint.pos) @ undo)
+            yield Link(name, parent, place, kind, tuple(axis.tolist()), tuple(joint.range.tolist()))  # type: ignore[arg-type]
             parent, pose = name, rigid(None, -joint.pos)
         geoms = [model.geom(body.geomadr[0] + i) for i in range(body.geomnum[0])]
         drawn = [geom for geom in geoms if geom.group[0] <= 2] or geoms  # MuJoCo shows these groups by default.

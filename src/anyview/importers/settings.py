@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from anyview.calibration.settings import SourceSettings
+from anyview.episode.actions import ActionSpace
 from anyview.errors import require_range
 
 
@@ -25,8 +27,32 @@ class ImportSettings(SourceSettings):
     """Draw a simulator's stored states again from these camera sets, with commas between, as in `record --cameras`."""
     seed: int = 0
     """Seeds the cameras of --replay."""
-    corrections: Path | None = None
-    """DROID: the folder of its published calibration files."""
+    undistort: bool = True
+    """Undo the distortion that --calibration gives. Without this, videos are kept and the distortion is ignored."""
+    keys: tuple[str, ...] = ()
+    """LeRobot, RLDS: where each of anyview's features is, as OURS=THEIRS, OURS=THEIRS[0:6] or OURS=A+B."""
+    rotation: Literal["xyzw", "wxyz", "rpy", "rotvec"] | None = None
+    """LeRobot, RLDS: what follows xyz in a pose of 6 or 7 numbers. rpy turns about the fixed x, y and z, in radians."""
+    depth_unit: Literal["m", "mm"] | None = None
+    """LeRobot, DROID: the unit of stored depth, where the source does not say."""
+    joint_unit: Literal["radians", "degrees", "normalised", "limits"] | None = None
+    """Of joints from the state or --keys. LeRobot's ±100 is normalised with --motors, or spans the model's limits."""
+    motors: Path | None = None
+    """The JSON file that lerobot-calibrate wrote for the arm, which has each motor's range."""
+    joint_signs: tuple[int, ...] = ()
+    """1 or -1 for each joint, where some turn the other way than the model's."""
+    joint_offsets: tuple[float, ...] = ()
+    """Degrees to add to each joint after its sign, where its zero is not the model's."""
+    end_effector: str | None = None
+    """The link of --robot that counts as the end effector. By default, the last that a recorded joint turns."""
+    depth: Path | None = None
+    """DROID: a folder laid out like the source, with depth in each recordings/Depth. By default the source."""
+    stereo: bool = True
+    """DROID: compute depth from the stereo pair, where there is none."""
+    actions: ActionSpace | None = None
+    """ManiSkill: the action space to convert to. By default, the one nearest to the control mode."""
+    rows: Literal["top-first", "bottom-first"] | None = None
+    """robomimic: the order of the colour pictures' rows. By default as the depth shows, or as the file's writer has it."""
 
     def __post_init__(self) -> None:
         require_range("--episodes", 1 if self.episodes is None else self.episodes, 1)

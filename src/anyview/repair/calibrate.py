@@ -1,6 +1,5 @@
 """Recover a source's camera poses from the arm's own motion, and write them if asked."""
 
-import logging
 import time
 from pathlib import Path
 from typing import Any
@@ -16,16 +15,14 @@ from anyview.calibration.twists import pose_error
 from anyview.episode import keys
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
+from anyview.importers.conversion import Conversion
 from anyview.importers.npz import rewrite_npz
-from anyview.importers.source import Source
+from anyview.importers.settings import ImportSettings
+from anyview.importers.source import Source, is_in_place
 from anyview.repair.readings import settle_readings
 from anyview.repair.solve import solve_marker, solve_static, solve_wrist
 from anyview.store import repairs
-from anyview.store.writer import DatasetWriter
-
-log = logging.getLogger(__name__)
-
-_BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", keys.TASK_INDEX)
+from anyview.store.dataset import Dataset
 
 
 def calibrate(
@@ -43,6 +40,8 @@ def calibrate(
     `marker` is the side in metres of the printed marker, to be used in place of depth. `apply` writes the trusted
     poses into the source, and `out` writes a corrected copy of a dataset instead.
     """
+    if apply or out is not None:
+        _require_in_place(Path(source))
     start, opened = time.perf_counter(), Source(source, settings, robot)
     _require_writable(opened, apply, out)
     groups, skipped = {}, {}
@@ -69,13 +68,14 @@ def calibrate(
     }
     record = {"format_version": CAMERAS_VERSION, "cameras": cameras, "untrusted": untrusted}
     if apply or out is not None:
-        _write(opened, _corrected(opened, groups), record, out)
+        _write(opened, _corrected(opened, groups), record, out, workers)
     written = str(out) if out is not None else str(source) if apply else None
     return record | {"skipped": skipped, "written": written, "seconds": time.perf_counter() - start}
 
 
 def undo_calibration(source: str | Path) -> dict[str, Any]:
     """Put back the calibration that the source had before the first `apply`."""
+    _require_in_place(Path(source))
     opened = Source(source)
     return {"restored": rewrite_npz(opened.path, None) if opened.dataset is None else repairs.undo(opened.dataset)}
 
@@ -155,6 +155,14 @@ def _corrected(source: Source, groups: dict[str, list[Group]]) -> dict[str, np.n
     return columns
 
 
+def _require_in_place(path: Path) -> None:
+    if not is_in_place(path):
+        raise AnyviewError(
+            f"Poses are written to a LeRobot v3 dataset or an .npz file, and {path} is neither. "
+            "Run `anyview import` first, and calibrate the result."
+        )
+
+
 def _require_writable(source: Source, apply: bool, out: str | Path | None) -> None:
     if apply and out is not None:
         raise AnyviewError("--apply changes the source and --out writes a copy. Choose one.")
@@ -167,7 +175,9 @@ def _require_writable(source: Source, apply: bool, out: str | Path | None) -> No
         )
 
 
-def _write(source: Source, columns: dict[str, np.ndarray], record: dict[str, Any], out: str | Path | None) -> None:
+def _write(
+    source: Source, columns: dict[str, np.ndarray], record: dict[str, Any], out: str | Path | None, workers: int | None
+) -> None:
     dataset = source.dataset
     if dataset is None:
         if not columns or any(record["untrusted"].values()):
@@ -176,17 +186,13 @@ def _write(source: Source, columns: dict[str, np.ndarray], record: dict[str, Any
     elif out is None:
         repairs.apply_columns(dataset, columns, record)
     else:
-        source.columns |= columns
+        conversion = Conversion(source.path, ImportSettings(**vars(source.settings)))
+        with conversion.writer(Path(out)) as writer:
+            repairs.note(Path(out), {"untrusted": {}}, complete=False)
+            for skipped in conversion.fill(writer, workers):
+                raise AnyviewError(f"The copy is not whole: {skipped['reason']} `anyview import` leaves that out.")
         record = record | {"untrusted": {x: dataset.untrusted([x]) for x in source.mounts} | record["untrusted"]}
-        if dropped := set(dataset.features) - {*source.episode(0, [0]).columns(), *_BOOKKEEPING}:
-            log.warning("The copy leaves out what anyview does not read: %s.", ", ".join(sorted(dropped)))
-        notes, names = dataset.notes, {key: x["names"] for key, x in dataset.features.items() if key in dataset.columns}
-        names = {key: x for key, x in names.items() if isinstance(x, list)}
-        with DatasetWriter(out, round(dataset.fps), notes.action_spec, notes.robot, names, notes.source) as writer:
-            repairs.note(Path(out), record, complete=False)
-            for episode in range(len(source)):
-                writer.add(source.episode(episode))
-            repairs.note(Path(out), record, complete=True)
+        repairs.apply_columns(Dataset(out, unfinished=True), columns, record)
 
 
 def _first_reason(record: dict[str, Any]) -> str:

@@ -42,7 +42,7 @@ def show(
     out = Path(out)
     require_range("--frames", frames, 1, 32)
     require_new(out, ".png", overwrite)
-    settle_readings(opened := Source(source, settings))
+    settle_readings(opened := Source(source, settings, episodes=max(episode, 0) + 1))
     numbers = np.unique(np.linspace(0, opened.length(episode) - 1, frames).round().astype(int)).tolist()
     sample = opened.episode(episode, numbers)
     _require_sane(sample)

@@ -1,7 +1,10 @@
 """An episode as the columns of a LeRobot data file. This is the slow half of writing, and any process can do it."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import cv2
@@ -11,7 +14,9 @@ import pyarrow as pa
 from anyview.calibration.sanity import require_metres
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Mount
-from anyview.store.statistics import Statistics, describe, describe_images
+from anyview.errors import AnyviewError
+from anyview.store.catalogue import Video
+from anyview.store.statistics import Statistics, describe, describe_images, merge
 
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _AXES = ["height", "width", "channels"]
@@ -26,32 +31,50 @@ class EncodedEpisode:
     length: int
     task: str
     lab: str | None
+    videos: Mapping[str, Video]
+    """The pictures that stay in the videos that they came in. They have no column."""
 
 
 def encode(episode: Episode) -> EncodedEpisode:
     """Images become lossless PNG; depth becomes 16-bit millimetres, with 0 for none."""
-    arrays = episode.columns()
-    columns, statistics = {}, {}
-    features: dict[str, dict[str, Any]] = {}
+    return encode_parts([episode], {})
+
+
+def encode_parts(parts: Iterable[Episode], videos: Mapping[str, Video]) -> EncodedEpisode:
+    """One episode from its runs of frames, of which only one is held at a time."""
+    features, chunks, described, numbers = {}, defaultdict(list), defaultdict(list), defaultdict(list)
+    length = 0
+    for part in parts:
+        length, arrays = length + len(part), part.columns()
+        for key, frames, feature in _pictures(part):
+            features[key] = videos[key].feature if key in videos else feature
+            if key not in videos:
+                chunks[key].append(pa.array([{"bytes": _png(frame), "path": None} for frame in frames], _IMAGE))
+            in_metres = (features[key].get("info") or {}).get("depth_unit") == "m"
+            described[key].append(describe_images(frames / 1000 if in_metres else frames))
+            del arrays[key]
+        for key, values in arrays.items():
+            numbers[key].append(values.astype(np.float32))
+    if length == 0:
+        raise AnyviewError("The episode has no frames.")
+    columns = {key: pa.chunked_array(own) for key, own in chunks.items()}
+    statistics = {key: reduce(merge, own) for key, own in described.items()}
+    for key, own in numbers.items():
+        columns[key], features[key], statistics[key] = encode_numbers(np.concatenate(own))
+    return EncodedEpisode(columns, features, statistics, part.mounts, length, part.task, part.lab, videos)
+
+
+def _pictures(episode: Episode) -> Iterator[tuple[str, np.ndarray, dict[str, Any]]]:
+    """Each stream's key, its frames as they are stored, and its entry in `info.json`."""
     for name, footage in episode.cameras.items():
         size = footage.rgb.shape[1:3]
-        images = {keys.rgb(name): footage.rgb}
-        features[keys.rgb(name)] = {"dtype": "image", "shape": [*size, 3], "names": _AXES}
+        yield keys.rgb(name), footage.rgb, {"dtype": "image", "shape": [*size, 3], "names": _AXES}
         if footage.depth is not None:
             require_metres(name, footage.depth)
             millimetres = np.rint(footage.depth.astype(np.float32) * 1000)
-            images[keys.depth(name)] = np.where((millimetres > 0) & (millimetres < 2**16), millimetres, 0).astype(
-                np.uint16
-            )
+            stored = np.where((millimetres > 0) & (millimetres < 2**16), millimetres, 0).astype(np.uint16)
             info = {"is_depth_map": True, "depth_unit": "mm"}
-            features[keys.depth(name)] = {"dtype": "image", "shape": [*size, 1], "names": _AXES, "info": info}
-        for key, frames in images.items():
-            columns[key] = pa.array([{"bytes": _png(frame), "path": None} for frame in frames], _IMAGE)
-            statistics[key] = describe_images(frames)
-            del arrays[key]
-    for key, values in arrays.items():
-        columns[key], features[key], statistics[key] = encode_numbers(values.astype(np.float32))
-    return EncodedEpisode(columns, features, statistics, episode.mounts, len(episode), episode.task, episode.lab)
+            yield keys.depth(name), stored, {"dtype": "image", "shape": [*size, 1], "names": _AXES, "info": info}
 
 
 def encode_numbers(values: np.ndarray) -> tuple[pa.Array, dict[str, Any], Statistics]:

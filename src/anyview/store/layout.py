@@ -18,10 +18,18 @@ STATS = "meta/stats.json"
 TASKS = "meta/tasks.parquet"
 EPISODES = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+FILES_A_CHUNK = 1000
+ORIGIN = "anyview_origin"
+"""The column of the episodes' metadata that has an imported episode's name in its source."""
 NOTES = "meta/anyview.json"
 NOTES_VERSION = 1
 REPAIR = "meta/calibration.json"
 REPAIR_VERSION = 1
+
+
+def place_of(file: int) -> dict[str, int]:
+    return {"chunk_index": file // FILES_A_CHUNK, "file_index": file % FILES_A_CHUNK}
 
 
 def read_repair(root: Path) -> dict[str, Any]:

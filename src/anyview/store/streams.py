@@ -1,6 +1,8 @@
 """Decode one camera's colour or depth, as LeRobot stores them: images inside the data files, or videos."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,14 +14,25 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from anyview.errors import AnyviewError
+from anyview.store.catalogue import Catalogue
 
 _METRES_IN = {"m": 1.0, "mm": 0.001}
+STRICT = {"err_detect": "explode"}
+"""Options under which FFmpeg's decoders report damage. By default they paint over it."""
+
+Places = Mapping[int, tuple[Path, int]]
+
+
+def as_metres(depth: np.ndarray, unit: str) -> np.ndarray:
+    """float32, with 0 for none."""
+    metres = np.multiply(depth, _METRES_IN[unit], dtype=np.float32)
+    return metres if depth.dtype.kind == "u" else np.where(np.isfinite(metres) & (metres > 0), metres, 0)
 
 
 class Stream:
     """Frames come out as they are stored, which is how the cache keeps them. `finish` turns depth into metres."""
 
-    def __init__(self, key: str, feature: dict[str, Any], places: list[tuple[Path, int]], fps: float) -> None:
+    def __init__(self, key: str, feature: dict[str, Any], places: Places, fps: float) -> None:
         """`places` gives each episode's file, and the row or frame of that file at which it starts."""
         self.key, self._places, self._fps = key, places, fps
         self._video = feature["dtype"] == "video"
@@ -29,9 +42,17 @@ class Stream:
         self.size: tuple[int, int] = tuple(shape[:2] if len(shape) == 2 or shape[2] in (1, 3) else shape[1:])
         self.shape = self.size if self.is_depth else (*self.size, 3)
 
+    @classmethod
+    def of(cls, catalogue: Catalogue, key: str, rows: Places) -> Stream:
+        """For the episodes in `rows`, which says where they start in the data files."""
+        if catalogue.features[key]["dtype"] == "video":
+            videos = {episode: catalogue.video(key, episode) for episode in rows}
+            rows = {episode: (x.path, round(x.start * catalogue.fps)) for episode, x in videos.items()}
+        return cls(key, catalogue.features[key], rows, catalogue.fps)
+
     @cached_property
     def dtype(self) -> np.dtype:
-        return self._frames(0, [0])[0].dtype
+        return self._frames(min(self._places), [0])[0].dtype
 
     def read(self, episode: int, start: int, count: int) -> np.ndarray:
         return self.pick(episode, range(start, start + count))
@@ -57,8 +78,7 @@ class Stream:
             raise AnyviewError(
                 f'{self.key} has depth_unit {unit!r}. In meta/info.json, set "depth_unit" in its "info" to "m" or "mm".'
             )
-        metres = np.multiply(stored, _METRES_IN[unit], dtype=np.float32)
-        return metres if stored.dtype.kind == "u" else np.where(np.isfinite(metres) & (metres > 0), metres, 0)
+        return as_metres(stored, unit)
 
     @cached_property
     def _metres_of_code(self) -> np.ndarray:
@@ -78,7 +98,7 @@ class Stream:
         wanted = first + np.unique(numbers)
         try:
             frames = list((self._video_runs if self._video else self._images)(path, wanted))
-        except (OSError, ValueError, av.FFmpegError, pa.ArrowException, cv2.error) as error:
+        except (OSError, ValueError, IndexError, av.FFmpegError, pa.ArrowException, cv2.error) as error:
             raise AnyviewError(f"Cannot read {self.key} of episode {episode} from {path}: {error}") from error
         if len(frames) != len(wanted):
             raise AnyviewError(f"{path} lacks frames of {self.key} in episode {episode}. It may be cut short.")
@@ -91,6 +111,7 @@ class Stream:
     def _video_frames(self, path: Path, first: int, count: int) -> Iterator[np.ndarray]:
         with av.open(str(path)) as container:
             stream = container.streams.video[0]
+            stream.codec_context.options = dict(STRICT)
             assert stream.time_base is not None
             container.seek(round(first / self._fps / stream.time_base) - 1, stream=stream)
             for frame in container.decode(stream):

@@ -5,6 +5,7 @@ Each episode gets files of its own, and counts only once `info.json`, which is r
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -21,10 +22,10 @@ from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
 from anyview.files import claim, read_json, replacing, write_json
 from anyview.store import layout
+from anyview.store.catalogue import Video
 from anyview.store.encoding import EncodedEpisode, as_table, encode, encode_numbers
 from anyview.store.statistics import Statistics, merge
 
-_FILES_A_CHUNK = 1000
 _ROWS_A_GROUP = 64  # A direct read of one frame loads this many.
 
 
@@ -34,7 +35,7 @@ class DatasetWriter:
     def __init__(
         self,
         root: str | Path,
-        fps: int,
+        fps: float,
         action_spec: ActionSpec | None = None,
         robot: Robot | None = None,
         names: Mapping[str, Sequence[str]] | None = None,
@@ -51,10 +52,12 @@ class DatasetWriter:
             "total_episodes": 0,
             "total_frames": 0,
             "total_tasks": 0,
-            "chunks_size": _FILES_A_CHUNK,
+            "chunks_size": layout.FILES_A_CHUNK,
             "data_path": layout.DATA,
             "video_path": None,
         }
+        self.origins: list[str | None] = []
+        """What each episode was added with."""
         self._tasks: list[str] = []
         self._statistics: dict[str, Statistics] = {}
 
@@ -73,7 +76,8 @@ class DatasetWriter:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def add(self, episode: Episode | EncodedEpisode) -> None:
+    def add(self, episode: Episode | EncodedEpisode, origin: str | None = None) -> None:
+        """`origin` is saved in the same step as the episode, so a job that resumes can tell what it has done."""
         episode = encode(episode) if isinstance(episode, Episode) else episode
         number, first = len(self), self._info["total_frames"]
         tasks = list(dict.fromkeys([*self._tasks, episode.task]))
@@ -97,10 +101,15 @@ class DatasetWriter:
             self._notes.mounts = episode.mounts
             write_json(self.root / layout.NOTES, self._notes.as_dict())
 
-        place = _place(number)
+        place = layout.place_of(number)
         row = {"episode_index": number, "tasks": [episode.task], "length": episode.length}
         row |= {"dataset_from_index": first, "dataset_to_index": first + episode.length}
         row |= {f"{folder}/{name}": value for folder in ("data", "meta/episodes") for name, value in place.items()}
+        row |= {} if origin is None else {layout.ORIGIN: origin}
+        for key, video in episode.videos.items():
+            self._copy(key, video)
+            span = {"from_timestamp": video.start, "to_timestamp": video.start + episode.length / self._info["fps"]}
+            row |= {f"videos/{key}/{name}": value for name, value in (video.place | span).items()}
         row |= {f"stats/{key}/{name}": x.tolist() for key, stats in statistics.items() for name, x in stats.items()}
         for path, table in [(layout.DATA, as_table(columns, features)), (layout.EPISODES, pa.Table.from_pylist([row]))]:
             with replacing(self.root / path.format(**place)) as draft:
@@ -114,11 +123,20 @@ class DatasetWriter:
             "total_episodes": number + 1,
             "total_frames": first + episode.length,
             "total_tasks": len(tasks),
+            "video_path": layout.VIDEO if episode.videos else None,
             "splits": {"train": f"0:{number + 1}"},
             "features": self._info.get("features", features),
         }
         write_json(self.root / layout.INFO, info)
         self._info, self._tasks, self._statistics = info, tasks, totals
+        self.origins.append(origin)
+
+    def _copy(self, key: str, video: Video) -> None:
+        """Once for all the episodes in it, unless the source has been mended since."""
+        path, source = self.root / layout.VIDEO.format(video_key=key, **video.place), video.path.stat()
+        if not path.exists() or path.stat().st_size != source.st_size or path.stat().st_mtime < source.st_mtime:
+            with replacing(path) as draft:
+                shutil.copyfile(video.path, draft)
 
     def _including(self, statistics: dict[str, Statistics]) -> dict[str, Statistics]:
         return {key: merge(total, statistics[key]) for key, total in self._statistics.items()} or statistics
@@ -144,17 +162,14 @@ class DatasetWriter:
         write_json(self.root / layout.NOTES, self._notes.as_dict())
         self._tasks = list(pd.read_parquet(self.root / layout.TASKS).index[: info["total_tasks"]])
         for number in range(len(self)):
-            path = self.root / layout.EPISODES.format(**_place(number))
+            path = self.root / layout.EPISODES.format(**layout.place_of(number))
             rows = pq.ParquetFile(path).read().to_pylist() if path.exists() else []
             if [row["episode_index"] for row in rows] != [number]:
                 raise AnyviewError(f"Another program has rearranged {self.root}, so anyview will not add to it.")
+            self.origins.append(rows[0].get(layout.ORIGIN))
             statistics: dict[str, Statistics] = {key: {} for key in info["features"]}
             for column, value in rows[0].items():
                 if column.startswith("stats/"):
                     _, key, name = column.split("/")
                     statistics[key][name] = np.array(value)
             self._statistics = self._including(statistics)
-
-
-def _place(episode: int) -> dict[str, int]:
-    return {"chunk_index": episode // _FILES_A_CHUNK, "file_index": episode % _FILES_A_CHUNK}

@@ -127,7 +127,7 @@ def _easy_handeye(name: str, fields: Fields) -> Entry:
 
 
 def _droid_rig(name: str, fields: Fields) -> Entry:
-    pose = _droid_pose(fields["pose"])
+    pose = droid_pose(fields["pose"])
     offset = float(np.linalg.norm(pose[:3, 3]))
     near = offset < _WRIST_OFFSET
     note = f"DROID does not mark wrist cameras. This is taken for {'one' if near else 'a fixed one'}, since its offset"
@@ -137,10 +137,10 @@ def _droid_rig(name: str, fields: Fields) -> Entry:
 
 def _droid_episode(name: str, fields: Fields) -> Entry:
     notes = ["This is the left lens."] + ["The camera moves; this is its pose at the first step."] * (name == "wrist")
-    return Entry(name, None, _droid_pose(fields[f"{name}_cam_extrinsics"]), "optical", mount="static", notes=notes)
+    return Entry(name, None, droid_pose(fields[f"{name}_cam_extrinsics"]), "optical", mount="static", notes=notes)
 
 
-def _droid_pose(values: Any) -> np.ndarray:
+def droid_pose(values: Any) -> np.ndarray:
     pose = numbers(values, "a pose", 6)
     return rigid(Rotation.from_euler("xyz", pose[3:]).as_matrix(), pose[:3])
 

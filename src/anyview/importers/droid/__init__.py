@@ -1,0 +1,1 @@
+"""DROID's raw episodes, with the calibration that its authors published afterwards."""

@@ -1,0 +1,121 @@
+"""What an import does to every episode, whatever its format: cameras, calibration, kinematics and size."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from anyview.calibration.lens import rescaled, resize
+from anyview.episode import keys
+from anyview.episode.episode import Episode, Footage
+from anyview.episode.robot import Mesh, Robot
+from anyview.errors import AnyviewError, require_choice
+from anyview.importers.given import Given, mounts_with, read_given
+from anyview.importers.joints import read_joints
+from anyview.importers.reader import Reader
+from anyview.importers.robots import read_robot
+from anyview.importers.settings import ImportSettings
+
+log = logging.getLogger(__name__)
+
+
+class Preparation:
+    """Everything is decided once, from a `sample` of the source's frames. A pose that is ambiguous is left out."""
+
+    def __init__(self, sample: Episode, reader: Reader, settings: ImportSettings) -> None:
+        self.settings = settings
+        for name in settings.cameras:
+            require_choice("camera", name, sample.cameras)
+        mounts = {name: mount for name, mount in sample.mounts.items() if reader.keeps(name)}
+        self.given = {
+            name: self._fitted(name, replace(given, lens=None) if reader.applies_lenses else given, sample)
+            for name, given in read_given(settings, list(mounts)).items()
+        }
+        self.mounts = mounts_with(mounts, self.given, settings)
+        model = None if settings.robot is None else read_robot(settings.robot)
+        self._joints = read_joints(sample, reader.names, model, settings)
+        self.robot = _storable(reader.robot if model is None else self._cut(model, sample))
+        self.names = dict(reader.names)
+        if self._joints is not None and self._joints.names:
+            self.names[keys.JOINT_POSITIONS] = self._joints.names
+
+        self.unchanged: set[str] = set()
+        """The keys of the pictures that come out as they went in."""
+        for name, ready in self(sample).cameras.items():
+            same_size = ready.rgb.shape == sample.cameras[name].rgb.shape
+            if same_size and not self.given.get(name, Given()).changes_pictures:
+                self.unchanged |= {keys.rgb(name), keys.depth(name)}
+
+    def __call__(self, episode: Episode) -> Episode:
+        for key, values in episode.columns().items():
+            if key in (keys.ACTION, keys.STATE, keys.JOINT_POSITIONS, keys.EE_POSE) and not np.isfinite(values).all():
+                raise AnyviewError(f"Its {key} has NaN or infinite values.")
+        joints, hand = episode.joint_positions if self._joints is None else self._joints(episode), episode.base_from_ee
+        if hand is None and self.robot is not None and joints is not None:
+            hand = self.robot.first_joints(joints.shape[1]).base_from_ee(joints)
+        if lacking := self.mounts.keys() - episode.cameras.keys():
+            raise AnyviewError(f"It lacks camera {min(lacking)!r}, which the first episode has.")
+        return Episode(
+            {name: self._footage(name, episode.cameras[name], hand) for name in self.mounts},
+            episode.action,
+            episode.state,
+            hand,
+            joints,
+            episode.task if self.settings.task is None else self.settings.task,
+            self.settings.lab or episode.lab,
+            episode.joint_origins,
+        )
+
+    def _footage(self, name: str, footage: Footage, hand: np.ndarray | None) -> Footage:
+        given, count, size = self.given.get(name, Given()), len(footage.rgb), footage.rgb.shape[1:3]
+        if given.lens is not None and given.lens.size != size:
+            raise AnyviewError(f"Camera {name!r} has pictures of size {size}, not {given.lens.size} as at first.")
+        rgb, depth = given.pinhole(footage.rgb, footage.depth)
+        if depth is not None and depth.shape[1:] != size:
+            raise AnyviewError(
+                f"Camera {name!r}: depth and colour differ in size. Give both lenses with --calibration."
+            )
+        intrinsics = footage.intrinsics if given.lens is None else np.tile(given.lens.intrinsics, (count, 1, 1))
+        poses = footage.base_from_camera
+        if given.poses and self.mounts[name] == "wrist" and hand is None:
+            raise AnyviewError(f"Camera {name!r} is on the wrist, so the source needs {keys.EE_POSE} or --robot.")
+        if len(given.poses) == 1:
+            holder = hand if hand is not None and self.mounts[name] == "wrist" else np.tile(np.eye(4), (count, 1, 1))
+            poses = holder @ next(iter(given.poses.values()))
+        if (wanted := self.settings.size) is not None and wanted != size:
+            rgb = np.stack([resize(frame, wanted) for frame in rgb])
+            depth = None if depth is None else np.stack([resize(frame, wanted) for frame in depth])
+            intrinsics = None if intrinsics is None else rescaled(intrinsics, size, wanted)
+        return Footage(rgb, depth, intrinsics, poses, self.mounts[name])
+
+    def _fitted(self, name: str, given: Given, sample: Episode) -> Given:
+        first = sample.take([0]).cameras[name]
+        given = given.fitted(name, first.rgb, first.depth)
+        if given.lens is None or not given.lens.distorts:
+            return given
+        if self.settings.undistort:
+            log.info("Camera %r is undistorted and stored as PNG. --no-undistort leaves its pictures alone.", name)
+            return given
+        log.warning("Camera %r: its distortion, of up to %.1f pixels, is ignored.", name, given.lens.largest_shift())
+        return replace(given, lens=replace(given.lens, distortion=None))
+
+    def _cut(self, model: Robot, sample: Episode) -> Robot:
+        """The part of the model that the recorded joints move."""
+        joints = sample.joint_positions if self._joints is None else self._joints(sample)
+        assert joints is not None
+        if joints.ndim != 2 or joints.shape[1] > len(model.joints):
+            raise AnyviewError(
+                f"Robot {model.name!r} has {len(model.joints)} joints, but a frame has {joints.shape[1:]}."
+            )
+        robot = model.first_joints(joints.shape[1])
+        robot = replace(robot, end_effector=self.settings.end_effector or robot.end_effector)
+        if sample.base_from_ee is None:
+            log.info("The end effector is link %r. --end-effector names another.", robot.end_effector)
+        return robot
+
+
+def _storable(robot: Robot | None) -> Robot | None:
+    """A dataset holds no mesh, and a model that lacked some of its shapes would mislead self-calibration."""
+    if robot is None or not any(isinstance(shape, Mesh) for link in robot.links for shape in link.shapes):
+        return robot
+    return replace(robot, links=tuple(replace(link, shapes=()) for link in robot.links))
