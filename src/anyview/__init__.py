@@ -24,9 +24,11 @@ if TYPE_CHECKING:
     from anyview.geometry.rope import Rope3D as Rope3D
     from anyview.geometry.rope import rope_attention as rope_attention
     from anyview.geometry.view import View as View
+    from anyview.importers.settings import ImportSettings as ImportSettings
     from anyview.policies.runner import load_policy as load_policy
     from anyview.repair.calibrate import calibrate as calibrate
     from anyview.repair.check import check as check
+    from anyview.repair.importing import import_dataset as import_dataset
     from anyview.store.dataset import Dataset as Dataset
     from anyview.store.writer import DatasetWriter as DatasetWriter
 
@@ -40,6 +42,7 @@ _HOMES = {
     "DeltaM": "encoders.corrections",
     "Episode": "episode.episode",
     "Footage": "episode.episode",
+    "ImportSettings": "importers.settings",
     "Robot": "episode.robot",
     "Rope3D": "geometry.rope",
     "SourceSettings": "calibration.settings",
@@ -48,6 +51,7 @@ _HOMES = {
     "VirtualCamera": "geometry.canonical",
     "calibrate": "repair.calibrate",
     "check": "repair.check",
+    "import_dataset": "repair.importing",
     "load_policy": "policies.runner",
     "pointmap": "geometry.maps",
     "raymap": "geometry.maps",

@@ -7,7 +7,9 @@ from support import kill_when
 
 from anyview.cli import main
 from anyview.sim.settings import SimSettings
-from anyview.studies.cells import Cell, Outcome, Recording, run_cells
+from anyview.studies.catalogue import STUDIES
+from anyview.studies.cells import Cell, Outcome, run_cells
+from anyview.studies.data import Recording
 from anyview.studies.findings import Margin, success_margin
 from anyview.studies.miscalibration import MISCALIBRATION
 from anyview.studies.settings import StudySettings
@@ -95,6 +97,6 @@ def test_the_miscalibration_study_runs_whole(tmp_path, capsys):
 
 def test_studies_are_listed_and_an_unknown_one_is_refused(tmp_path, capsys):
     assert main(["study", "--list", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["studies"] == ["miscalibration", "groot-loss"]
+    assert json.loads(capsys.readouterr().out)["studies"] == [*STUDIES]
     assert main(["study", "miscalibrated", "--out", str(tmp_path)]) == 1
-    assert "Choose from: miscalibration" in capsys.readouterr().err
+    assert "Choose from: one-tripod" in capsys.readouterr().err

@@ -127,7 +127,7 @@ class Study(Command):
 
     def summary(self, result: Result) -> str:
         if self.out is None or self.list:
-            return "\n".join(map("{:<16}{}".format, result["studies"], result["titles"]))
+            return "\n".join(map("{:<18}{}".format, result["studies"], result["titles"]))
         rows = [
             f"{arm['condition']:<28}{arm['arm']:<24}"
             + (rate_text(arm) if "episodes" in arm else f"loss {arm['loss']:.3f}")

@@ -62,19 +62,37 @@ def azimuth_chart(cells: Sequence[Cell], trained_at: float) -> str:
     return _svg(figure)
 
 
-def arms_chart(arms: Sequence[Cell]) -> str:
-    """A bar for each arm, grouped by condition, with a dot for each training seed."""
+def beside_published(document: dict[str, Any]) -> list[Cell]:
+    """A study's arms, each with the paper's success under "published". Those that only the paper ran come last."""
+    rows = {(arm["condition"], arm["arm"]): arm | {"published": None} for arm in document["arms"]}
+    for entry in document.get("published", ()):
+        name = {key: entry[key] for key in ("condition", "arm")}
+        rows.setdefault((entry["condition"], entry["arm"]), name)["published"] = entry["success_rate"]
+    return list(rows.values())
+
+
+def arms_figure(arms: Sequence[Cell]) -> Figure:
+    """A bar for each arm, grouped by condition, with its interval, a dot a training seed, and the paper's figure."""
     figure, axes = _canvas()
     conditions, names = distinct(arms, "condition"), distinct(arms, "arm")
+    arms = sorted(arms, key=lambda arm: conditions.index(arm["condition"]))
     places = np.array([i + 0.7 * conditions.index(arm["condition"]) for i, arm in enumerate(arms)])
     for colour, name in enumerate(names):
-        own = [i for i, arm in enumerate(arms) if arm["arm"] == name]
-        axes.bar(places[own], [arms[i]["success_rate"] for i in own], 0.9, color=f"C{colour}", label=name)
+        own = [i for i, arm in enumerate(arms) if arm["arm"] == name and "success_rate" in arm]
+        rates = np.array([arms[i]["success_rate"] for i in own])
+        errors = np.abs(np.reshape([arms[i]["interval"] for i in own], (-1, 2)).T - rates)
+        axes.bar(
+            places[own], rates, 0.9, yerr=errors.tolist(), color=f"C{colour}", label=name, alpha=0.75, ecolor="#333"
+        )
     for place, arm in zip(places, arms, strict=True):
-        axes.plot([place] * arm["seeds"], arm["by_seed"], "k.", clip_on=False)
+        if arm.get("seeds", 0) > 1:
+            axes.plot([place - 0.2] * arm["seeds"], arm["by_seed"], "k.", clip_on=False)
+    if known := [i for i, arm in enumerate(arms) if arm["published"] is not None]:
+        published = [arms[i]["published"] for i in known]
+        axes.plot(places[known] + 0.2, published, "D", color="white", markeredgecolor="black", label="published")
     middles = [places[[arm["condition"] == name for arm in arms]].mean() for name in conditions]
-    axes.set(xticks=middles, xticklabels=conditions)
-    return _svg(figure)
+    axes.set(xticks=middles, xticklabels=[name.replace(", ", ",\n") for name in conditions])
+    return _with_legend(figure)
 
 
 def loss_chart(runs: Sequence[Cell]) -> str:
@@ -117,9 +135,13 @@ def _canvas() -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _svg(figure: Figure) -> str:
+def _with_legend(figure: Figure) -> Figure:
     figure.legend(loc="outside upper center", ncols=5, frameon=False)
-    return as_data_uri(figure, "svg")
+    return figure
+
+
+def _svg(figure: Figure) -> str:
+    return as_data_uri(_with_legend(figure), "svg")
 
 
 def as_data_uri(figure: Figure, kind: Literal["svg", "jpeg"]) -> str:

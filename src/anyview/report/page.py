@@ -8,7 +8,16 @@ import jinja2
 import numpy as np
 
 from anyview.files import replacing
-from anyview.report.charts import arms_chart, azimuth_chart, distinct, loss_chart, side_by_side, success_chart
+from anyview.report.charts import (
+    arms_figure,
+    as_data_uri,
+    azimuth_chart,
+    beside_published,
+    distinct,
+    loss_chart,
+    side_by_side,
+    success_chart,
+)
 
 Films = Mapping[tuple[str, str], Mapping[int, np.ndarray]]
 """By geometry and test cameras, then by episode."""
@@ -43,8 +52,9 @@ def write_demo_report(path: Path, document: dict[str, Any], films: Films) -> Non
 
 
 def write_study_report(path: Path, document: dict[str, Any]) -> None:
-    chart = arms_chart(document["arms"]) if document["results"] else loss_chart(document["training"])
-    write_page(path, "study", **document, chart=chart)
+    rows = beside_published(document)
+    chart = as_data_uri(arms_figure(rows), "svg") if document["results"] else loss_chart(document["training"])
+    write_page(path, "study", **document, rows=rows, chart=chart)
 
 
 def write_page(path: Path, template: str, /, **values: Any) -> None:

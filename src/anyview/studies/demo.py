@@ -9,7 +9,8 @@ from anyview.encoders import MAP_GEOMETRIES
 from anyview.files import claim, write_json
 from anyview.report.page import write_demo_report
 from anyview.sim.settings import SimSettings
-from anyview.studies.cells import RESULTS_VERSION, Cell, Recording, run_cells
+from anyview.studies.cells import RESULTS_VERSION, Cell, run_cells
+from anyview.studies.data import Recording
 from anyview.studies.settings import DemoSettings
 from anyview.training.settings import TrainSettings
 

@@ -1,5 +1,6 @@
 """From cells to arms, and from arms to verdicts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
@@ -10,7 +11,9 @@ from scipy import stats
 from anyview.evaluation.intervals import wilson_interval
 from anyview.studies.cells import Outcome
 
-Verdict = Literal["held", "did not hold", "too close to call"]
+Verdict = Literal["held", "did not hold", "too close to call", "not run"]
+Arm = tuple[str, str]
+"""A condition and an arm's name."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Finding:
     claim: str
     verdict: Verdict
     evidence: str
+    arms: tuple[Arm, ...] = ()
+    """Those that more seeds would make it surer with."""
 
 
 @dataclass(frozen=True)
@@ -40,21 +45,30 @@ class Margin:
 
 
 def summarise(outcome: Outcome) -> list[dict[str, Any]]:
-    """Each pair of a `condition` and an `arm`, over its training seeds."""
+    """Each pair of a `condition` and an `arm`, over its training seeds and tasks."""
     arms = []
     for condition, arm in dict.fromkeys((run["condition"], run["arm"]) for run in outcome.training):
         runs, tests = (select(x, condition, arm) for x in (outcome.training, outcome.results))
-        row = {"condition": condition, "arm": arm, "seeds": len(runs), "aux_loss": runs[0]["aux_loss"]}
+        row = {"condition": condition, "arm": arm, "seeds": len(_by(runs, "seed")), "aux_loss": runs[0]["aux_loss"]}
         for name in ("loss", "held_out_loss"):
             row[name] = None if runs[0][name] is None else fmean(run[name] for run in runs)
         row["cpu_seconds"] = sum(part["cpu_seconds"] for part in runs + tests)
         if tests:
-            episodes = sum(test["episodes"] for test in tests)
-            successes = sum(round(test["success_rate"] * test["episodes"]) for test in tests)
-            row |= {"success_rate": successes / episodes, "interval": list(wilson_interval(successes, episodes))}
-            row |= {"episodes": episodes, "by_seed": [test["success_rate"] for test in tests]}
+            row |= pooled(tests) | {"by_seed": [pooled(x)["success_rate"] for x in _by(tests, "train_seed").values()]}
+            row["by_task"] = {task: pooled(own) for task, own in _by(tests, "task").items()}
         arms.append(row)
     return arms
+
+
+def pooled(tests: list[dict[str, Any]]) -> dict[str, Any]:
+    episodes = sum(test["episodes"] for test in tests)
+    successes = sum(round(test["success_rate"] * test["episodes"]) for test in tests)
+    interval = list(wilson_interval(successes, episodes))
+    return {"success_rate": successes / episodes, "interval": interval, "episodes": episodes}
+
+
+def _by(rows: list[dict[str, Any]], key: str) -> dict[Any, list[dict[str, Any]]]:
+    return {value: [row for row in rows if row[key] == value] for value in dict.fromkeys(row[key] for row in rows)}
 
 
 def select(rows: list[dict[str, Any]], condition: str, arm: str) -> list[dict[str, Any]]:
@@ -67,7 +81,8 @@ def success_margin(outcome: Outcome, *terms: tuple[float, str, str]) -> Margin:
     Arms with one seed share their scenes and labs, so the sum is taken seed by seed. Its interval is the wider of two:
     Student's over the seeds, and the one that the episode counts alone would give.
     """
-    arms = [{x["train_seed"]: x for x in select(outcome.results, *names)} for _, *names in terms]
+    by_seed = (_by(select(outcome.results, *names), "train_seed") for _, *names in terms)
+    arms = [{seed: pooled(tests) for seed, tests in own.items()} for own in by_seed]
     seeds = sorted(set.intersection(*map(set, arms)))
     weights = np.array([term[0] for term in terms])
     rates, counts = (
@@ -76,6 +91,31 @@ def success_margin(outcome: Outcome, *terms: tuple[float, str, str]) -> Margin:
     shrunk = (rates * counts + 1).sum(0) / (counts + 2).sum(0)  # So that 0% and 100% are not certain.
     by_episodes = 1.96 * np.sqrt(weights**2 @ (shrunk * (1 - shrunk) / counts.sum(0)))
     return margin_over_seeds(rates @ weights, float(by_episodes))
+
+
+@dataclass(frozen=True)
+class Claim:
+    """That a weighted sum of arms' success is above `bound`."""
+
+    text: str
+    weights: Mapping[Arm, float]
+    bound: float = 0.0
+
+    def judge(self, outcome: Outcome) -> Finding:
+        if not all(select(outcome.results, *arm) for arm in self.weights):
+            return Finding(self.text, "not run", "It needs --size full.")
+        margin = success_margin(outcome, *((weight, *arm) for arm, weight in self.weights.items()))
+        against = f", against {100 * self.bound:.0f}" * bool(self.bound)
+        return Finding(self.text, margin.above(self.bound), f"{margin} points{against}.", tuple(self.weights))
+
+
+def beats(text: str, better: Arm, worse: Arm) -> Claim:
+    return Claim(text, {better: 1, worse: -1})
+
+
+def widens(text: str, better: str, worse: str, more_in: str, less_in: str) -> Claim:
+    """That one arm's lead over another is greater in one condition than in another."""
+    return Claim(text, {(more_in, better): 1, (more_in, worse): -1, (less_in, better): -1, (less_in, worse): 1})
 
 
 def margin_over_seeds(values: np.ndarray, least_half_width: float = 0.0) -> Margin:

@@ -6,7 +6,8 @@ import numpy as np
 
 from anyview.encoders import GeometryName
 from anyview.sim.settings import SimSettings
-from anyview.studies.cells import Cell, Outcome, Recording
+from anyview.studies.cells import Cell, Outcome
+from anyview.studies.data import Recording
 from anyview.studies.findings import Finding, margin_over_seeds, select
 from anyview.studies.settings import StudySettings
 from anyview.studies.study import Study

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from anyview.errors import AnyviewError
 from anyview.sim.settings import SimSettings
-from anyview.studies.cells import Cell, Outcome, Recording
+from anyview.studies.cells import Cell, Outcome
+from anyview.studies.data import Recording
 from anyview.studies.findings import Finding, success_margin
 from anyview.studies.settings import StudySettings
 from anyview.studies.study import Study
@@ -33,8 +33,7 @@ _NOTHING, _CLOSE = 0.1, 0.03
 
 
 def _cells(settings: StudySettings) -> list[Cell]:
-    if settings.dataset is not None:
-        raise AnyviewError("Study miscalibration records its own demonstrations. Leave --dataset out.")
+    settings.refuse_dataset()
     cells, steps = [], settings.steps or (_SMALL_STEPS if settings.size == "small" else None)
     for seed in range(settings.seeds or 1):
         for condition, arms in _TABLE.items():

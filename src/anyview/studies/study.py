@@ -1,16 +1,19 @@
 """What a study is, and running one."""
 
+import logging
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from anyview.files import claim, write_json
 from anyview.report.page import write_study_report
 from anyview.studies.cells import RESULTS_VERSION, Cell, Outcome, run_cells
-from anyview.studies.findings import Finding, summarise
+from anyview.studies.findings import Arm, Finding, summarise
 from anyview.studies.settings import StudySettings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,14 @@ class Study:
     """What stands wherever the user sets nothing."""
     cells: Callable[[StudySettings], list[Cell]]
     findings: Callable[[Outcome], list[Finding]]
+    repeated: Callable[[Outcome], Collection[Arm]] | None = None
+    """From the first seed's outcome, the arms that get the further seeds. By default, all do."""
+    published: Mapping[Arm, float] = field(default_factory=dict)
+    """The paper's success, in per cent."""
+    differences: Mapping[str, str] = field(default_factory=dict)
+    """For each size, how it departs from the paper."""
+    needs: str = "a GPU"
+    """What the full size needs."""
 
 
 def run_study(
@@ -29,8 +40,15 @@ def run_study(
 ) -> dict[str, Any]:
     """Write `results.json` and `report.html` to `out`. With `resume`, cells that it has finished are not run again."""
     out, start, settings = Path(out), time.perf_counter(), settings.over(study.defaults)
+    if settings.size == "full":
+        log.info("At full size, this study needs %s.", study.needs)
     cells = study.cells(settings)
+    tested = sum(test.episodes * len(cell.data.tasks) for cell in cells for test in cell.tests)  # type: ignore[union-attr]
+    log.info("It has up to %d cells, with %d test episodes in all.", len(cells), tested)
     with claim(out, "study.json", {"format_version": RESULTS_VERSION}, resume):
+        if study.repeated is not None:
+            repeated = study.repeated(run_cells([cell for cell in cells if cell.train.seed == 0], out, workers))
+            cells = [cell for cell in cells if cell.train.seed == 0 or cell.arm in repeated]
         outcome = run_cells(cells, out, workers)
         document = {
             "format_version": RESULTS_VERSION,
@@ -41,9 +59,17 @@ def run_study(
             "seconds": time.perf_counter() - start,
             "findings": [asdict(finding) for finding in study.findings(outcome)],
             "arms": summarise(outcome),
+            "published": [
+                {"condition": x, "arm": arm, "success_rate": y / 100} for (x, arm), y in study.published.items()
+            ],
+            "differences": study.differences.get(str(settings.size)),
             "results": outcome.results,
             "training": outcome.training,
         }
-        write_json(out / "results.json", document)
+        for path in (
+            out / "results.json",
+            out / "studies" / f"{study.name}.json",
+        ):  # The next study replaces the first.
+            write_json(path, document)
         write_study_report(out / "report.html", document)
     return document
