@@ -1,6 +1,7 @@
 """The arm's controller and its own senses."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import mujoco
 import numpy as np
@@ -54,6 +55,31 @@ ACTIONS = {
 }
 
 
+class Hand(Protocol):
+    """What a scripted demonstrator knows of the robot."""
+
+    @property
+    def base_from_ee(self) -> np.ndarray: ...
+
+    @property
+    def base_from_command(self) -> np.ndarray: ...
+
+    @property
+    def opening(self) -> float: ...
+
+
+def hand_state(base_from_ee: np.ndarray, opening: ArrayLike) -> np.ndarray:
+    """The entries of STATE_NAMES, for any leading axes."""
+    return np.concatenate([*(base_from_ee[..., :3, i] for i in (3, 0, 1)), np.asarray(opening)[..., None]], axis=-1)
+
+
+def steady_rotvec(rotation: Rotation) -> np.ndarray:
+    """A hand that points down is half a turn away, where the shortest rotation vector jumps to its opposite."""
+    turn = rotation.as_rotvec()
+    angle = np.sqrt(np.vecdot(turn, turn))[..., None].clip(min=1e-12)
+    return turn * np.where(turn[..., :1] >= 0, 1, 1 - 2 * np.pi / angle)
+
+
 class Arm:
     """Drives the joints to each command. A delta adds to the last one, and a pose goes through inverse kinematics."""
 
@@ -77,9 +103,7 @@ class Arm:
             return delta
         if space == "ee_absolute":
             position, orientation = self._moved_by(delta)
-            turn = Rotation.from_quat(orientation, scalar_first=True).as_rotvec()
-            # A hand that points down is half a turn away, where the shortest rotation vector jumps to its opposite.
-            turn *= 1 if turn[0] >= 0 else 1 - 2 * np.pi / np.linalg.norm(turn)
+            turn = steady_rotvec(Rotation.from_quat(orientation, scalar_first=True))
             return np.concatenate([position, turn, delta[6:]])
         self._solve(*self._moved_by(delta))
         joints = self._command.qpos[:ARM_JOINTS] - before * (space == "joint_delta")
@@ -121,8 +145,7 @@ class Arm:
 
     @property
     def state(self) -> np.ndarray:
-        pose = self.base_from_ee
-        return np.concatenate([pose[:3, 3], pose[:3, 0], pose[:3, 1], [self.opening]])
+        return hand_state(self.base_from_ee, self.opening)
 
     def _pose_in(self, data: mujoco.MjData) -> np.ndarray:
         return rigid(data.site_xmat[self._site].reshape(3, 3), data.site_xpos[self._site])

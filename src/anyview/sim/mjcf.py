@@ -11,15 +11,20 @@ from anyview.episode.robot import Link, Mesh, Pose, Shape
 from anyview.geometry.placement import rigid
 
 _JOINTS = {int(mujoco.mjtJoint.mjJNT_HINGE): "revolute", int(mujoco.mjtJoint.mjJNT_SLIDE): "prismatic"}
+JOINT_SUFFIX = "/joint"
 _SIZES = {"sphere": 1, "capsule": 2, "cylinder": 2, "box": 3}
 
 
-def links_of(model: mujoco.MjModel, root: int = 0, groups: tuple[int, ...] = (0, 1, 2)) -> Iterator[Link]:
-    """All that hangs from body `root`, in its frame. Shapes are the geoms in `groups`, if their body has any."""
+def links_of(model: mujoco.MjModel, root: int = 0, groups: tuple[int, ...] | None = None) -> Iterator[Link]:
+    """All that hangs from body `root`, in its frame.
+
+    Shapes are the geoms in `groups`. By default they are those that MuJoCo shows, or else all of their body's.
+    """
 
     def shapes(body: Any) -> tuple[Shape, ...]:
         geoms = [model.geom(body.geomadr[0] + i) for i in range(body.geomnum[0])]
-        return tuple(filter(None, (_shape(model, x) for x in [x for x in geoms if x.group[0] in groups] or geoms)))
+        drawn = [geom for geom in geoms if geom.group[0] in (groups or (0, 1, 2))]
+        return tuple(filter(None, (_shape(model, x) for x in (drawn if drawn or groups else geoms))))
 
     names: dict[int, str | None] = {root: model.body(root).name if root else None}
     if root:
@@ -30,10 +35,11 @@ def links_of(model: mujoco.MjModel, root: int = 0, groups: tuple[int, ...] = (0,
             continue  # A loose object of the scene.
         parent, pose = names[body.parentid[0]], from_mujoco(body.pos, body.quat)
         for joint in joints:  # A joint has a place and a rest position of its own within its body.
-            name, kind, axis = f"{joint.name or joint.id}/joint", _JOINTS[joint.type[0]], joint.axis
+            name, kind, axis = f"{joint.name or joint.id}{JOINT_SUFFIX}", _JOINTS[joint.type[0]], joint.axis
             rest = -joint.qpos0[0] * axis
             undo = rigid(Rotation.from_rotvec(rest).as_matrix()) if kind == "revolute" else rigid(None, rest)
-            yield Link(name, parent, as_pose(pose @ rigid(None, joint.pos) @ undo), kind, tuple(axis.tolist()))  # type: ignore[arg-type]
+            place = as_pose(pose @ rigid(None, joint.pos) @ undo)
+            yield Link(name, parent, place, kind, tuple(axis.tolist()), tuple(joint.range.tolist()))  # type: ignore[arg-type]
             parent, pose = name, rigid(None, -joint.pos)
         names[body.id] = name = body.name or f"body {body.id}"
         yield Link(name, parent, as_pose(pose), shapes=shapes(body))

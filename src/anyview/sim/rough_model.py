@@ -23,5 +23,10 @@ def roughened(robot: Robot, seed: int = 0) -> Robot:
 
 
 def without_meshes(robot: Robot) -> Robot:
-    links = (replace(x, shapes=tuple(shape for shape in x.shapes if shape.kind != "mesh")) for x in robot.links)
-    return replace(robot, links=tuple(links))
+    """The few primitives among a robot's meshes would pass for its whole body, so they go too."""
+    has_meshes = any(shape.kind == "mesh" for link in robot.links for shape in link.shapes)
+    return bare(robot) if has_meshes else robot
+
+
+def bare(robot: Robot) -> Robot:
+    return replace(robot, links=tuple(replace(link, shapes=()) for link in robot.links))

@@ -62,7 +62,7 @@ class Controls:
 
 
 def _gripper_of(recipe: Recipe, config: Mapping[str, Any], size: int) -> tuple[int, ...]:
-    """On a mobile base, robosuite puts the gripper just before the last entry, the mode. RoboCasa has it after the arm."""
+    """On a mobile base, robosuite has the gripper just before the mode. RoboCasa has it after the arm."""
     order = config.get("composite_controller_specific_configs", {}).get("body_part_ordering", [])
     robots = str(recipe.options.get("robots"))
     if not any(base in robots for base in ("Omron", "Mobile")):

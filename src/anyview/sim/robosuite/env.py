@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ _FOLLOWED = 0.27  # The share of a step's command that robosuite's usual control
 
 
 class RobosuiteEnv(FilmedScene):
-    """`name` is an environment's, or that of a file of its demonstrations, which gives the robot and the options too."""
+    """`name` is an environment's, or that of a file of its demonstrations, which gives the robot and options too."""
 
     most_at_once = 4  # Each holds its own copy of the meshes and textures.
 
@@ -71,14 +70,17 @@ class RobosuiteEnv(FilmedScene):
     def expert(self) -> np.ndarray:
         hand, cube = self.senses()[keys.EE_POSE], self.scene.base_from_body("cube_main")
         opening = np.abs(self.scene.finger_positions).sum()
-        arm: Any = SimpleNamespace(base_from_ee=hand, base_from_command=hand, opening=opening)
+        arm = SimpleNamespace(base_from_ee=hand, base_from_command=hand, opening=opening)
         return pick_up(arm, cube[:3, 3], cube[:3, :3])
+
+    def watch(self) -> None:
+        """Take up the scene that `inner` has now. It builds a new one at each reset."""
+        self._show(Scene(self.inner.sim.model._model, self.inner.sim.data._data))
+        self.instruction = self._recipe.instruction_for(getattr(self.inner, "get_ep_meta", dict)())
 
     def _start(self, rng: np.random.Generator, look: np.random.Generator | None) -> None:
         launch.reset(self.inner, rng)
-        self._show(Scene(self.inner.sim.model._model, self.inner.sim.data._data))
-        told = getattr(self.inner, "get_ep_meta", dict)()
-        self.instruction = self._recipe.instruction_for(told)
+        self.watch()
 
     def _is_success(self) -> bool:
         success = self.inner._check_success()

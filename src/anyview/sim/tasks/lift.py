@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from anyview.sim.arm import CLOSE, Arm
+from anyview.sim.arm import CLOSE, Arm, Hand
 from anyview.sim.tasks.skills import SPEED, facing, is_closing_on, reach
 from anyview.sim.tasks.task import BOX, RED, Task, add_loose, box_corners, put
 
@@ -33,7 +33,7 @@ class Lift(Task):
         return pick_up(arm, data.body("cube").xpos, data.body("cube").xmat.reshape(3, 3))
 
 
-def pick_up(arm: Arm, cube: np.ndarray, axes: np.ndarray) -> np.ndarray:
+def pick_up(arm: Hand, cube: np.ndarray, axes: np.ndarray) -> np.ndarray:
     if is_closing_on(arm, cube, 0.03):
         return np.array([0, 0, SPEED / 2 if arm.opening < 0.05 else 0, 0, 0, 0, CLOSE])
     side = max(axes.T, key=lambda axis: np.hypot(*axis[:2]))
