@@ -25,7 +25,7 @@ class SourceSettings(Reading):
     rectified: bool = False
     """The images are the driver's rectified ones, not the raw ones that a file's distortion describes."""
     robot: Path | None = None
-    """The robot's URDF or MJCF file. By default, the model that the dataset holds."""
+    """The robot's URDF or MJCF file, or a task such as robosuite:Lift. By default, the model that the dataset holds."""
     wrist: tuple[str, ...] = ()
     """Cameras that are on the wrist, where the dataset does not say."""
     corrections: Path | None = None
