@@ -208,16 +208,31 @@ def test_a_cut_episode_is_named_and_added_once_it_is_mended(old, pattern, tmp_pa
 
 def test_a_killed_import_resumes_to_the_same_bytes_though_episodes_are_left_out(tmp_path):
     states = np.random.default_rng(0).normal(size=(30, 3, 2))
-    states[20, 1] = np.nan
+    states[[1, 20], 1] = np.nan
     source, killed = plain(tmp_path / "source", states), tmp_path / "killed"
     (source / "data/chunk-000/file-000.parquet").write_text("?")
     (source / "meta/episodes/chunk-000/file-002.parquet").write_text("?")
     kill_when(["import", source, "--out", killed, "--workers", 2], (killed / "data/chunk-000/file-004.parquet").exists)
-    assert 4 <= len(Dataset(killed)) < 27
+    assert 4 <= len(Dataset(killed)) < 26
     result = import_dataset(source, killed, resume=True, workers=1, check=False)
-    assert [x["episode"] for x in result["skipped"]] == ["0", "2", "20"]
+    assert [x["episode"] for x in result["skipped"]] == ["0", "1", "2", "20"]
     run(source, tmp_path / "whole")
     assert contents(killed) == contents(tmp_path / "whole")
+
+
+def test_depth_of_no_stated_unit_and_another_size_is_converted_and_aligned(films, tmp_path):
+    true = films[1].cameras["camera"]
+    small = other_arm.film(3, 12, (32, 48), other=False).cameras["camera"]
+    columns = {RGB: true.rgb, keys.depth("camera"): small.depth, keys.ACTION: np.zeros((12, 2), np.float32)}
+    source = write_with_lerobot(tmp_path / "source", [columns], "image", 1000, np.uint16)
+    edit_json(source / "meta/info.json", lambda x: x["features"][keys.depth("camera")].pop("info"))
+    lenses = {name: {"K": x.intrinsics[0].ravel().tolist()} for name, x in [("colour", true), ("depth", small)]}
+    (tmp_path / "lenses.json").write_text(json.dumps(lenses))
+    for settings, message in [({}, "--depth-unit"), ({"depth_unit": "m"}, "millim"), ({"depth_unit": "mm"}, "size")]:
+        with pytest.raises(AnyviewError, match=message):
+            run(source, tmp_path / "out", **settings)
+    _, dataset = run(source, tmp_path / "out", depth_unit="mm", calibration=(str(tmp_path / "lenses.json"),))
+    assert np.median(np.abs(dataset.episode(0).cameras["camera"].depth - true.depth)) < 0.02
 
 
 def test_the_source_cannot_be_written_into(tmp_path):

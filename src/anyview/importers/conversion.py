@@ -15,7 +15,7 @@ from tqdm import tqdm
 from anyview.episode.episode import Episode
 from anyview.errors import AnyviewError
 from anyview.importers.formats import Format, format_of, locate
-from anyview.importers.preparation import Preparation
+from anyview.importers.preparation import Preparation, require_sound
 from anyview.importers.reader import Reader, SettingsError
 from anyview.importers.settings import ImportSettings
 from anyview.store import layout, repairs
@@ -32,6 +32,7 @@ class Conversion:
     def __init__(self, source: str | Path, settings: ImportSettings) -> None:
         self.path, self.settings = locate(source), settings
         self.format = format_of(self.path)
+        self.format.warn_of_unused(settings)
         self.reader = self.format.open(self.path, settings)
         self.names = self.reader.episodes()[: settings.episodes]
         self.skipped: dict[str, str] = {}
@@ -75,7 +76,8 @@ class Conversion:
     def _sample(self) -> Episode:
         for name in self.names:
             try:
-                return next(iter(self.reader.parts(name)))
+                require_sound(sample := next(iter(self.reader.parts(name))))
+                return sample
             except Exception as error:
                 self._skip(name, _reason(error))
         raise self._nothing()

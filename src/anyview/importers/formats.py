@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import zipfile
@@ -17,7 +18,10 @@ from anyview.importers.reader import Reader
 from anyview.importers.settings import ImportSettings
 from anyview.store import layout
 
+log = logging.getLogger(__name__)
+
 _SUFFIXES = (".h5", ".hdf5", ".npz")
+_MAPPED = ("keys", "rotation")
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?")
 
 
@@ -27,10 +31,17 @@ class Format:
     reader: str
     """As module:class, within this package."""
     recognises: Callable[[Path], bool]
+    takes: tuple[str, ...] = ()
+    """Its own among the settings that only some formats use."""
 
     @staticmethod
     def named(name: str) -> Format:
         return next(x for x in FORMATS if x.name == name)
+
+    def warn_of_unused(self, settings: ImportSettings) -> None:
+        for name in sorted({name for other in FORMATS for name in other.takes} - set(self.takes)):
+            if getattr(settings, name) != getattr(ImportSettings, name):
+                log.warning("--%s is ignored: it does not apply to %s.", name.replace("_", "-"), self.name)
 
     def open(self, path: Path, settings: ImportSettings) -> Reader:
         return resolve_name(f"{__package__}.{self.reader}")(path, settings)
@@ -68,13 +79,18 @@ def _has_groups(path: Path, parent: str, pattern: str) -> bool:
 
 
 FORMATS = (
-    Format("LeRobot", "lerobot:LeRobotReader", lambda path: (path / layout.INFO).is_file()),
-    Format("robomimic", "robomimic:RobomimicReader", lambda path: _has_groups(path, "data", r"demo_\d+")),
-    Format("ManiSkill", "maniskill:ManiSkillReader", lambda path: _has_groups(path, "/", r"traj_\d+")),
+    Format("LeRobot", "lerobot:LeRobotReader", lambda path: (path / layout.INFO).is_file(), (*_MAPPED, "depth_unit")),
+    Format("robomimic", "robomimic:RobomimicReader", lambda path: _has_groups(path, "data", r"demo_\d+"), ("replay",)),
+    Format("ManiSkill", "maniskill:ManiSkillReader", lambda path: _has_groups(path, "/", r"traj_\d+"), ("replay",)),
     Format("npz", "npz:NpzReader", lambda path: path.is_file() and zipfile.is_zipfile(path)),
-    Format("RLDS", "rlds:RldsReader", lambda path: rlds_folder(path) is not None),
-    Format("DROID", "droid.reader:DroidReader", lambda path: any(droid_episodes(path))),
-    Format("a folder of HDF5 or npz files", "folder:FolderReader", lambda path: any(files_in(path))),
+    Format("RLDS", "rlds:RldsReader", lambda path: rlds_folder(path) is not None, _MAPPED),
+    Format(
+        "DROID",
+        "droid.reader:DroidReader",
+        lambda path: any(droid_episodes(path)),
+        ("corrections", "depth", "depth_unit", "stereo"),
+    ),
+    Format("a folder of HDF5 or npz files", "folder:FolderReader", lambda path: any(files_in(path)), ("replay",)),
 )
 
 

@@ -45,6 +45,8 @@ def read_joints(
     if settings.end_effector is not None and robot is None:
         raise AnyviewError("--end-effector names a link of --robot, which is not given.")
     if not (mapped or asked or (robot is not None and key == keys.STATE)):
+        if robot is not None and sample.joint_positions is not None:
+            _require_plausible(sample.joint_positions, "radians")
         return None
     if (values := sample.columns().get(key)) is None or values.ndim != 2:
         raise AnyviewError(f"The source has no vector {keys.STATE}. Say where the joints are, as {_SLICE}.")
@@ -127,7 +129,9 @@ def _motor_scales(path: Path, labels: list[str]) -> list[float]:
 def _require_plausible(angles: np.ndarray, unit: str) -> None:
     largest = float(np.abs(angles).max(initial=0))
     if unit == "radians" and largest > _MOST_RADIANS:
-        raise AnyviewError(f"A joint reaches {largest:.4g}, which is no angle in radians. Correct --joint-unit.")
+        raise AnyviewError(
+            f"A joint reaches {largest:.4g}, which is no angle in radians. Give its unit with --joint-unit."
+        )
     if unit in ("normalised", "limits") and largest > 100.5:
         raise AnyviewError(f"A joint reaches {largest:.4g}, but normalised ones stay within ±100. Are they degrees?")
     if unit != "radians" and largest < np.pi:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from anyview.calibration.lens import rescaled, resize
+from anyview.calibration.sanity import require_metres
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Footage
 from anyview.episode.robot import Mesh, Robot
@@ -47,9 +48,7 @@ class Preparation:
                 self.unchanged |= {keys.rgb(name), keys.depth(name)}
 
     def __call__(self, episode: Episode) -> Episode:
-        for key, values in episode.columns().items():
-            if key in (keys.ACTION, keys.STATE, keys.JOINT_POSITIONS, keys.EE_POSE) and not np.isfinite(values).all():
-                raise AnyviewError(f"Its {key} has NaN or infinite values.")
+        require_sound(episode)
         joints, hand = episode.joint_positions if self._joints is None else self._joints(episode), episode.base_from_ee
         if hand is None and self.robot is not None and joints is not None:
             hand = self.robot.first_joints(joints.shape[1]).base_from_ee(joints)
@@ -112,6 +111,15 @@ class Preparation:
         if sample.base_from_ee is None:
             log.info("The end effector is link %r. --end-effector names another.", robot.end_effector)
         return robot
+
+
+def require_sound(episode: Episode) -> None:
+    for key, values in episode.columns().items():
+        if key in (keys.ACTION, keys.STATE, keys.JOINT_POSITIONS, keys.EE_POSE) and not np.isfinite(values).all():
+            raise AnyviewError(f"Its {key} has NaN or infinite values.")
+    for name, footage in episode.cameras.items():
+        if footage.depth is not None:
+            require_metres(name, footage.depth)
 
 
 def _storable(robot: Robot | None) -> Robot | None:

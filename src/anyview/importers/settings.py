@@ -52,7 +52,7 @@ class ImportSettings(SourceSettings):
     actions: ActionSpace | None = None
     """ManiSkill: the action space to convert to. By default, the one nearest to the control mode."""
     rows: Literal["top-first", "bottom-first"] | None = None
-    """robomimic: the order of the colour pictures' rows. By default as the depth shows, or as the file's writer has it."""
+    """robomimic: the order of the colour pictures' rows. By default as the depth shows, or as the writer has it."""
 
     def __post_init__(self) -> None:
         require_range("--episodes", 1 if self.episodes is None else self.episodes, 1)
