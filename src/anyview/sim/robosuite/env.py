@@ -10,7 +10,7 @@ import numpy as np
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
 from anyview.errors import AnyviewError
-from anyview.sim.arm import Actions
+from anyview.sim.arm import OPEN, Actions
 from anyview.sim.rig import SimCamera
 from anyview.sim.robosuite import launch
 from anyview.sim.robosuite.controls import Controls
@@ -22,6 +22,7 @@ from anyview.sim.tasks.lift import SPREAD, Lift, pick_up
 
 WIDE_LIFT = "WideLift"
 """robosuite's Lift, with the cube anywhere in the built-in task's 0.4 m square and not in its own of 6 cm."""
+_LIBERO_FALL = 10  # Steps. Its objects start above the table.
 _FOLLOWED = 0.27  # The share of a step's command that robosuite's usual controller covers in that step.
 
 
@@ -80,6 +81,8 @@ class RobosuiteEnv(FilmedScene):
 
     def _start(self, rng: np.random.Generator, look: np.random.Generator | None) -> None:
         launch.reset(self.inner, rng)
+        for _ in range(_LIBERO_FALL * self._recipe.is_libero):
+            self.inner.step(np.append(np.zeros(self.inner.action_dim - 1), OPEN))
         self.watch()
 
     def _is_success(self) -> bool:
