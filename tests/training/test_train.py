@@ -16,7 +16,7 @@ from anyview.sim.record import record
 from anyview.sim.rig import SimCamera
 from anyview.sim.settings import SimSettings
 from anyview.store.frames import Frames
-from anyview.training.batches import Batches, grasp_points, split_rows
+from anyview.training.batches import ALONE, Batches, grasp_points, split_rows
 from anyview.training.settings import TrainSettings
 from anyview.training.train import train
 
@@ -93,7 +93,7 @@ def test_batches_cover_the_training_episodes_and_keep_chunks_within_one(recorded
     rows, held = split_rows(dataset, 0.3, seed=0)
     assert len(set(dataset.episode_of(held))) == 2 and not set(dataset.episode_of(held)) & set(dataset.episode_of(rows))
     batches = Batches(Frames(dataset, ["index"]), [0, 1, 2], None, {}, size=1, seed=0)
-    seen = [x["index"].item() for x in batches.training(rows, range(len(rows)), slice(None), read_ahead=True)]
+    seen = [x["index"].item() for x in batches.training(rows, range(len(rows)), ALONE, read_ahead=True)]
     assert sorted(seen) == rows.tolist() != seen
     last = dataset.bounds[1] - 1
     batch = batches.read(np.array([last - 1]))

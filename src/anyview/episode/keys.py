@@ -11,6 +11,7 @@ JOINT_ORIGINS = "observation.joint_origins"
 TASK = "task"
 TASK_INDEX = "task_index"
 GRASP_POINT = "grasp_point"  # A training label, never stored.
+DRAWS = "draws"  # In training, the random numbers of each sample's augmentation.
 
 _IMAGES = "observation.images."
 DEPTH_SUFFIX = "_depth"

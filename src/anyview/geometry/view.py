@@ -106,13 +106,14 @@ class View:
             sample, lambda camera: camera.window(top, left, fraction * height, fraction * width, self.size)
         )
 
-    def random_zoom(self, smallest: float) -> View:
+    def random_zoom(self, smallest: float, draws: Float[Tensor, "#*b 3"] | None = None) -> View:
         """The joint random crop: a box with sides of `smallest` to 1 of the image's, placed uniformly.
 
-        The box differs along the first batch axis only, so the frames of one sample's history share it.
+        The box differs along the first batch axis only, so the frames of one sample's history share it. `draws`,
+        in [0, 1), stand in for fresh random numbers.
         """
         samples = [n if axis == 0 else 1 for axis, n in enumerate(self.batch_shape)]
-        down, across, scale = torch.rand(3, *samples, device=self.rgb.device)
+        down, across, scale = torch.rand(3, *samples, device=self.rgb.device) if draws is None else draws.unbind(-1)
         fraction = smallest + (1 - smallest) * scale
         return self.zoom(down * (1 - fraction) * self.size[0], across * (1 - fraction) * self.size[1], fraction)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from lerobot.utils.import_utils import require_package
 from torch import Tensor, nn
 
@@ -13,6 +14,8 @@ from anyview.episode import keys
 from anyview.episode.observation import gripper_of, view_of
 from anyview.errors import AnyviewError
 from anyview.files import read_json
+from anyview.geometry.robust import DRAWS, as_if_moved, without_flying_pixels
+from anyview.geometry.view import View
 from anyview.policies.checks import require_sane_cameras
 from anyview.policies.config import HostConfig
 from anyview.policies.device import pick_device
@@ -20,6 +23,7 @@ from anyview.policies.hosts import read_config
 from anyview.policies.lerobot_data import adopt_dataset
 from anyview.policies.weights import CONFIG, WEIGHTS, find_file, load_weights, read_weights
 
+DRAWS_A_VIEW = 3 + DRAWS  # The crop's come first.
 FUSION = "geometry_fusion"  # The name of every module that a geometry adds to a LeRobot model.
 # Older LeRobot checkpoints keep their dataset's statistics among the weights. Processors hold those now.
 _STATISTICS = ("normalize_inputs.", "normalize_targets.", "unnormalize_outputs.")
@@ -79,7 +83,7 @@ class Host(nn.Module):
         used = config.observation_keys
         if keys.GRASP_POINT in batch:  # The auxiliary loss projects it, whatever the geometry.
             used += GeometryConfig("rays").keys(config.cameras)
-        batch = {key: batch[key] for key in used if key in batch}
+        draws, batch = batch.get(keys.DRAWS), {key: batch[key] for key in used if key in batch}
         if from_dataset and self._metres_in_dataset_unit != 1:
             batch |= {
                 key: x * self._metres_in_dataset_unit for key, x in batch.items() if key.endswith(keys.DEPTH_SUFFIX)
@@ -87,9 +91,17 @@ class Host(nn.Module):
         if self.checks_inputs:
             require_sane_cameras(config, batch)
         views = {name: view_of(batch, name).resize(config.shrink(size)) for name, size in config.cameras.items()}
-        if self.training and from_dataset and config.crop < 1:
-            views = {name: view.random_zoom(config.crop) for name, view in views.items()}
-        return self.geometry(views, gripper_of(batch), config.fit)
+        gripper = gripper_of(batch)
+        for number, (name, view) in enumerate(views.items()):
+            robust = config.geometry.robust and name not in config.geometry.without_depth
+            view = without_flying_pixels(view) if robust else view
+            if self.training and from_dataset:
+                own = _draws_for(view, None if draws is None else draws[:, number])
+                view = view.random_zoom(config.crop, own[..., :3]) if config.crop < 1 else view
+                if robust and gripper is not None and config.mounts.get(name) != "wrist":
+                    view = as_if_moved(view, gripper, own[..., 3:])
+            views[name] = view
+        return self.geometry(views, gripper, config.fit)
 
     def with_pictures(self, batch: Mapping[str, Tensor], from_dataset: bool = False) -> dict[str, Tensor]:
         """The batch for LeRobot's own model, in which the cameras' images are stacked pictures."""
@@ -127,6 +139,13 @@ class Host(nn.Module):
         if self.config.geometry.kind != "rgb":
             peft_config.modules_to_save = [*(peft_config.modules_to_save or []), FUSION]
         return peft_config
+
+
+def _draws_for(view: View, given: Tensor | None) -> Tensor:
+    """Shaped so that the frames of one sample's history share them."""
+    samples, *history = view.batch_shape
+    draws = torch.rand(samples, DRAWS_A_VIEW, device=view.rgb.device) if given is None else given
+    return draws.view(samples, *[1] * len(history), DRAWS_A_VIEW)
 
 
 class ChunkHost(Host):

@@ -31,12 +31,10 @@ def cache_home() -> Path:
     return Path(os.environ.get("ANYVIEW_CACHE") or user_cache_path("anyview")) / "frames"
 
 
-def stored_bytes(dataset: Dataset, stream: Stream) -> int:
-    return dataset.frame_count * int(np.prod(stream.shape)) * stream.dtype.itemsize
-
-
-def open_cache(dataset: Dataset, keys: list[str]) -> dict[str, np.ndarray]:
-    """The stored frames of these streams, decoded now if need be. A stream that the disk cannot take is left out."""
+def open_cache(dataset: Dataset, keys: list[str], episodes: range) -> dict[str, np.ndarray]:
+    """These episodes' stored frames, decoded now if need be. A stream that the disk cannot take is left out."""
+    count = int(dataset.bounds[episodes.stop] - dataset.bounds[episodes.start])
+    shard = "" if len(episodes) == len(dataset) else f"-{episodes.start}-{episodes.stop}"
     root = dataset.root.resolve()
     folder = cache_home() / _name(str(root))
     label = {"format_version": _VERSION, "dataset": str(root), "files": _fingerprint(root)}
@@ -48,11 +46,13 @@ def open_cache(dataset: Dataset, keys: list[str]) -> dict[str, np.ndarray]:
                 remove(folder)
                 _drop_orphans()
                 write_json(folder / _LABEL, label)
-            for key in keys:
-                stream, path = dataset.streams[key], folder / _name(key)
-                if not path.exists() or path.stat().st_size != stored_bytes(dataset, stream):
-                    _decode(dataset, stream, path)
-                frames[key] = np.asarray(np.memmap(path, stream.dtype, "r", shape=(dataset.frame_count, *stream.shape)))
+        for key in keys:
+            stream, path = dataset.streams[key], folder / (_name(key) + shard)
+            size = count * int(np.prod(stream.shape)) * stream.dtype.itemsize
+            with FileLock(path.with_suffix(".lock")):  # Its own, so that processes decode their shards side by side.
+                if not path.exists() or path.stat().st_size != size:
+                    _decode(dataset, stream, episodes, path, size)
+            frames[key] = np.asarray(np.memmap(path, stream.dtype, "r", shape=(count, *stream.shape)))
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
@@ -65,15 +65,14 @@ def open_cache(dataset: Dataset, keys: list[str]) -> dict[str, np.ndarray]:
     return frames
 
 
-def _decode(dataset: Dataset, stream: Stream, path: Path) -> None:
-    size = stored_bytes(dataset, stream)
+def _decode(dataset: Dataset, stream: Stream, episodes: range, path: Path, size: int) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
         if size + _SPARE_BYTES > shutil.disk_usage(path.parent).free:
             raise OSError(errno.ENOSPC, f"{stream.key} needs {size / 1e9:.1f} GB")
         pieces = [
-            (episode, start, min(_FRAMES_A_READ, length - start))
-            for episode, length in enumerate(np.diff(dataset.bounds).tolist())
-            for start in range(0, length, _FRAMES_A_READ)
+            (episode, start, min(_FRAMES_A_READ, dataset.length(episode) - start))
+            for episode in episodes
+            for start in range(0, dataset.length(episode), _FRAMES_A_READ)
         ]
         decoded = in_threads(lambda piece: stream.read(*piece), pieces)
         # Plain writes: through a memory map, a full disk would be a bus error.

@@ -22,9 +22,12 @@ class Mixture(Dataset):
         for part in parts[1:]:
             _require_alike(first, part)
         self.parts, self.fps, self.features, self.notes = parts, first.fps, first.features, first.notes
+        self.firsts: list[int] = np.cumsum([0, *map(len, parts[:-1])]).tolist()
+        """Each part's first episode."""
         self.root = Path(" + ".join(str(part.root) for part in parts))
         self.bounds = np.cumsum([0, *(length for part in parts for length in np.diff(part.bounds))])
         self.streams = {key: x for key, x in first.streams.items() if all(key in part.streams for part in parts)}
+        self.mounts = {name: mount for name, mount in first.mounts.items() if keys.rgb(name) in self.streams}
         if not self.mounts:
             names = "; ".join(f"{part.root} has {', '.join(part.mounts)}" for part in parts)
             raise AnyviewError(f"The datasets share no camera: {names}. Rename them with `anyview import`.")
@@ -37,8 +40,8 @@ class Mixture(Dataset):
         }
 
     def untrusted(self, cameras: Iterable[str]) -> list[int]:
-        cameras, firsts = list(cameras), np.cumsum([0, *map(len, self.parts)]).tolist()
-        return [first + x for first, part in zip(firsts, self.parts, strict=False) for x in part.untrusted(cameras)]
+        cameras = list(cameras)
+        return [first + x for first, part in zip(self.firsts, self.parts, strict=True) for x in part.untrusted(cameras)]
 
     def _columns_of(self, part: Dataset) -> dict[str, np.ndarray]:
         columns, numbers = dict(part.columns), {task: number for number, task in self.tasks.items()}
@@ -56,7 +59,7 @@ class MixedFrames(Frames):
 
     def __init__(self, dataset: Mixture, parts: Sequence[Frames]) -> None:
         self.dataset, self.keys, self._parts = dataset, parts[0].keys, parts
-        self._starts = np.cumsum([0, *(part.frame_count for part in dataset.parts)])
+        self._starts = dataset.bounds[dataset.firsts]
 
     def read_one(self, key: str, rows: np.ndarray) -> np.ndarray:
         if key not in self.dataset.streams:

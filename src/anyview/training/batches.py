@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from anyview.episode import keys
+from anyview.policies.host import DRAWS_A_VIEW
 from anyview.store.dataset import Dataset
 from anyview.store.events import gripper_switches, next_event
 from anyview.store.frames import Frames
@@ -44,6 +45,25 @@ def split_rows(
     return rows[~held], rows[held]
 
 
+@dataclass(frozen=True)
+class Share:
+    """One process's part of a run."""
+
+    process: int
+    processes: int
+
+    def of(self, count: int) -> slice:
+        return slice(self.process * count // self.processes, -(-(self.process + 1) * count // self.processes))
+
+    def episodes(self, dataset: Dataset, rows: np.ndarray) -> range:
+        """Those that its part of every batch comes from."""
+        first, last = dataset.episode_of(rows[self.of(len(rows))][[0, -1]]).tolist()
+        return range(first, last + 1)
+
+
+ALONE = Share(0, 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Batches:
     frames: Frames
@@ -54,16 +74,25 @@ class Batches:
     size: int
     seed: int
 
-    def training(self, rows: np.ndarray, steps: range, share: slice, read_ahead: bool) -> Iterator[Batch]:
-        """One shuffled pass over `rows` after another. `share` is this process's part of each batch."""
+    def training(self, rows: np.ndarray, steps: range, share: Share, read_ahead: bool) -> Iterator[Batch]:
+        """One shuffled pass over `rows` after another.
+
+        Each place in a batch draws from its own stretch of `rows`. So a process needs only a shard of the frames, and
+        the whole batch is the same however many processes share it.
+        """
+        places, length = share.of(self.size), -(-len(rows) // self.size)
+        cameras = len(keys.cameras_in(self.frames.keys))
 
         @lru_cache(maxsize=2)
         def order(epoch: int) -> np.ndarray:
-            return np.random.default_rng([self.seed, epoch]).permutation(rows)
+            slots = np.arange(self.size * length).reshape(self.size, length)
+            return rows[
+                np.random.default_rng([self.seed, epoch]).permuted(slots, axis=1)[places] * len(rows) // slots.size
+            ]
 
         def batch(step: int) -> Batch:
-            draws = range(step * self.size, (step + 1) * self.size)[share]
-            return self.read(np.array([order(draw // len(rows))[draw % len(rows)] for draw in draws]))
+            draws = np.random.default_rng([self.seed, step, 1]).random((self.size, cameras, DRAWS_A_VIEW), np.float32)
+            return self.read(order(step // length)[:, step % length]) | {keys.DRAWS: draws[places]}
 
         if not read_ahead:
             yield from map(batch, steps)

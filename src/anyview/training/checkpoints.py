@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 from lerobot.optim import load_optimizer_state, load_scheduler_state, save_optimizer_state, save_scheduler_state
+from torch import Tensor
+from torch.distributed.tensor import DTensor, distribute_tensor
 
 from anyview.files import read_json, replacing, write_json
 from anyview.policies.weights import WEIGHTS, load_weights, read_weights
@@ -29,13 +31,20 @@ class Checkpoints:
     run: Path
     learner: Learner
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: Progress, write: bool) -> None:
+        """Every process calls it, since each may hold a part of the model, and one writes. FSDP leaves no trace."""
+        policy = self.learner.policy
+        sharded = any(isinstance(x, DTensor) for x in policy.state_dict().values())
+        weights, optimizer = (_whole(x.state_dict()) if sharded else None for x in (policy, self.learner.optimizer))
+        if not write:
+            return
         folder = self.run / "checkpoints" / f"{progress.step:06d}"
         with replacing(folder) as draft:
-            for part in (self.learner.policy, *self.learner.processors):
-                part.save_pretrained(draft / "pretrained_model")
+            policy.save_pretrained(draft / "pretrained_model", state_dict=weights)
+            for processor in self.learner.processors:
+                processor.save_pretrained(draft / "pretrained_model")
             write_json(draft / _PROGRESS, vars(progress))
-            save_optimizer_state(self.learner.optimizer, draft / "training_state")
+            save_optimizer_state(self.learner.optimizer, draft / "training_state", optimizer)
             save_scheduler_state(self.learner.scheduler, draft / "training_state")
         self.mark_last(progress.step)
 
@@ -45,11 +54,26 @@ class Checkpoints:
         if not saved:
             return Progress()
         folder = max(saved, key=lambda folder: int(folder.name))
-        load_weights(self.learner.policy, read_weights(folder / "pretrained_model" / WEIGHTS), folder)
+        own, weights = self.learner.policy.state_dict(), read_weights(folder / "pretrained_model" / WEIGHTS)
+        load_weights(self.learner.policy, {key: _sharded_as(own.get(key), x) for key, x in weights.items()}, folder)
         load_optimizer_state(self.learner.optimizer, folder / "training_state")
+        for parameter, state in self.learner.optimizer.state.items():
+            state |= {name: _sharded_as(parameter, x) for name, x in state.items()}
         load_scheduler_state(self.learner.scheduler, folder / "training_state")
         return Progress(**read_json(folder / _PROGRESS))
 
     def mark_last(self, step: int) -> None:
         with replacing(self.run / "checkpoints" / "last") as draft:
             draft.symlink_to(f"{step:06d}")
+
+
+def _whole(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _whole(value) for key, value in state.items()}
+    return state.full_tensor().cpu() if isinstance(state, DTensor) else state
+
+
+def _sharded_as(model: Tensor | None, whole: Tensor) -> Tensor:
+    if not isinstance(model, DTensor) or model.shape != whole.shape:
+        return whole
+    return distribute_tensor(whole, model.device_mesh, model.placements, src_data_rank=None)

@@ -72,6 +72,6 @@ class Learner:
         tensors = as_batch(batch, self._accelerator.device)
         tasks = [self._plan.frames.dataset.tasks[index] for index in batch[keys.TASK_INDEX]]
         # LeRobot's pipeline drops keys that it does not know, so the labels go round it.
-        labels = {key: tensors[key] for key in self._plan.labels}
+        labels = {key: tensors[key] for key in (*self._plan.labels, keys.DRAWS) if key in tensors}
         loss, parts = self._model(self.processors[0](tensors | {keys.TASK: tasks}) | labels)
         return loss, (parts or {}).get("action_loss", loss.item())

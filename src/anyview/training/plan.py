@@ -19,7 +19,7 @@ from anyview.policies.hosts import HOSTS, build_config, fields_of, read_config
 from anyview.store.dataset import Dataset
 from anyview.store.frames import Frames
 from anyview.store.mixture import MixedFrames, Mixture
-from anyview.training.batches import Batch, grasp_points
+from anyview.training.batches import ALONE, Batch, Share, grasp_points, split_rows
 from anyview.training.preflight import choose_cameras, require_columns, require_depth
 from anyview.training.recipe import choose_recipe
 from anyview.training.settings import TrainSettings
@@ -37,6 +37,9 @@ class Plan:
     size: str | None
     steps: int
     frames: Frames
+    rows: np.ndarray
+    """The frames to train on."""
+    held_rows: np.ndarray
     left_out: list[int]
     """Episodes whose calibration is not trusted."""
     labels: Batch
@@ -45,7 +48,14 @@ class Plan:
     """Why this geometry, if the user left it open."""
 
 
-def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, Any], device: str, cache: bool) -> Plan:
+def make_plan(
+    dataset: Dataset,
+    settings: TrainSettings,
+    options: Mapping[str, Any],
+    device: str,
+    cache: bool,
+    share: Share = ALONE,
+) -> Plan:
     host, size, fields = _starting_point(settings, device)
     steps = settings.steps or host.sizes[size or "full"]["steps"]
     fields.pop("steps", None)
@@ -63,7 +73,7 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
     with_depth = [camera for camera in cameras if camera not in geometry.without_depth]
     needed = geometry.keys(cameras) + [keys.STATE] * (keys.STATE in dataset.columns)
     needed += [keys.EE_POSE] * (host.needs_gripper and keys.EE_POSE not in needed)
-    _each_part(dataset, lambda part: require_columns(part, cameras, [*needed, keys.ACTION]))
+    _each_part(dataset, lambda part, _: require_columns(part, cameras, [*needed, keys.ACTION]))
     labels: Batch = {}
     if hasattr(host, "aux_weight"):
         labels, for_aux = _aux_labels(dataset, with_depth, settings.aux_loss)
@@ -72,8 +82,6 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
     elif settings.aux_loss == "on":
         raise AnyviewError("Only the compact policy has an auxiliary loss.")
 
-    parts = _each_part(dataset, lambda part: require_depth(Frames(part, needed, cache), cameras))
-    frames = MixedFrames(dataset, parts) if isinstance(dataset, Mixture) else parts[0]
     inputs = {keys.rgb(x): PolicyFeature(FeatureType.VISUAL, (3, *dataset.streams[keys.rgb(x)].size)) for x in cameras}
     if keys.STATE in needed:
         inputs[keys.STATE] = PolicyFeature(FeatureType.STATE, dataset.columns[keys.STATE].shape[1:])
@@ -97,25 +105,37 @@ def make_plan(dataset: Dataset, settings: TrainSettings, options: Mapping[str, A
         log.warning(
             "Leaving out %d episodes whose calibration is not trusted: %s", len(left_out), reprlib.repr(left_out)
         )
+    drop_last = getattr(config, "drop_n_last_frames", 0)
+    rows, held_rows = split_rows(dataset, settings.held_out, settings.seed, drop_last, left_out)
+    shard = range(len(dataset)) if share.processes == 1 else share.episodes(dataset, rows)
+    parts = _each_part(
+        dataset, lambda part, first: require_depth(Frames(part, needed, cache, _within(shard, first, part)), cameras)
+    )
+    frames = MixedFrames(dataset, parts) if isinstance(dataset, Mixture) else parts[0]
     labels |= config.adopt(dataset)
     if geometry.virtual_cameras == [_FIXED_TO_BASE]:
         centre, width = _workspace(frames, with_depth)
         view = VirtualCamera(width=width, pixels=2 * config.canonical_pixels(), follow_gripper=False, target=centre)
         config.geometry = replace(geometry, virtual_cameras=[view])
-    return Plan(config, size, steps, frames, left_out, labels, reason)
+    return Plan(config, size, steps, frames, rows, held_rows, left_out, labels, reason)
 
 
-def _each_part[R](dataset: Dataset, job: Callable[[Dataset], R]) -> list[R]:
-    """An error in one of several datasets names it."""
+def _each_part[R](dataset: Dataset, job: Callable[[Dataset, int], R]) -> list[R]:
+    """`job` gets each dataset with the number of its first episode. An error in one of several names it."""
     if not isinstance(dataset, Mixture):
-        return [job(dataset)]
+        return [job(dataset, 0)]
     results = []
-    for part in dataset.parts:
+    for part, first in zip(dataset.parts, dataset.firsts, strict=True):
         try:
-            results.append(job(part))
+            results.append(job(part, first))
         except AnyviewError as error:
             raise AnyviewError(f"In {part.root}: {error}") from error
     return results
+
+
+def _within(episodes: range, first: int, part: Dataset) -> range:
+    start = min(max(episodes.start - first, 0), len(part))
+    return range(start, min(max(episodes.stop - first, start), len(part)))
 
 
 def _by_recipe(
@@ -158,11 +178,13 @@ def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig 
         if any(value not in (had[name], None, "auto") for name, value in chosen.items()):
             options = ", ".join(_option(name, value) for name, value in had.items() if value is not None)
             raise AnyviewError(f"{settings.start_from} has {options}. Go on with those.")
-        return replace(before, without_depth=without_depth)
+        robust = before.robust if settings.robust is None else settings.robust == "on"
+        return replace(before, without_depth=without_depth, robust=robust)
     kind = settings.geometry
     assert kind is not None
     virtual = [_FIXED_TO_BASE] * (kind == "canonical" and settings.origin == "base")
-    return GeometryConfig(kind, without_depth=without_depth, virtual_cameras=virtual, **chosen)
+    robust = kind == "canonical" if settings.robust is None else settings.robust == "on"
+    return GeometryConfig(kind, without_depth=without_depth, virtual_cameras=virtual, robust=robust, **chosen)
 
 
 def _option(name: str, value: object) -> str:

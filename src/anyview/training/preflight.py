@@ -62,7 +62,7 @@ def require_columns(dataset: Dataset, cameras: list[str], needed: list[str]) -> 
 def require_depth(frames: Frames, cameras: list[str]) -> Frames:
     """Look at the depth of every episode, since one can be in another unit than the rest."""
     for camera in (camera for camera in cameras if keys.depth(camera) in frames.keys):
-        for episode in range(len(frames.dataset)):
+        for episode in frames.episodes:
             rows = frames.dataset.rows(episode)
             depth = frames.read_one(
                 keys.depth(camera), np.linspace(rows.start, rows.stop - 1, _FRAMES_AN_EPISODE, dtype=int)

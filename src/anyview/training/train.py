@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from accelerate.utils import DistributedDataParallelKwargs
+from accelerate.utils import DistributedDataParallelKwargs, DistributedType
 from tqdm import tqdm
 
 from anyview.errors import AnyviewError, require_range
 from anyview.files import claim
 from anyview.policies.device import has_fast_bfloat16, keep_freed_memory, pick_device
 from anyview.store.mixture import open_datasets
-from anyview.training.batches import Batches, split_rows
+from anyview.training.batches import Batches, Share
 from anyview.training.checkpoints import Checkpoints
 from anyview.training.learner import Learner
 from anyview.training.plan import make_plan
@@ -48,23 +48,21 @@ def train(
     """
     settings, options, device = settings or TrainSettings(), options or {}, pick_device(device)
     keep_freed_memory()
-    data = open_datasets(dataset)
-    plan = make_plan(data, settings, options, device, cache)
-    config = plan.config
-    save_every = math.ceil(plan.steps / _CHECKPOINTS) if save_every is None else save_every
-    require_range("--save-every", save_every, 1)
     bf16 = has_fast_bfloat16(device) if settings.precision == "auto" else settings.precision == "bf16"
     accelerator = _accelerator(device, bf16, settings.batch_size)
-    is_main = accelerator.is_main_process
+    is_main, share = accelerator.is_main_process, Share(accelerator.process_index, accelerator.num_processes)
+    data = open_datasets(dataset)
+    plan = make_plan(data, settings, options, device, cache, share)
+    config, rows = plan.config, plan.rows
+    save_every = math.ceil(plan.steps / _CHECKPOINTS) if save_every is None else save_every
+    require_range("--save-every", save_every, 1)
 
-    drop_last = getattr(config, "drop_n_last_frames", 0)
-    rows, held_rows = split_rows(data, settings.held_out, settings.seed, drop_last, plan.left_out)
     offsets = config.action_delta_indices, config.observation_delta_indices
     batches = Batches(plan.frames, *offsets, plan.labels, settings.batch_size, settings.seed)
     learner = Learner(plan, rows, settings.start_from, settings.seed, accelerator)
     checkpoints = Checkpoints(Path(out), learner)
     resolved = asdict(settings) | {"policy": config.policy, "geometry": config.geometry.kind}
-    resolved |= {"size": plan.size, "steps": plan.steps}
+    resolved |= {"robust": config.geometry.robust, "size": plan.size, "steps": plan.steps}
     record = {"format_version": _RUN_VERSION, **resolved, "dataset_digest": data.digest()}
     record["options"] = {name: repr(value) for name, value in options.items()}
 
@@ -72,7 +70,6 @@ def train(
         accelerator.wait_for_everyone()
         progress = checkpoints.restore()
         torch.set_num_threads(progress.threads)
-        share = slice(accelerator.process_index, None, accelerator.num_processes)
         # On a CPU, reading ahead would only take cores from the model.
         feed = batches.training(rows, range(progress.step, plan.steps), share, read_ahead=device != "cpu")
         bar = tqdm(
@@ -85,13 +82,12 @@ def train(
             progress.step += 1
             if progress.step % save_every == 0 or progress.step == plan.steps:
                 entry = {
-                    "loss": float(np.mean(losses)),
-                    "held_out_loss": learner.mean_loss(batches.held_out(held_rows)),
+                    "loss": accelerator.reduce(torch.tensor(np.mean(losses), device=accelerator.device), "mean").item(),
+                    "held_out_loss": learner.mean_loss(batches.held_out(plan.held_rows)),
                 }
                 progress.history.append({"step": progress.step, **entry})
                 progress.seconds, progress.cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
-                if is_main:
-                    checkpoints.save(progress)
+                checkpoints.save(progress, write=is_main)
                 bar.set_postfix(entry)
                 losses.clear()
         if is_main:
@@ -119,6 +115,8 @@ def _accelerator(device: str, bf16: bool, batch_size: int) -> Accelerator:
     AcceleratorState._reset_state(reset_partial_state=not torch.distributed.is_initialized())
     unused = DistributedDataParallelKwargs(find_unused_parameters=True)  # A view with no depth skips its tower.
     accelerator = Accelerator(cpu=device == "cpu", mixed_precision="bf16" if bf16 else "no", kwargs_handlers=[unused])
+    if accelerator.distributed_type == DistributedType.FSDP and not accelerator.is_fsdp2:
+        raise AnyviewError("anyview shards a model with FSDP2. Give `accelerate launch` --fsdp_version 2.")
     if batch_size % accelerator.num_processes:
         raise AnyviewError(f"--batch-size {batch_size} does not divide among {accelerator.num_processes} processes.")
     return accelerator
