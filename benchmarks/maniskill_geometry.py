@@ -150,10 +150,17 @@ def expert_successes(episodes):
 
 
 def _steps_to_success(env, seed):
-    """A demonstration goes on for a few steps after its end, so its actions are run again to find the moment."""
-    actions = run_expert(env, seed)["action"]
-    env.reset(seed=seed)
-    return next((number for number, action in enumerate(actions, 1) if env.step(action)[2]), None)
+    """A demonstration goes on for a few steps after its end, so the moment is noted as it passes."""
+    done, step = [], env.step
+
+    def step_and_note(action):
+        outcome = step(action)
+        done.append(env.succeeded)
+        return outcome
+
+    with mock.patch.object(env, "step", step_and_note):
+        run_expert(env, seed)
+    return done.index(True) + 1 if any(done) else None
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from anyview.importers.importing import import_dataset
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 from support import edit_json
@@ -18,6 +17,7 @@ from anyview.geometry.placement import rigid
 from anyview.importers.maniskill import ManiSkillReader
 from anyview.importers.maniskill_actions import control_mode
 from anyview.importers.settings import ImportSettings
+from anyview.repair.importing import import_dataset
 from anyview.sim.maniskill_conventions import as_metres
 from anyview.sim.panda import HOME, PANDA
 

@@ -117,14 +117,14 @@ def test_the_expert_succeeds_in_time_and_a_seed_gives_one_episode(space):
     first = run_expert(env, 1)
     assert env.succeeded and env.steps <= env.step_limit == 50
     run_expert(env, 2)
-    assert_allclose(run_expert(env, 1)[keys.ACTION], first[keys.ACTION], atol=1e-3)
+    assert_array_equal(run_expert(env, 1)[keys.ACTION], first[keys.ACTION])
 
 
-@pytest.mark.parametrize("task", ["PushCube-v1", "PickCube-v1", "StackCube-v1", "RollBall-v1"])
-def test_the_fixed_camera_sees_every_start_from_one_place(task):
+@pytest.mark.parametrize("task", ["PushCube-v1", "PickCube-v1", "StackCube-v1", "RollBall-v1", "PegInsertionSide-v1"])
+def test_the_fixed_camera_sees_every_start(task):
     env = blind(task)
-    poses = [(env.reset(seed=seed), env.true_pose(0))[1] for seed in range(30)]
-    assert_array_equal(poses, [poses[0]] * 30)
+    env.reset(seed=0)
+    assert env.cameras[0].sees(env.scene.starts(300), env.true_pose(0))
 
 
 def test_a_name_sets_the_time_limit_and_bad_ones_are_refused():

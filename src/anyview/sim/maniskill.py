@@ -105,7 +105,8 @@ class ManiSkillEnv(SimEnv):
     def _start(self, rng: np.random.Generator, look: np.random.Generator | None) -> None:
         stored, self._stored = self._stored, None
         if stored is None:
-            self.scene.reset(int(rng.integers(*_SEEDS)))
+            # In a scene that is used again, the physics depends a little on the episodes before.
+            self.scene.reset(int(rng.integers(*_SEEDS)), {"reconfigure": True})
         else:
             self.scene.reset(*stored[:2])
             self.scene.env.set_state_dict(stored[2])
