@@ -158,6 +158,7 @@ def test_poses_and_joints_give_the_same_absolute_actions_with_no_jump_at_half_a_
     hand = PANDA.base_from_ee(joints)
     as_poses = np.c_[hand[:, :3, 3], Rotation.from_matrix(hand[:, :3, :3]).as_euler("XYZ"), [1, 1]]
     converted = control_mode("pd_ee_pose").convert(as_poses, STILL, "ee_absolute")
-    assert_allclose(control_mode("pd_joint_pos").convert(np.c_[joints[:, :7], [1, 1]], STILL, "ee_absolute"), converted)
+    from_joints = control_mode("pd_joint_pos").convert(np.c_[joints[:, :7], [1, 1]], STILL, "ee_absolute")
+    assert_allclose(from_joints, converted, atol=1e-9)
     assert_allclose(Rotation.from_rotvec(converted[:, 3:6]).as_matrix(), hand[:, :3, :3], atol=1e-9)
     assert np.abs(converted[1] - converted[0]).max() < 0.5

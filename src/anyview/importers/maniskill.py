@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _RATE = 20  # Of every Panda task, unless it is told otherwise.
 _ROOT = 13  # An articulation's state is its root's pose and velocities, then joint positions, then joint velocities.
+_SAMPLE = 8  # Trajectories that are looked at to learn what a file holds, in case the first is damaged.
 _STILL = 1e-3  # The most by which an entry of a pose changes if it is not moving.
 _ARTICULATIONS, _IMAGES = "env_states/articulations", "obs/sensor_data"
 
@@ -40,7 +42,8 @@ class ManiSkillReader(Reader):
         self._recipe, self._notes = read_notes(path)
         with h5py.File(path, "r", locking=False) as file:
             self._names = sorted({*self._notes, *(x for x in file if x[5:].isdecimal())}, key=lambda x: (len(x), x))
-            first = next((x for x in self._notes if f"{x}/{_ARTICULATIONS}" in file), None)
+            whole = islice((x for x in self._notes if f"{x}/{_ARTICULATIONS}" in file), _SAMPLE)
+            first = max(whole, key=lambda x: f"{x}/{_IMAGES}" in file, default=None)
             if first is None:
                 raise AnyviewError(
                     f"No trajectory that {path.with_suffix('.json').name} lists has `env_states` in {path}, so the "
