@@ -5,10 +5,10 @@ import other_arm
 import pytest
 
 from anyview import AnyviewError, Tracker, load_policy
+from anyview.calibration.odometry import Frame, align
 from anyview.calibration.twists import pose_error
 from anyview.episode import keys
 from anyview.evaluation.evaluate import evaluate
-from anyview.evaluation.tracking import Tracking
 from anyview.geometry.placement import look_at
 from anyview.importers.robots import read_robot
 from anyview.sim.env import ArmEnv
@@ -70,18 +70,39 @@ def test_an_arm_that_only_moves_is_no_bump():
                 observation = env.step(env.task.expert(env.data, env.arm))[0]
 
 
-def test_with_no_pose_the_calibration_movement_finds_one_and_comes_back():
-    env = ArmEnv(cameras="front", miscalibration="missing", depth_noise=True)
-    observation, _ = env.reset(seed=1)
-    tracking, start = Tracking(env), env.arm.base_from_ee
-    tracking.correct(observation)
-    assert keys.extrinsics("scene") not in observation
-    assert not tracking.trusted
-    tracking.move_until_locked()
-    assert is_right(tracking.correct(env.observe())[keys.extrinsics("scene")], env.true_pose(0))
-    assert (tracking.trusted, env.steps) == (True, 0)
-    assert 0 < tracking.calibration_steps < 50
-    assert np.abs(env.arm.base_from_ee - start).max() < 0.005
+def test_a_given_pose_stands_until_the_arm_speaks_against_it():
+    env = ArmEnv(cameras="fixed")
+    observation, _ = env.reset(seed=0)
+    lower_half = np.arange(96)[:, None] > 48
+    observation[keys.depth("scene")] *= lower_half
+    unchecked = Tracker(roughened(PANDA), "scene").update(observation)
+    assert (unchecked.basis, unchecked.trusted) == ("given", False)
+    observation = env.observe()
+    observation[keys.depth("scene")] = np.full((96, 96), 2.0, np.float32)
+    assert Tracker(roughened(PANDA), "scene").update(observation).basis is None
+
+
+def test_a_covered_lens_is_not_trusted_and_is_no_bump():
+    env = ArmEnv(cameras="fixed")
+    tracker, (observation, _) = Tracker(roughened(PANDA), "scene"), env.reset(seed=0)
+    covered = observation | {keys.depth("scene"): 0 * observation[keys.depth("scene")]}
+    locks = [tracker.update(x) for x in (observation, covered, observation)]
+    assert [(x.trusted, x.blind, x.moved) for x in locks] == [(1, 0, 0), (0, 1, 0), (1, 0, 0)]
+
+
+def test_the_scene_alone_tells_a_knock_and_a_bare_plane_pins_nothing():
+    env = ArmEnv(cameras="fixed", bump="10,10", depth_noise=True)
+    first, pose, nothing = env.reset(seed=2)[0], env.true_pose(0), np.zeros((96, 96), bool)
+    while env.true_pose(0) is pose:
+        env.advance(np.array([0, 0, 0, 0, 0, 0, -1]))
+    before, after = (
+        Frame(*(x[key("scene")] for key in (keys.depth, keys.intrinsics, keys.rgb))) for x in (first, env.observe())
+    )
+    shift = align(before, after, nothing)
+    assert shift.moved and shift.pinned and is_right(pose @ shift.before_from_after, env.true_pose(0))
+    noise = np.random.default_rng(0).normal(1, 0.003, (2, 96, 96)).astype(np.float32)
+    bare = align(*(Frame(depth, before.intrinsics) for depth in noise), nothing)
+    assert not bare.moved and not bare.pinned
 
 
 def test_eval_reports_the_calibration_steps_apart(tmp_path):
@@ -98,3 +119,5 @@ def test_eval_reports_the_calibration_steps_apart(tmp_path):
     assert rollout["steps"] == 150
     still = evaluate(policy, "lift", replace(settings, miscalibration="episode:10,5"), self_calibrate=True).result
     assert still["calibration_steps"] == 0
+    blind = evaluate(policy, "lift", settings, self_calibrate=True).result
+    assert (blind["held_steps"], blind["rollouts"][0]["trusted"]) == (150, False)

@@ -103,18 +103,15 @@ def align_depth(depth: np.ndarray, source: np.ndarray, colour_from_depth: np.nda
     """(t h w) depth from a pinhole camera with intrinsics `source`, as z-depth on the undistorted colour grid."""
     assert colour.size is not None
     (height, width), aligned = colour.size, []
-    scale = abs(colour.intrinsics[0, 0] / source[0, 0])
-    # A depth pixel covers several colour pixels, so it is drawn from as many points.
-    offsets = (np.arange(np.ceil(1.2 * scale)) + 0.5) / np.ceil(1.2 * scale) - 0.5
-    rays = np.stack([_rays(source, depth.shape[1:], (du, dv)) for du in offsets for dv in offsets])
-    rays = (rays @ (colour.intrinsics @ colour_from_depth[:3, :3]).T).astype(np.float32)
+    rays = _depth_rays(colour, tuple(source.ravel()), depth.shape[1:], tuple(colour_from_depth[:3, :3].ravel()))
+    start = (colour.intrinsics @ colour_from_depth[:3, 3]).astype(np.float32)[:, None, None]
     for frame in depth.reshape(len(depth), -1):
-        points = (rays * frame[:, None] + colour.intrinsics @ colour_from_depth[:3, 3])[:, frame > 0].reshape(-1, 3)
-        points = points[points[:, 2] > 0]
-        u, v = np.rint(points[:, :2] / points[:, 2:]).astype(int).T
-        inside = (u >= 0) & (u < width) & (v >= 0) & (v < height)
-        nearest = np.full(height * width, np.inf)
-        np.minimum.at(nearest, (v * width + u)[inside], points[inside, 2])
+        x, y, z = rays * frame.astype(np.float32) + start
+        with np.errstate(all="ignore"):
+            u, v = np.rint(x / z), np.rint(y / z)
+        inside = (frame > 0) & (z > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
+        nearest = np.full(height * width, np.inf, np.float32)
+        np.minimum.at(nearest, v[inside].astype(int) * width + u[inside].astype(int), z[inside])
         aligned.append(np.nan_to_num(nearest, posinf=0).reshape(height, width))
     return np.array(aligned, np.float32)
 
@@ -123,6 +120,15 @@ def align_depth(depth: np.ndarray, source: np.ndarray, colour_from_depth: np.nda
 def _sources(lens: Lens, size: tuple[int, ...]) -> np.ndarray:
     """For each pixel of the pinhole's picture, the real pixel that saw it."""
     return lens.project(_rays(lens.intrinsics, size)[:, :2].copy()).reshape(*size, 2).astype(np.float32)
+
+
+@lru_cache(maxsize=4)
+def _depth_rays(colour: Lens, source: tuple[float, ...], size: tuple[int, ...], turn: tuple[float, ...]) -> np.ndarray:
+    """(3 points pixels), in colour pixels. A depth pixel covers several of those, so it is drawn as many points."""
+    count = np.ceil(1.2 * abs(colour.intrinsics[0, 0] / source[0]))
+    offsets = (np.arange(count) + 0.5) / count - 0.5
+    rays = np.stack([_rays(np.reshape(source, (3, 3)), size, (du, dv)) for du in offsets for dv in offsets])
+    return np.moveaxis(rays @ (colour.intrinsics @ np.reshape(turn, (3, 3))).T, 2, 0).astype(np.float32, order="C")
 
 
 def _rays(intrinsics: np.ndarray, size: tuple[int, ...], offset: tuple[float, float] = (0, 0)) -> np.ndarray:

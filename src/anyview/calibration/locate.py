@@ -43,6 +43,8 @@ class Estimate:
     """Standard errors: metres at the gripper, and degrees."""
     agreement: float | None = None
     """The share of the arm's predicted surface that the depth bears out, of what it can judge."""
+    rivalled: bool = False
+    """Whether a clearly different pose fits as well."""
 
     @property
     def trusted(self) -> bool:
@@ -78,6 +80,11 @@ def confirm(fitter: Fitter, guess: np.ndarray) -> Estimate:
     return _polish(fitter, fitter.refine(guess, (0.02, 0.01), 600, shapes=False).pose)
 
 
+def slide(fitter: Fitter, guess: np.ndarray) -> Estimate:
+    """For a guess that puts the arm within a hand's width of where it is. It is far quicker than a search."""
+    return confirm(fitter, fitter.refine(guess, (0.08, 0.06, 0.04, 0.03, 0.02), 300, shapes=False).pose)
+
+
 def find(
     fitter: Fitter, arm: Surface, frames: np.ndarray, starts: np.ndarray | None = None, attempts: int = _ATTEMPTS
 ) -> Estimate:
@@ -101,8 +108,8 @@ def find(
     estimate = _polish(fitter, best.pose)
     for rival, its in found:
         metres, degrees = pose_error(rival.pose, best.pose, fitter.gripper)
-        if estimate.trusted and (metres > 0.04 or degrees > 6) and its.score > 0.9 * evidence.score:
-            return replace(estimate, reason=AMBIGUOUS)
+        if (metres > 0.04 or degrees > 6) and its.score > 0.9 * evidence.score:
+            return replace(estimate, reason=estimate.reason or AMBIGUOUS, rivalled=True)
     return estimate
 
 

@@ -2,27 +2,37 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
-from anyview.calibration.background import Shift, changed_share, follow
-from anyview.calibration.bodies import model_body
+from anyview.calibration.background import changed_share
+from anyview.calibration.bodies import Body, model_body
 from anyview.calibration.fit import Fitter
-from anyview.calibration.locate import AMBIGUOUS, LEAST_POINTS, OUT_OF_VIEW, Estimate, confirm, find, locate_near
+from anyview.calibration.locate import AMBIGUOUS, LEAST_POINTS, OUT_OF_VIEW, Estimate, confirm, find, locate_near, slide
+from anyview.calibration.odometry import Alignment, Frame, align
 from anyview.calibration.sanity import require_intrinsics, require_metres
 from anyview.calibration.sightings import Sightings, arm_pixels, diverse_frames, shrink
-from anyview.calibration.twists import pose_error, standard_errors
+from anyview.calibration.twists import pose_error
 from anyview.episode import keys
 from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 
+Basis = Literal["given", "rough", "fit"]
+
 _MOST_KEYFRAMES = 6
 _NEW_KEYFRAME = 0.05, 0.1  # Metres that the hand must move for a new keyframe: before the lock, and after.
-_GOOD_ENOUGH = 0.003, 0.5  # Metres and degrees.
+_GOOD_ENOUGH, _ROUGH = (0.003, 0.5), (0.0075, 2.0)  # Standard errors, in metres and degrees.
 _CHANGED = 0.1
+_SAME_SCENE = 0.6
+_LEAST_DEPTH = 0.05  # The share of the pixels below which the lens counts as covered.
 _FURTHEST_TURN = 30.0  # Degrees from the last pose at which an unsure fit is still worth using.
+_RETRIES, _RETRY_EVERY = (1, 2, 4, 8), 16  # The frames after a failure on which a still arm is looked at again.
+
+NO_DEPTH = "The depth image is almost empty. Is the lens covered, or the scene too near or too far?"
+NEEDS_MOTION = "With no pose to start from, the arm must be seen in two poses. Allow --calibration-move, or move it."
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +43,50 @@ class Lock:
     moved: bool
     """Whether the camera was found to have moved in this frame."""
     reason: str | None
+    basis: Basis | None = None
+    """What speaks for the pose. Only a `fit` is `trusted`. With None, nothing does, or something speaks against it."""
+
+    @property
+    def blind(self) -> bool:
+        return self.reason == NO_DEPTH
+
+
+@dataclass(frozen=True, eq=False)
+class _Memory:
+    """The latest frame whose pose had a basis."""
+
+    sightings: Sightings
+    frame: Frame
+    pose: np.ndarray
+    basis: Basis
+
+
+@dataclass(frozen=True, eq=False)
+class _Look:
+    """One frame, with the costly things that may be asked of it."""
+
+    sightings: Sightings
+    frame: Frame
+    body: Body
+    memory: _Memory | None
+
+    @cached_property
+    def fitter(self) -> Fitter:
+        return Fitter(self.body, self.sightings)
+
+    @cached_property
+    def shift(self) -> Alignment:
+        """Since the remembered frame."""
+        assert self.memory is not None
+        arm = Fitter(self.body, self.memory.sightings).outline(self.memory.pose, 0.01)[0]
+        return align(self.memory.frame, self.frame, arm)
+
+    def bears_out(self, pose: np.ndarray) -> bool | None:
+        """None if the arm does not settle it."""
+        evidence = self.fitter.evidence(pose)
+        if evidence.refuted[0] >= 10 and evidence.agreement < 0.8:
+            return False
+        return True if evidence.confirmed[0] >= LEAST_POINTS and evidence.agreement > 0.98 else None
 
 
 class Tracker:
@@ -43,36 +97,32 @@ class Tracker:
             raise AnyviewError(f"Tracking needs the robot's shapes, and the model {robot.name!r} has none.")
         self._robot, self._camera, self._body = robot, camera, model_body(robot)
         self._estimate = Estimate(None, OUT_OF_VIEW)
+        self._basis: Basis | None = None
         self._keyframes: list[Sightings] = []
         self._hinted = False  # Whether a reported or once trusted pose rules out the fits that are far from it.
-        self._last: Sightings | None = None
-        self._memory: tuple[Sightings, np.ndarray] | None = None  # The latest frame whose pose was trusted.
+        self._last: Frame | None = None
+        self._memory: _Memory | None = None
+        self._waited = 0
 
     def update(self, observation: Mapping[str, Any]) -> Lock:
-        now, moved = self._read(observation), False
-        if self._last is None and (hint := observation.get(keys.extrinsics(self._camera))) is not None:
-            hint = np.asarray(hint, float)
-            self._estimate = Estimate(hint if np.isfinite(hint).all() and hint.any() else None, OUT_OF_VIEW)
-            self._hinted = self._estimate.pose is not None
-        changed = self._last is not None and changed_share(self._last.depth, now.depth)[0] > _CHANGED
-        if self._estimate.trusted and self._memory is not None:
-            pose = self._memory[1]
-            borne_out = self._borne_out(now, pose)
-            if moved := borne_out is False or (borne_out is None and changed and self._follow(now).moved):
-                self._estimate, self._keyframes = Estimate(pose, OUT_OF_VIEW), []
-        elif changed:
+        look = self._read(observation)
+        now = look.sightings
+        if self._last is None:
+            self._take_hint(observation.get(keys.extrinsics(self._camera)))
+        if np.count_nonzero(now.depth) < _LEAST_DEPTH * now.depth.size:
+            return Lock(self._estimate.pose, False, False, NO_DEPTH)
+        changed = self._last is not None and bool(changed_share(self._last.depth, look.frame.depth) > _CHANGED)
+        moved = self._basis is not None and self._watch(look, changed)
+        if changed and self._basis is None and self._keyframes and _is_elsewhere(self._since_last(look)):
             self._keyframes = []
-        if self._is_new(now):
-            seen = [now, *self._keyframes]
-            kept = diverse_frames(Motion.join([x.motion for x in seen]), _MOST_KEYFRAMES)
-            self._keyframes = [seen[i] for i in kept]
-            self._improve(now)
-        self._last, estimate = now, self._estimate
-        if estimate.trusted and estimate.pose is not None:
-            self._memory, self._hinted = (now, estimate.pose), True
-        return Lock(estimate.pose, estimate.trusted, moved, estimate.reason)
+        if self._keep(now):
+            self._improve(look)
+        self._last, estimate = look.frame, self._estimate
+        if self._basis is not None and estimate.pose is not None:
+            self._memory, self._hinted = _Memory(now, look.frame, estimate.pose, self._basis), True
+        return Lock(estimate.pose, estimate.trusted, moved, estimate.reason, self._basis)
 
-    def _read(self, observation: Mapping[str, Any]) -> Sightings:
+    def _read(self, observation: Mapping[str, Any]) -> _Look:
         needed = keys.depth(self._camera), keys.intrinsics(self._camera), keys.JOINT_POSITIONS
         if absent := [key for key in needed if key not in observation]:
             raise AnyviewError(f"The observation lacks {', '.join(absent)}, which tracking needs.")
@@ -83,67 +133,103 @@ class Tracker:
         if self._last is None:
             require_intrinsics(self._camera, intrinsics[None], (depth.shape[0], depth.shape[1]))
             require_metres(self._camera, depth)
-        return Sightings(*shrink(depth[None], intrinsics), Motion(self._robot.base_from_ee(joints[None]), joints[None]))
+        joints = joints[None].copy()
+        now = Sightings(*shrink(depth[None], intrinsics), Motion(self._robot.base_from_ee(joints), joints))
+        rgb = observation.get(keys.rgb(self._camera))
+        colour = rgb.copy() if isinstance(rgb, np.ndarray) and (rgb.dtype, rgb.shape[2:]) == (np.uint8, (3,)) else None
+        return _Look(now, Frame(now.depth[0], now.intrinsics, colour), self._body, self._memory)
 
-    def _borne_out(self, now: Sightings, pose: np.ndarray) -> bool | None:
-        """None if the arm does not settle it."""
-        evidence = Fitter(self._body, now).evidence(pose)
-        if evidence.refuted[0] >= 10 and evidence.agreement < 0.8:
+    def _take_hint(self, hint: Any) -> None:
+        if hint is not None and np.isfinite(pose := np.array(hint, float)).all() and pose.any():
+            self._estimate, self._basis, self._hinted = Estimate(pose, OUT_OF_VIEW), "given", True
+
+    def _watch(self, look: _Look, changed: bool) -> bool:
+        """Give up a pose that the frame speaks against. Returns whether that is because the camera moved."""
+        pose = self._estimate.pose
+        assert pose is not None
+        verdict = look.bears_out(pose)
+        if verdict or (verdict is None and not changed):
             return False
-        return True if evidence.confirmed[0] >= LEAST_POINTS and evidence.agreement > 0.98 else None
+        elsewhere = look.memory is not None and _is_elsewhere(look.shift)
+        if verdict is None and not elsewhere:
+            return False
+        moved = elsewhere or self._estimate.trusted
+        if moved:
+            self._keyframes = []
+        else:  # The pose was wrong all along, and so is the scene that was placed by it.
+            self._memory, self._waited = None, 0
+        self._estimate, self._basis = Estimate(pose, OUT_OF_VIEW), None
+        return moved
 
-    def _follow(self, now: Sightings) -> Shift:
-        assert self._memory is not None
-        before, pose = self._memory
-        return follow(before, pose, now, Fitter(self._body, before).outline(pose, 0.01))
+    def _since_last(self, look: _Look) -> Alignment:
+        assert self._last is not None
+        return align(self._last, look.frame, np.zeros(self._last.depth.shape, bool))
 
-    def _is_new(self, now: Sightings) -> bool:
+    def _keep(self, now: Sightings) -> bool:
+        """Make a keyframe of it, if that is worth another fit."""
         trusted, doubt = self._estimate.trusted, self._estimate.uncertainty or (np.inf, np.inf)
         if trusted and (len(self._keyframes) == _MOST_KEYFRAMES or np.less(doubt, _GOOD_ENOUGH).all()):
             return False
         gaps = (np.linalg.norm(x.motion.landmarks() - now.motion.landmarks()) for x in self._keyframes)
-        return bool(min(gaps, default=np.inf) > _NEW_KEYFRAME[trusted])
+        self._waited = 0 if min(gaps, default=np.inf) > _NEW_KEYFRAME[trusted] else self._waited + 1
+        if self._waited and (self._basis or (self._waited not in _RETRIES and self._waited % _RETRY_EVERY)):
+            return False
+        seen = [now, *self._keyframes]
+        self._keyframes = [seen[i] for i in diverse_frames(Motion.join([x.motion for x in seen]), _MOST_KEYFRAMES)]
+        return True
 
-    def _improve(self, now: Sightings) -> None:
-        fitter, before = Fitter(self._body, Sightings.join(self._keyframes)), self._estimate
-        if before.pose is not None:
-            estimate = confirm(fitter, before.pose)
-            if estimate.trusted or before.trusted or (estimate.reason == AMBIGUOUS and self._hinted):
-                self._estimate = before if before.trusted and not estimate.trusted else estimate
-                return
-        guess = before.pose
-        if self._memory is not None and (shift := self._follow(now)).agreement > 0.9:
-            guess, doubt = shift.fit.pose, standard_errors(shift.fit.covariance)
-            if (estimate := confirm(fitter, guess)).trusted:
-                self._estimate = estimate
-                return
-            if doubt[0] < 0.005 and doubt[1] < 0.5 and self._borne_out(now, guess) is not False:
-                self._estimate = Estimate(guess)  # With no uncertainty, so that the arm goes on to improve it.
-                return
-        estimate = Estimate(None, OUT_OF_VIEW) if guess is None else locate_near(fitter, guess)
-        near_the_hint = self._hinted and estimate.reason == AMBIGUOUS
-        if not (estimate.trusted or near_the_hint) and (guess is None or len(self._keyframes) > 1):
+    def _improve(self, look: _Look) -> None:
+        fitter = look.fitter if len(self._keyframes) == 1 else Fitter(self._body, Sightings.join(self._keyframes))
+        if self._basis is None and self._memory is not None:
+            self._follow_scene(look, self._memory)
+        if not self._hinted and len(self._keyframes) == 1:  # With no hint, one picture of a hand may fit two ways.
+            self._estimate = Estimate(self._estimate.pose, NEEDS_MOTION)
+            return
+        guess = self._estimate.pose
+        near = Estimate(None, OUT_OF_VIEW) if guess is None else confirm(fitter, guess)
+        if near.trusted:
+            self._estimate, self._basis = near, "fit"
+        elif not self._estimate.trusted:
+            self._weigh(near if near.reason == AMBIGUOUS and self._basis else self._search(fitter, guess), fitter)
+
+    def _follow_scene(self, look: _Look, memory: _Memory) -> None:
+        """Carry the remembered pose over to this frame. Where the scene leaves it loose, it is still a good guess."""
+        shift = look.shift
+        if shift.match < _SAME_SCENE:
+            return
+        pose = memory.pose @ shift.before_from_after if shift.moved else memory.pose
+        if shift.pinned and look.bears_out(pose) is not False:
+            # With no uncertainty, so that the arm goes on to improve it.
+            self._estimate, self._basis = Estimate(pose, None if memory.basis == "fit" else OUT_OF_VIEW), memory.basis
+        elif shift.pinned or pose_error(pose, memory.pose, pose[:3, 3])[1] < _FURTHEST_TURN / 2:
+            self._estimate = Estimate(pose, OUT_OF_VIEW)
+
+    def _search(self, fitter: Fitter, guess: np.ndarray | None) -> Estimate:
+        """Near the guess first, and then everywhere."""
+        if guess is not None and self._hinted and (slid := slide(fitter, guess)).trusted:
+            return slid
+        found = Estimate(None, OUT_OF_VIEW) if guess is None else locate_near(fitter, guess)
+        near_the_hint = self._hinted and found.reason == AMBIGUOUS
+        if not (found.trusted or near_the_hint) and (guess is None or len(self._keyframes) > 1):
             anywhere = find(fitter, *arm_pixels(fitter.sightings), attempts=1)
-            estimate = anywhere if anywhere.trusted or estimate.reason != AMBIGUOUS else estimate
-        if estimate.trusted and len(self._keyframes) == 1 and guess is None:
-            estimate = Estimate(estimate.pose, AMBIGUOUS)  # With no hint, one picture of a hand may fit two ways.
-        usable = estimate.reason == AMBIGUOUS and estimate.pose is not None
-        usable = usable and (guess is None or pose_error(estimate.pose, guess, fitter.gripper)[1] < _FURTHEST_TURN)  # type: ignore[arg-type]
-        self._estimate = estimate if estimate.trusted or usable else Estimate(guess, estimate.reason)
+            found = anywhere if anywhere.trusted or found.reason != AMBIGUOUS else found
+        return found
+
+    def _weigh(self, found: Estimate, fitter: Fitter) -> None:
+        """Choose between what was found and the pose so far, which is not trusted."""
+        pose = self._estimate.pose
+        if found.trusted:
+            self._estimate, self._basis = found, "fit"
+            return
+        self._estimate = Estimate(pose, found.reason)
+        if found.reason != AMBIGUOUS or found.pose is None or found.uncertainty is None:
+            return
+        gap = (0.0, 0.0) if pose is None else pose_error(found.pose, pose, fitter.gripper)
+        agrees = np.less(gap, np.multiply(found.uncertainty, 2.5)).all()
+        sound = self._hinted and not found.rivalled and np.less(found.uncertainty, _ROUGH).all()
+        if gap[1] < _FURTHEST_TURN and (self._basis is None or (sound and not (agrees and self._basis == "given"))):
+            self._estimate, self._basis = found, "rough" if sound else None
 
 
-def calibration_move() -> list[np.ndarray]:
-    """The legs of a short loop for the hand, as shifts and rotation vectors in base axes, (steps 6) each.
-
-    It stays within 12 cm of where it starts and 10 cm below, and ends there.
-    """
-    corners = np.array(
-        [[0] * 6, [0.05, 0, -0.1, 0, 0, 0], [0.1, 0.12, -0.1, 0, 0, 0.4], [0.1, -0.12, -0.1, 0, 0, -0.4]]
-    )
-    return [straight_leg(leg) for leg in np.diff(corners, axis=0, append=corners[:1])]
-
-
-def straight_leg(move: np.ndarray) -> np.ndarray:
-    """A move in equal steps of at most 2 cm."""
-    steps = max(1, int(np.ceil(np.linalg.norm(move[:3]) / 0.02)))
-    return np.tile(move / steps, (steps, 1))
+def _is_elsewhere(shift: Alignment) -> bool:
+    return shift.moved or shift.match < _SAME_SCENE

@@ -20,11 +20,11 @@ class Show(Command):
     source: Positional[Path]
     """A dataset in any format that `import` reads."""
     out: Path
-    """The PNG file to write."""
+    """The PNG file to write, or an .rrd file with the whole episode in 3D, which `rerun FILE` opens."""
     episode: int = 0
     """Which episode."""
     frames: int = 4
-    """How many frames, evenly spread over the episode."""
+    """How many frames the PNG has, evenly spread over the episode."""
     settings: Annotated[SourceSettings, FLAT]
     overwrite: bool = False
     """Replace the file if it exists."""

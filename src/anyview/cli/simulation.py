@@ -7,6 +7,7 @@ from typing import Annotated
 from tyro.conf import Positional
 
 from anyview.cli.commands import FLAT, Command, Result, rate_text
+from anyview.control.settings import Restoring, Tracking
 from anyview.sim.settings import SimSettings
 
 
@@ -52,10 +53,8 @@ class Eval(Command):
     task: str = "lift"
     """The task: lift, can, square, push, lift-upright, roll-ball, robosuite:NAME or maniskill:NAME."""
     settings: Annotated[SimSettings, FLAT]
-    self_calibrate: bool = False
-    """Find and track the fixed cameras' poses from the arm, in place of believing the reported ones."""
-    calibration_move: bool = False
-    """With --self-calibrate, let the arm first make a short movement where a lock needs it. Its steps count apart."""
+    tracking: Annotated[Tracking, FLAT]
+    restoring: Annotated[Restoring, FLAT]
     batch_size: int = 32
     """Episodes that run at once."""
     workers: int | None = None
@@ -66,13 +65,15 @@ class Eval(Command):
     def run(self) -> Result:
         from anyview.evaluation.evaluate import evaluate
         from anyview.policies.runner import load_policy
+        from anyview.serving.simulated import simulated_views
 
         policy = load_policy(self.checkpoint, self.device)
-        options = {
-            name: getattr(self, name) for name in ("self_calibrate", "calibration_move", "batch_size", "workers")
-        }
-        return evaluate(policy, self.task, self.settings, **options).result
+        restored = simulated_views(policy.config, self.task, self.settings, self.restoring)
+        options = {"batch_size": self.batch_size, "workers": self.workers, **vars(self.tracking)}
+        return evaluate(policy, self.task, self.settings, restored=restored, **options).result
 
     def summary(self, result: Result) -> str:
-        moves = f", after {result['calibration_steps']:.1f} steps of calibration movement each" * self.calibration_move
-        return f"Success on {result['test_cameras']}: {rate_text(result).strip()}{moves}"
+        moves = f", after {result['calibration_steps']:.1f} steps of calibration movement each"
+        moves *= result["calibration_move"]
+        held = f". The arm held still for {result['held_steps']:.1f} steps an episode" * bool(result["held_steps"])
+        return f"Success on {result['test_cameras']}: {rate_text(result).strip()}{moves}{held}"

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import Any
@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from anyview.control.restore import TrainedView
+from anyview.control.settings import Tracking
 from anyview.episode import keys
 from anyview.errors import AnyviewError, require_range
 from anyview.evaluation.intervals import wilson_interval
@@ -41,6 +43,8 @@ def evaluate(
     *,
     self_calibrate: bool = False,
     calibration_move: bool = False,
+    strict: bool = False,
+    restored: Mapping[str, TrainedView] | None = None,
     batch_size: int = 32,
     workers: int | None = None,
     films: int = 0,
@@ -48,14 +52,15 @@ def evaluate(
 ) -> Evaluation:
     """The outcome depends on the policy and `settings`, and not on the number of workers.
 
-    With `self_calibrate`, a tracker gives the fixed cameras' poses. With `calibration_move` too, the arm may first move
-    to help it.
+    With `self_calibrate`, a tracker gives the fixed cameras' poses. With `calibration_move` too, the arm may move to
+    help it. `restored` gives, for some cameras, the view that the policy is shown in place of their own.
     """
     require_range("--batch-size", batch_size, 1, 256)
     spec = policy.config.action_spec
     settings = replace(settings, actions=settings.actions or ("ee_delta" if spec is None else spec.space))
     cameras = _cameras_for(policy.config, settings.cameras)
-    world = World(task, cameras, settings, policy.config.n_obs_steps, self_calibrate, calibration_move)
+    lengths = policy.config.n_obs_steps, policy.config.n_action_steps
+    world = World(task, cameras, settings, *lengths, self_calibrate, calibration_move, strict, restored or {})
     _require_poses(policy.config, world)
     env = shared_env(task, world.cameras, settings, 0)  # Refuses bad settings before any process starts.
     _require_fit(policy.config, env)
@@ -91,6 +96,10 @@ def evaluate(
         "interval": list(wilson_interval(successes, settings.episodes)),
         **options,
         "self_calibrate": self_calibrate,
+        "calibration_move": calibration_move,
+        "strict": strict,
+        "restore_view": bool(restored),
+        "held_steps": sum(end.get("held_steps", 0) for end in ends.values()) / settings.episodes,
         "calibration_steps": sum(end.get("calibration_steps", 0) for end in ends.values()) / settings.episodes,
         "aux_loss": policy.config.has_aux_loss,
         "device": policy.config.device,
@@ -99,6 +108,18 @@ def evaluate(
         "rollouts": [ends[episode] for episode in range(settings.episodes)],
     }
     return Evaluation(result, {episode: np.stack(frames) for episode, frames in shots.items()})
+
+
+def fixed_views(config: HostConfig, task: str, settings: SimSettings) -> dict[str, TrainedView]:
+    """The view to restore for a policy that learned from the simulator's `fixed` camera."""
+    cameras = _cameras_for(config, "fixed")
+    env = shared_env(task, cameras, SimSettings(actions=settings.actions))
+    env.reset(seed=0)
+    return {
+        camera.name: TrainedView(camera.intrinsics, env.true_pose(i), camera.size)
+        for i, camera in enumerate(env.cameras)
+        if camera.mount == "static"
+    }
 
 
 def _roll_out(policy: Policy, sims: Simulators, episodes: int, slots: int) -> Iterator[tuple[int, Status]]:
@@ -141,12 +162,12 @@ def _cameras_for(config: HostConfig, text: str) -> tuple[SimCamera, ...]:
 
 
 def _require_poses(config: HostConfig, world: World) -> None:
-    if world.calibration_move and not world.self_calibrate:
-        raise AnyviewError("--calibration-move needs --self-calibrate.")
+    Tracking(self_calibrate=world.self_calibrate, calibration_move=world.calibration_move, strict=world.strict)
     for camera in world.cameras if world.settings.miscalibration == MISSING else ():
         if world.self_calibrate and camera.mount == WRIST:
             raise AnyviewError("The tracker follows fixed cameras only, so a wrist camera's pose cannot be missing.")
-        if keys.extrinsics(camera.name) in config.observation_keys and not world.self_calibrate:
+        needs_pose = keys.extrinsics(camera.name) in config.observation_keys or camera.name in world.restored
+        if needs_pose and not world.self_calibrate:
             raise AnyviewError(f"The policy needs the pose of camera {camera.name!r}. Add --self-calibrate.")
 
 

@@ -1,16 +1,16 @@
-"""Many simulators at once, spread over processes that load neither torch nor LeRobot."""
+"""Many simulators at once, spread over processes that do not load LeRobot."""
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import process_time
 from typing import Any
 
 import numpy as np
 
-from anyview.episode import keys
-from anyview.evaluation.tracking import Tracking
+from anyview.control.restore import TrainedView
+from anyview.evaluation.supervised import SupervisedRun, sim_rig
 from anyview.sim.base import Observation, SimEnv, episode_seed
 from anyview.sim.catalogue import shared_env
 from anyview.sim.rig import SimCamera
@@ -18,7 +18,7 @@ from anyview.sim.settings import SimSettings
 from anyview.workers import process_pool
 
 Order = Callable[[SimEnv, "World", Any], list[Observation]]
-_TRACKING: dict[SimEnv, Tracking] = {}
+_RUNS: dict[SimEnv, SupervisedRun] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +42,12 @@ class World:
     settings: SimSettings
     history: int = 1
     """How many observations the policy looks at."""
+    steps: int = 1
+    """The actions in one of its chunks."""
     self_calibrate: bool = False
     calibration_move: bool = False
+    strict: bool = False
+    restored: Mapping[str, TrainedView] = field(default_factory=dict)
 
 
 class Simulators:
@@ -91,38 +95,19 @@ def _carry_out(order: Order, world: World, by_slot: Mapping[int, Any]) -> tuple[
         env = shared_env(world.task, world.cameras, world.settings, slot)
         history = order(env, world, argument)
         x, y, _ = env.true_pose(0)[:3, 3] - env.workspace.centre
-        # An arm whose camera has no pose at all holds still, and so would see nothing new until its time is up.
-        blind = world.self_calibrate and any(keys.extrinsics(x.name) not in history[-1] for x in env.cameras)
-        tracked = _tracking_summary(_TRACKING[env]) if world.self_calibrate else {}
+        tracked = _RUNS[env].summary() if world.self_calibrate else {}
         azimuth = float(np.degrees(np.arctan2(y, x)))
-        ended = env.finished or blind
-        statuses[slot] = Status(history, ended, env.succeeded, env.steps, azimuth, tracked, env.instruction)
+        statuses[slot] = Status(history, env.finished, env.succeeded, env.steps, azimuth, tracked, env.instruction)
     return statuses, process_time() - start
 
 
 def _reset(env: SimEnv, world: World, episode: int) -> list[Observation]:
     seed, lab = episode_seed("test", world.settings.seed, episode), world.settings.lab_of(episode)
     observation, _ = env.reset(seed=seed, options={"lab": lab})
-    if not world.self_calibrate:
-        return [observation]
-    tracking = _TRACKING[env] = Tracking(env)
-    observation = tracking.correct(observation)
-    if world.calibration_move and not tracking.trusted:
-        tracking.move_until_locked()
-        observation = tracking.correct(env.observe())
-    return [observation]
-
-
-def _tracking_summary(tracking: Tracking) -> dict[str, Any]:
-    return {"trusted": tracking.trusted, "calibration_steps": tracking.calibration_steps, "bumps": tracking.bumps}
+    rig = sim_rig(env, world.steps, world.self_calibrate, world.calibration_move, world.strict, world.restored)
+    _RUNS[env] = SupervisedRun(env, rig, world.history)
+    return _RUNS[env].until_the_policy_drives([observation])
 
 
 def _advance(env: SimEnv, world: World, chunk: np.ndarray) -> list[Observation]:
-    history = []
-    for done, action in enumerate(chunk, 1):
-        env.advance(action)
-        if env.finished or done > len(chunk) - world.history:
-            history.append(_TRACKING[env].correct(env.observe()) if world.self_calibrate else env.observe())
-        if env.finished:
-            break
-    return history
+    return _RUNS[env].until_the_policy_drives(_RUNS[env].run(chunk))

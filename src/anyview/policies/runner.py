@@ -1,7 +1,6 @@
 """A trained policy with its processors: observation in, actions out."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from lerobot.policies import get_policy_class, make_pre_post_processors
 from lerobot.processor import PolicyProcessorPipeline
 from safetensors import SafetensorError
 
+from anyview.control.chunks import Chunked, Observation, as_history
 from anyview.episode import keys
 from anyview.episode.observation import as_batch
 from anyview.errors import AnyviewError
@@ -20,10 +20,8 @@ from anyview.policies.device import pick_device
 from anyview.policies.hosts import read_config
 from anyview.policies.weights import CONFIG, find_file
 
-Observation = Mapping[str, Any]
 
-
-class Policy:
+class Policy(Chunked):
     """Call it once a control step with the dataset's keys, and `reset` it between episodes.
 
     Values are arrays or tensors, with a batch axis or without. Colour is uint8, or floats in [0, 1], with its channels
@@ -37,23 +35,11 @@ class Policy:
         self.model, self._before, self._after = model.eval(), preprocessor, postprocessor
         self.model.checks_inputs = False
         self.config: HostConfig = model.config
-        self._actions: deque[np.ndarray] = deque()
-        self._history: deque[Observation] = deque(maxlen=self.config.n_obs_steps)
+        super().__init__(self.config.n_obs_steps)
 
     def reset(self) -> None:
         self.model.reset()
-        self._actions.clear()
-        self._history.clear()
-
-    def __call__(self, observation: Observation) -> np.ndarray:
-        """The next action. The model runs only when the last chunk is used up."""
-        if len(self._actions) < self.config.n_obs_steps:
-            self._history.append(self._copy(observation))
-        if not self._actions:
-            self._actions.extend(np.moveaxis(self.plan(self._history), -2, 0))
-        return self._actions.popleft()
-
-    select_action = __call__
+        super().reset()
 
     @torch.inference_mode()
     def plan(self, observation: Observation | Sequence[Observation]) -> np.ndarray:
@@ -62,7 +48,7 @@ class Policy:
         A policy with a history takes the latest observations, oldest first, and repeats the first if there are too few.
         """
         config = self.config
-        history = [self._copy(x) for x in ([observation] if isinstance(observation, Mapping) else observation)]
+        history = [self._copy(x) for x in as_history(observation)]
         history = ([history[0]] * config.n_obs_steps + history)[-config.n_obs_steps :]
         single = history[-1][keys.rgb(next(iter(config.cameras)))].ndim == 3
         steps = []

@@ -1,6 +1,7 @@
 """A contact sheet of a recording's geometry, on which a wrong calibration is plain to see."""
 
 import math
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from tqdm import tqdm
 
 from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres, require_poses
 from anyview.calibration.settings import SourceSettings
+from anyview.control.viewer import Viewer
 from anyview.episode import keys
 from anyview.episode.episode import Episode
 from anyview.episode.observation import as_batch, view_of
@@ -25,6 +28,7 @@ from anyview.repair.readings import settle_readings
 _DIRECTIONS = {"from above": (0.0, math.pi / 2), "from +x": (0.0, 0.0), "from +y": (math.pi / 2, 0.0)}
 _AXIS_LENGTH = 0.08
 _PANEL_INCHES = 3.0
+_FRAMES_AT_ONCE = 32
 
 Panel = tuple[str, np.ndarray, Camera | None]
 """A title, an image for each frame, and the camera through which to draw the gripper on them."""
@@ -38,11 +42,16 @@ def show(
     overwrite: bool = False,
     settings: SourceSettings | None = None,
 ) -> dict[str, Any]:
-    """Draw a row for each of some frames: each camera's colour and pointmap, then the canonical views."""
+    """Draw a row for each of some frames: each camera's colour and pointmap, then the canonical views.
+
+    An .rrd file gets the whole episode in 3D instead.
+    """
     out = Path(out)
     require_range("--frames", frames, 1, 32)
-    require_new(out, ".png", overwrite)
+    require_new(out, ".rrd" if out.suffix.lower() == ".rrd" else ".png", overwrite)
     settle_readings(opened := Source(source, settings, episodes=max(episode, 0) + 1))
+    if out.suffix.lower() == ".rrd":
+        return _show_in_3d(opened, episode, out)
     numbers = np.unique(np.linspace(0, opened.length(episode) - 1, frames).round().astype(int)).tolist()
     sample = opened.episode(episode, numbers)
     _require_sane(sample)
@@ -70,6 +79,17 @@ def show(
 
     cameras = [{"name": name, "ee_pixels": _gripper_pixels(view.camera, poses)} for name, view in views.items()]
     return {"image": str(out), "episode": episode, "frames": numbers, "cameras": cameras}
+
+
+def _show_in_3d(source: Source, episode: int, out: Path) -> dict[str, Any]:
+    length = source.length(episode)
+    with replacing(out) as draft, Viewer(draft, source.robot) as viewer:
+        for numbers in tqdm(list(batched(range(length), _FRAMES_AT_ONCE)), "Drawing", disable=None):
+            _require_sane(part := source.episode(episode, numbers))
+            columns = part.columns()
+            for frame in range(len(part)):
+                viewer.show({key: values[frame] for key, values in columns.items()})
+    return {"recording": str(out), "episode": episode, "frames": list(range(length))}
 
 
 def _require_sane(episode: Episode) -> None:

@@ -1,0 +1,1 @@
+"""A policy on a robot: in this process, or behind a server."""

@@ -1,0 +1,176 @@
+"""A policy behind a websocket, in openpi's protocol."""
+
+import asyncio
+import hmac
+import logging
+import signal
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from websockets.asyncio.server import ServerConnection, serve
+from websockets.exceptions import ConnectionClosed
+from websockets.http11 import Request, Response
+
+from anyview.control.viewer import Viewer
+from anyview.errors import AnyviewError
+from anyview.serving.live import LivePolicy, load_policy
+from anyview.serving.settings import LiveSettings, ServerSettings
+from anyview.serving.station import Station
+from anyview.serving.wire import HISTORY, REQUEST_ID, RESET, pack, unpack
+
+log = logging.getLogger(__name__)
+
+_READ_TO_EXPLAIN = 4  # A request of up to this many times the limit is read, to say which field is too large.
+_LAST_REPLIES = 30.0  # Seconds for which a shutdown waits for the requests that it has.
+
+
+class Server:
+    """`run` blocks until `stop`, or on the main thread until SIGINT or SIGTERM. One request is worked on at a time."""
+
+    def __init__(self, station: Station, settings: ServerSettings, viewer: Viewer | None = None) -> None:
+        self._station, self._settings, self._viewer = station, settings, viewer
+        self._greeting = pack(station.describe() | {"max_request_bytes": settings.max_bytes})
+        self._wanted = {*station.fields, HISTORY, RESET, REQUEST_ID}
+        self._counts = Counter(connections=0, requests=0, errors=0)
+        self._clients, self._busy = 0, 0
+        self.listening = threading.Event()
+        self.url = ""
+
+    def run(self) -> dict[str, Any]:
+        # The policy works on a thread of its own, so that health checks and pings are answered meanwhile.
+        with ThreadPoolExecutor(1) as self._worker:
+            asyncio.run(self._listen())
+        return {"url": self.url, **self._counts}
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._stopping.set)
+
+    async def _listen(self) -> None:
+        settings, self._loop, self._stopping = self._settings, asyncio.get_running_loop(), asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
+            signal.signal(number, lambda *_: self.stop())
+        try:
+            server = await serve(
+                self._talk,
+                settings.host,
+                settings.port,
+                process_request=self._admit,
+                compression=None,
+                max_size=_READ_TO_EXPLAIN * settings.max_bytes,
+                max_queue=1,
+                close_timeout=2,
+                logger=_quiet(),
+            )
+        except OSError as error:
+            raise AnyviewError(
+                f"Cannot listen on {settings.host}:{settings.port}: {error}. Try another --port."
+            ) from None
+        async with server:
+            host, port = next(iter(server.sockets)).getsockname()[:2]
+            self.url = f"ws://[{host}]:{port}" if ":" in host else f"ws://{host}:{port}"
+            if not self._station.rig.tracked:
+                log.info("The cameras are not tracked, so a bump goes unnoticed. --self-calibrate tracks them.")
+            log.info("Serving on %s", self.url)
+            self.listening.set()
+            await self._stopping.wait()
+            deadline = time.monotonic() + _LAST_REPLIES
+            while self._busy and time.monotonic() < deadline:
+                await asyncio.sleep(0.01)
+
+    def _admit(self, connection: ServerConnection, request: Request) -> Response | None:
+        if request.path == "/healthz":
+            return connection.respond(HTTPStatus.OK, "OK\n")
+        expected = f"Api-Key {self._settings.key}".encode()
+        offered = ",".join(request.headers.get_all("Authorization")).encode(errors="replace")
+        if self._settings.key and not hmac.compare_digest(offered, expected):
+            return connection.respond(HTTPStatus.UNAUTHORIZED, "Send the header `Authorization: Api-Key KEY`.\n")
+        if self._clients >= self._settings.max_clients:
+            return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "The server is full. Raise --max-clients.\n")
+        return None
+
+    async def _talk(self, connection: ServerConnection) -> None:
+        self._clients += 1
+        self._counts["connections"] += 1
+        try:
+            policy, number = LivePolicy(self._station), self._counts["connections"]
+            with suppress(ConnectionClosed):
+                await connection.send(self._greeting)
+                async for request in connection:
+                    if self._stopping.is_set():
+                        await connection.wait_closed()
+                        break
+                    self._busy += 1
+                    try:
+                        reply = await self._loop.run_in_executor(self._worker, self._answer, policy, number, request)
+                        await connection.send(reply)
+                    finally:
+                        self._busy -= 1
+        finally:
+            self._clients -= 1
+
+    def _answer(self, policy: LivePolicy, client: int, request: bytes | str) -> bytes | str:
+        """Text is an error. The connection stays open after one, since its camera's pose would be lost with it."""
+        self._counts["requests"] += 1
+        try:
+            return self._reply(policy, client, request)
+        except AnyviewError as error:
+            text = str(error)
+        except Exception as error:
+            log.exception("Client %d's request failed.", client)
+            text = f"The server failed on this request, with {type(error).__name__}. Its log has the rest."
+        self._counts["errors"] += 1
+        return text
+
+    def _reply(self, policy: LivePolicy, client: int, request: bytes | str) -> bytes:
+        start = time.perf_counter()
+        if isinstance(request, str):
+            raise AnyviewError("The message is text. Send one msgpack map in a binary frame, as openpi's client does.")
+        message = unpack(request, self._wanted, self._settings.max_bytes)
+        for key, kinds, words in [
+            (HISTORY, list, "a list of earlier observations"),
+            (RESET, bool, "true or false"),
+            (REQUEST_ID, int | str, "a whole number or text"),
+        ]:
+            if key in message and not isinstance(message[key], kinds):  # type: ignore[arg-type]
+                raise AnyviewError(f"The field {key!r} must be {words}.")
+        before = policy.status["mode"]
+        actions = policy.plan([*message.get(HISTORY, []), message], reset=message.get(RESET, False))
+        status = policy.status
+        if status["moved"] or status["mode"] != before:
+            reasons = [f"{name}: {x['reason']}" for name, x in status["cameras"].items() if x["reason"]]
+            log.info(
+                "Client %d: %s%s. %s", client, "a camera moved; " * status["moved"], status["mode"], " ".join(reasons)
+            )
+        if self._viewer is not None:
+            self._viewer.show(policy.seen, f"client {client}", status["mode"])
+        timing = {"infer_ms": 1000 * (time.perf_counter() - start)}
+        return pack({"actions": actions, **status, REQUEST_ID: message.get(REQUEST_ID), "server_timing": timing})
+
+
+def serve_checkpoint(
+    checkpoint: str | Path,
+    server: ServerSettings,
+    settings: LiveSettings,
+    device: str | None = None,
+    rerun: Path | None = None,
+) -> dict[str, Any]:
+    """`rerun` is a new .rrd file, or `viewer`."""
+    file = None if rerun == Path("viewer") else rerun
+    if file is not None and (file.suffix != ".rrd" or file.exists() or not file.parent.is_dir()):
+        raise AnyviewError(f"--rerun {file} must be `viewer`, or a new .rrd file in a folder that exists.")
+    station = Station(load_policy(checkpoint, device), settings)
+    with nullcontext() if rerun is None else Viewer(file, station.rig.robot) as viewer:
+        return Server(station, server, viewer).run()
+
+
+def _quiet() -> logging.Logger:
+    """websockets logs a traceback for each connection that is dropped or is not a websocket's."""
+    logger = log.getChild("sockets")
+    logger.setLevel(logging.CRITICAL)
+    return logger

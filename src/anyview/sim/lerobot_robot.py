@@ -1,0 +1,145 @@
+"""The simulator behind LeRobot's interfaces for an arm and its leader, to try a robot's program without the robot."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lerobot.robots import Robot, RobotConfig
+from scipy.spatial.transform import Rotation
+
+from anyview.episode import keys
+from anyview.episode.robot import Shape
+from anyview.geometry.placement import rigid
+from anyview.sim.arm import ACTION_LIMITS, CLOSE, OPEN
+from anyview.sim.env import ArmEnv
+from anyview.sim.panda import ARM_JOINTS, FINGER_TRAVEL, PANDA
+from anyview.sim.rig import parse_cameras
+
+_MOTORS = [*(f"joint{number}.pos" for number in range(1, ARM_JOINTS + 1)), "gripper.pos"]
+
+
+@RobotConfig.register_subclass("anyview_sim")
+@dataclass(kw_only=True)
+class SimArmConfig(RobotConfig):
+    camera_set: str = "fixed"
+    size: tuple[int, int] = (96, 96)
+    bump: str | None = None
+
+
+class SimArm(Robot):
+    """Lift, reported as an SO-101 would: degrees, a gripper from 0 to 100, millimetres of depth, and no calibration."""
+
+    config_class, name = SimArmConfig, "anyview_sim"
+
+    def __init__(self, config: SimArmConfig | None = None) -> None:
+        config = config or SimArmConfig()
+        config.calibration_dir = config.calibration_dir or Path(tempfile.gettempdir())  # Nothing is kept there.
+        super().__init__(config)
+        cameras = parse_cameras(config.camera_set, config.size)
+        self.env = ArmEnv("lift", cameras, bump=config.bump, actions="joint_absolute")
+        self._connected, self._episodes = False, 0
+
+    @property
+    def observation_features(self) -> dict[str, Any]:
+        sizes = {camera.name: camera.size for camera in self.env.cameras}
+        depths = {name + keys.DEPTH_SUFFIX: (*size, 1) for name, size in sizes.items()}
+        return self.action_features | {name: (*size, 3) for name, size in sizes.items()} | depths
+
+    @property
+    def action_features(self) -> dict[str, Any]:
+        return dict.fromkeys(_MOTORS, float)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connected
+
+    @property
+    def is_calibrated(self) -> bool:
+        return True
+
+    def connect(self, calibrate: bool = True) -> None:
+        self._connected = True
+        self.new_scene()
+
+    def disconnect(self) -> None:
+        self._connected = False
+
+    def calibrate(self) -> None:
+        """Its motors need none."""
+
+    def configure(self) -> None:
+        """Its motors need none."""
+
+    def new_scene(self) -> None:
+        self.env.reset(seed=self._episodes)
+        self._episodes += 1
+
+    def get_observation(self) -> dict[str, Any]:
+        seen = self.env.observe()
+        observation = _motors(seen[keys.JOINT_POSITIONS], 50 * self.env.arm.opening / FINGER_TRAVEL)
+        for name in keys.cameras_in(seen):
+            millimetres = np.rint(1000 * seen[keys.depth(name)]).astype(np.uint16)
+            observation |= {name: seen[keys.rgb(name)], name + keys.DEPTH_SUFFIX: millimetres[..., None]}
+        return observation
+
+    def send_action(self, action: dict[str, Any]) -> dict[str, Any]:
+        *joints, gripper = (action[name] for name in _MOTORS)
+        self.env.advance(np.append(np.radians(joints), OPEN if gripper > 50 else CLOSE))
+        return action
+
+    def write_files(self, urdf: str | Path, lens: str | Path) -> None:
+        """What a real arm's maker and its first camera's would supply."""
+        Path(urdf).write_text(f'<robot name="panda">{"".join(_urdf_parts())}</robot>', encoding="utf-8")
+        camera = self.env.cameras[0]
+        fields = {"K": camera.intrinsics.tolist(), "height": camera.size[0], "width": camera.size[1]}
+        Path(lens).write_text(json.dumps(fields), encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class SimLeader:
+    """The scripted expert, in the place of a person with a leader arm."""
+
+    follower: SimArm
+
+    def get_action(self) -> dict[str, Any]:
+        env = self.follower.env
+        action = env.express(env.expert().clip(-ACTION_LIMITS, ACTION_LIMITS))
+        return _motors(action, 100.0 * (action[-1] <= 0))
+
+
+def _motors(joints: np.ndarray, gripper: float) -> dict[str, Any]:
+    return dict(zip(_MOTORS, map(float, [*np.degrees(joints[:ARM_JOINTS]), gripper]), strict=True))
+
+
+def _urdf_parts() -> Iterator[str]:
+    for link in PANDA.links:
+        yield f'<link name="{link.name}">{"".join(x for shape in link.shapes for x in _visuals(shape))}</link>\n'
+        if link.parent is not None:
+            name = link.name.replace("link", "joint")
+            yield (
+                f'<joint name="{name}" type="{link.joint}">{_origin(link.pose.as_matrix())}'
+                f'<parent link="{link.parent}"/><child link="{link.name}"/><axis xyz="{_words(link.axis)}"/>'
+                f'<limit lower="{link.limits[0]}" upper="{link.limits[1]}" effort="87" velocity="2"/></joint>\n'
+            )
+
+
+def _visuals(shape: Shape) -> Iterator[str]:
+    """URDF has no capsule, so one is a cylinder with a ball at each end."""
+    radius, half = shape.size[:2]
+    box, cylinder = f'box size="{_words(2 * np.array(shape.size))}"', f'cylinder radius="{radius}" length="{2 * half}"'
+    balls = [(f'sphere radius="{radius}"', z) for z in (-half, half)] * (shape.kind == "capsule")
+    for geometry, z in [(box if shape.kind == "box" else cylinder, 0.0), *balls]:
+        origin = _origin(shape.pose.as_matrix() @ rigid(None, (0, 0, z)))
+        yield f"<visual>{origin}<geometry><{geometry}/></geometry></visual>"
+
+
+def _origin(pose: np.ndarray) -> str:
+    return f'<origin xyz="{_words(pose[:3, 3])}" rpy="{_words(Rotation.from_matrix(pose[:3, :3]).as_euler("xyz"))}"/>'
+
+
+def _words(numbers: Any) -> str:
+    return " ".join(f"{x:.9g}" for x in numbers)
