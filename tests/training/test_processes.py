@@ -58,7 +58,7 @@ def test_two_processes_train_as_one_does_and_each_caches_only_its_shard(recorded
         gaps = torch.cat([(last(run)[0][key] - x).abs().flatten() for key, x in weights.items()])
         assert (gaps < 1e-5).float().mean() > 0.99
         assert last(run)[1] == pytest.approx(losses, rel=1e-4)
-    assert load_policy(tmp_path / "fsdp").config.geometry.robust
+    assert load_policy(tmp_path / "fsdp").config.geometry.augment
 
     whole = Dataset(recorded).frame_count * 40 * 48 * 3
     shards = [path for path in (tmp_path / "cache").glob("frames/*/*") if not path.suffix]

@@ -66,8 +66,8 @@ class GeometryConfig:
     """With `rope-delta`, predict the correction again before each layer."""
     gripper_head: bool = False
     """With `rope` or `rope-delta`, add the loss of a head that tells the gripper's position from each camera."""
-    robust: bool = False
-    """Drop flying pixels, and train on fixed cameras' views as if they had moved."""
+    augment: bool = False
+    """Train on the fixed cameras' views as if they had moved."""
 
     def __post_init__(self) -> None:
         require_choice("geometry", self.kind, get_args(GeometryName))
@@ -82,8 +82,8 @@ class GeometryConfig:
             raise AnyviewError("--correction and --per-layer need --geometry rope-delta.")
         if self.gripper_head and _GEOMETRIES[self.kind] is not Rope:
             raise AnyviewError("--gripper-head needs --geometry rope or rope-delta.")
-        if self.robust and not self.needs_depth:
-            raise AnyviewError(f"--robust on works on the depth, which geometry {self.kind} does not read.")
+        if self.augment and not self.needs_depth:
+            raise AnyviewError(f"--augment on works on the depth, which geometry {self.kind} does not read.")
 
     @property
     def needs_depth(self) -> bool:

@@ -14,7 +14,7 @@ from anyview.episode import keys
 from anyview.episode.observation import gripper_of, view_of
 from anyview.errors import AnyviewError
 from anyview.files import read_json
-from anyview.geometry.robust import DRAWS, as_if_moved, without_flying_pixels
+from anyview.geometry.augment import DRAWS, as_if_moved
 from anyview.geometry.view import View
 from anyview.policies.checks import require_sane_cameras
 from anyview.policies.config import HostConfig
@@ -92,21 +92,28 @@ class Host(nn.Module):
             require_sane_cameras(config, batch)
         views = {name: view_of(batch, name).resize(config.shrink(size)) for name, size in config.cameras.items()}
         gripper = gripper_of(batch)
-        for number, (name, view) in enumerate(views.items()):
-            robust = config.geometry.robust and name not in config.geometry.without_depth
-            view = without_flying_pixels(view) if robust else view
-            if self.training and from_dataset:
-                own = _draws_for(view, None if draws is None else draws[:, number])
-                view = view.random_zoom(config.crop, own[..., :3]) if config.crop < 1 else view
-                if robust and gripper is not None and config.mounts.get(name) != "wrist":
-                    view = as_if_moved(view, gripper, own[..., 3:])
-            views[name] = view
+        if self.training and from_dataset:
+            views = {
+                name: self._augmented(name, view, gripper, None if draws is None else draws[:, number])
+                for number, (name, view) in enumerate(views.items())
+            }
         return self.geometry(views, gripper, config.fit)
 
     def with_pictures(self, batch: Mapping[str, Tensor], from_dataset: bool = False) -> dict[str, Tensor]:
         """The batch for LeRobot's own model, in which the cameras' images are stacked pictures."""
         pictures = self.pictures(batch, from_dataset)
         return {**batch, **{keys.rgb(name): picture.stacked() for name, picture in pictures.items()}}
+
+    def _augmented(self, camera: str, view: View, gripper: Tensor | None, draws: Tensor | None) -> View:
+        """The frames of one sample's history share its random numbers."""
+        config, (samples, *history) = self.config, view.batch_shape
+        draws = torch.rand(samples, DRAWS_A_VIEW, device=view.rgb.device) if draws is None else draws
+        draws = draws.view(samples, *[1] * len(history), DRAWS_A_VIEW)
+        view = view.random_zoom(config.crop, draws[..., :3]) if config.crop < 1 else view
+        movable = config.mounts.get(camera) != "wrist" and camera not in config.geometry.without_depth
+        if config.geometry.augment and movable and gripper is not None:
+            return as_if_moved(view, gripper, draws[..., 3:])
+        return view
 
     def _build(self, fresh: bool, **kwargs: Any) -> None:
         """Finish the model without its geometry. `fresh` says that no checkpoint will be loaded into it."""
@@ -139,13 +146,6 @@ class Host(nn.Module):
         if self.config.geometry.kind != "rgb":
             peft_config.modules_to_save = [*(peft_config.modules_to_save or []), FUSION]
         return peft_config
-
-
-def _draws_for(view: View, given: Tensor | None) -> Tensor:
-    """Shaped so that the frames of one sample's history share them."""
-    samples, *history = view.batch_shape
-    draws = torch.rand(samples, DRAWS_A_VIEW, device=view.rgb.device) if given is None else given
-    return draws.view(samples, *[1] * len(history), DRAWS_A_VIEW)
 
 
 class ChunkHost(Host):

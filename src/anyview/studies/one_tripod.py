@@ -60,7 +60,9 @@ def _tripod_cells(settings: StudySettings) -> list[Cell]:
                     repaired = arm == _OURS and error is not None
                     data = _recording(task, settings, repaired, cameras="fixed", depth_noise=True, miscalibration=error)
                     cells.append(_cell((condition, arm), data, "wide", settings, seed))
-                    cells += [_cell((condition + _OWN, arm), data, "fixed", settings, seed)] * (arm == _OURS)
+                    cells += [_cell((condition + _OWN, arm), data, "fixed", settings, seed)] * (
+                        arm == _OURS and condition != _OTHER
+                    )
     return cells
 
 

@@ -178,13 +178,13 @@ def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig 
         if any(value not in (had[name], None, "auto") for name, value in chosen.items()):
             options = ", ".join(_option(name, value) for name, value in had.items() if value is not None)
             raise AnyviewError(f"{settings.start_from} has {options}. Go on with those.")
-        robust = before.robust if settings.robust is None else settings.robust == "on"
-        return replace(before, without_depth=without_depth, robust=robust)
+        augment = before.augment if settings.augment is None else settings.augment == "on"
+        return replace(before, without_depth=without_depth, augment=augment)
     kind = settings.geometry
     assert kind is not None
     virtual = [_FIXED_TO_BASE] * (kind == "canonical" and settings.origin == "base")
-    robust = kind == "canonical" if settings.robust is None else settings.robust == "on"
-    return GeometryConfig(kind, without_depth=without_depth, virtual_cameras=virtual, robust=robust, **chosen)
+    augment = kind == "canonical" if settings.augment is None else settings.augment == "on"
+    return GeometryConfig(kind, without_depth=without_depth, virtual_cameras=virtual, augment=augment, **chosen)
 
 
 def _option(name: str, value: object) -> str:

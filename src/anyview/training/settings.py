@@ -32,8 +32,8 @@ class TrainSettings:
     """With `rope-delta`, predict the correction again before each layer."""
     gripper_head: bool = False
     """With `rope` or `rope-delta`, add the loss of a head that tells the gripper's position from each camera."""
-    robust: Literal["on", "off"] | None = None
-    """Drop flying pixels, and train as if the fixed cameras had moved. By default it is on for `canonical`."""
+    augment: Literal["on", "off"] | None = None
+    """Train as if the fixed cameras had moved: hide what others would miss. By default, on for `canonical`."""
     origin: Origin = "gripper"
     """What points and rays are measured from, and what canonical views are fixed to."""
     cameras: str | None = None

@@ -62,7 +62,7 @@ def train(
     learner = Learner(plan, rows, settings.start_from, settings.seed, accelerator)
     checkpoints = Checkpoints(Path(out), learner)
     resolved = asdict(settings) | {"policy": config.policy, "geometry": config.geometry.kind}
-    resolved |= {"robust": config.geometry.robust, "size": plan.size, "steps": plan.steps}
+    resolved |= {"augment": config.geometry.augment, "size": plan.size, "steps": plan.steps}
     record = {"format_version": _RUN_VERSION, **resolved, "dataset_digest": data.digest()}
     record["options"] = {name: repr(value) for name, value in options.items()}
 
