@@ -83,13 +83,17 @@ def by_lerobot(root, episodes):
         write_with_lerobot(root, episodes, "video")
 
 
-def writing(folder, rounds=3):
-    """The same frames in memory, from two 224×224 cameras, through each writer in turn."""
-    settings = SimSettings(cameras="front,wrist", episodes=2, depth_noise=True)
+def writing(folder, rounds=2):
+    """The same frames in memory, from two 224×224 cameras, through each writer in turn.
+
+    They make one long episode, so that what LeRobot spends on starting its encoders counts for less.
+    """
+    settings = SimSettings(cameras="front,wrist", episodes=5, depth_noise=True)
     record("lift", folder / "frames", settings, size=(224, 224), workers=1)
     dataset, figures = Dataset(folder / "frames"), {}
     for name, left_out in [("RGB-D", []), ("RGB", list(map(keys.depth, dataset.mounts)))]:
-        arrays = [{k: x for k, x in dataset.episode(i).columns().items() if k not in left_out} for i in range(2)]
+        parts = [dataset.episode(number).columns() for number in range(len(dataset))]
+        arrays = [{key: np.concatenate([x[key] for x in parts]) for key in parts[0] if key not in left_out}]
 
         def ours(root, arrays=arrays):
             with DatasetWriter(root, 20) as writer:
@@ -97,6 +101,7 @@ def writing(folder, rounds=3):
                     writer.add(Episode.from_columns(columns, dataset.mounts))
 
         writers = {"ours": ours, "lerobot": partial(by_lerobot, episodes=arrays)}
+        writers["lerobot, in one process"] = partial(write_with_lerobot, episodes=arrays, dtype="video")
         times = {side: [] for side in writers}
         for turn in range(rounds):
             for side, write in writers.items():
