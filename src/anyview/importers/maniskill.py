@@ -62,7 +62,7 @@ class ManiSkillReader(Reader):
         if is_panda and (known := control_mode(mode)):
             actions = ACTIONS[settings.actions or known.space]
             known.require_reaches(actions.spec.space)
-            self.action_spec = replace(actions.spec, rate=self.fps)
+            self.action_spec = replace(actions.spec, rate=self.fps or _RATE)
             self.names = {**self.names, keys.ACTION: actions.names}
         elif settings.actions:
             raise AnyviewError(f"--actions converts a Panda's position commands, but this is {self._uid} in {mode}.")
@@ -84,6 +84,7 @@ class ManiSkillReader(Reader):
                 raise AnyviewError(f"It has {len(states)} states for {len(actions)} actions, and should have one more.")
             base_from_world = np.linalg.inv(as_pose(states[:-1]))
             joints = np.split(states[:-1, _ROOT:], 2, axis=1)[0]
+            hand: np.ndarray | None
             if self.robot is not None:
                 hand = PANDA.base_from_ee(joints)
                 state = hand_state(hand, joints[:, ARM_JOINTS:].sum(1))
