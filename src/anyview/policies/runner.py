@@ -14,10 +14,12 @@ from anyview.control.chunks import Chunked, Observation, as_history
 from anyview.episode import keys
 from anyview.episode.observation import as_batch
 from anyview.errors import AnyviewError
+from anyview.files import read_json
 from anyview.policies.checks import require_keys, require_raw_values, require_sane_cameras
-from anyview.policies.config import HostConfig
+from anyview.policies.config import PREFIX, HostConfig
 from anyview.policies.device import pick_device
-from anyview.policies.hosts import read_config
+from anyview.policies.hosts import HOSTS, read_config
+from anyview.policies.stock import Stock
 from anyview.policies.weights import CONFIG, find_file
 
 
@@ -87,10 +89,14 @@ def load_policy(checkpoint: str | Path, device: str | None = None) -> Policy:
     device = pick_device(device)
     if Path(checkpoint).exists():  # Pinned, in case a run that is still training moves its `last` link.
         checkpoint = find_file(checkpoint, CONFIG).parent
-    config = read_config(checkpoint, device)
-    if getattr(config, "temporal_ensemble_coeff", None) is not None:
-        raise AnyviewError(f"{checkpoint} uses ACT's temporal ensembling, which only LeRobot's own commands run.")
-    model = get_policy_class(config.type).from_pretrained(checkpoint, config=config)
+    if str(read_json(find_file(checkpoint, CONFIG)).get("type")).removeprefix(PREFIX) in HOSTS:
+        config = read_config(checkpoint, device)
+        if getattr(config, "temporal_ensemble_coeff", None) is not None:
+            raise AnyviewError(f"{checkpoint} uses ACT's temporal ensembling, which only LeRobot's own commands run.")
+        model = get_policy_class(config.type).from_pretrained(checkpoint, config=config)
+    else:
+        model = Stock(checkpoint, device)
+        config = model.own_config
     try:
         on_device = {"device_processor": {"device": device}}
         processors = make_pre_post_processors(config, str(checkpoint), preprocessor_overrides=on_device)

@@ -49,12 +49,14 @@ class Server:
         return {"url": self.url, **self._counts}
 
     def stop(self) -> None:
-        self._loop.call_soon_threadsafe(self._stopping.set)
+        with suppress(RuntimeError):  # It has stopped already.
+            self._loop.call_soon_threadsafe(self._stopping.set)
 
     async def _listen(self) -> None:
         settings, self._loop, self._stopping = self._settings, asyncio.get_running_loop(), asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
-            signal.signal(number, lambda *_: self.stop())
+        with suppress(RuntimeError):  # Only the main thread gets signals.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._loop.add_signal_handler(number, self._stopping.set)
         try:
             server = await serve(
                 self._talk,

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -138,7 +139,9 @@ def _visuals(shape: Shape) -> Iterator[str]:
 
 
 def _origin(pose: np.ndarray) -> str:
-    return f'<origin xyz="{_words(pose[:3, 3])}" rpy="{_words(Rotation.from_matrix(pose[:3, :3]).as_euler("xyz"))}"/>'
+    with warnings.catch_warnings(action="ignore"):  # At a gimbal lock, any of the angles that fit will do.
+        angles = Rotation.from_matrix(pose[:3, :3]).as_euler("xyz")
+    return f'<origin xyz="{_words(pose[:3, 3])}" rpy="{_words(angles)}"/>'
 
 
 def _words(numbers: Any) -> str:
