@@ -40,7 +40,7 @@ def policies(
     publish(f"robosuite-{name}", {"demonstrations": demonstrations, **figures})
 
 
-def calibration(name: str = "Lift", episodes: int = 20, seed: int = 0, out: Path = OUT, workers: int = 1) -> None:
+def calibration(name: str = "Lift", episodes: int = 12, seed: int = 0, out: Path = OUT, workers: int = 1) -> None:
     task, folder = f"robosuite:{name}", out / f"datasets/{name}-front-{seed}"
     settings = SimSettings(cameras="front", episodes=episodes, seed=seed, depth_noise=True)
     record(task, folder, settings, resume=True, workers=workers)

@@ -31,7 +31,7 @@ class Controls:
         robots = recipe.options.get("robots", "")
         if not isinstance(config, Mapping) or (not isinstance(robots, str) and len(robots) > 1) or size < _POSE:
             return cls(names)
-        parts = config.get("body_parts", {"right": config})
+        parts: Any = config.get("body_parts", {"right": config})
         arm = parts.get("right", {})
         steps = arm.get("input_type", "delta") == "delta" and arm.get("control_delta", True)
         plain = arm.get("type") == "OSC_POSE" and arm.get("impedance_mode", "fixed") == "fixed" and "left" not in parts

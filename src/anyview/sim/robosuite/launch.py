@@ -9,6 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from warnings import catch_warnings
 
 import mujoco
 import numpy as np
@@ -29,7 +30,7 @@ def launch(recipe: Recipe) -> Any:
     if tuple(map(int, mujoco.__version__.split(".")[:2])) >= (3, 10):
         raise AnyviewError(f"robosuite needs MuJoCo 3.9 or older, and this is {mujoco.__version__}. {INSTALL}")
     logging.getLogger("robosuite_logs").addFilter(_is_error)
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), catch_warnings(action="ignore", category=SyntaxWarning):
         robosuite = import_module("robosuite")
         options = {key: deepcopy(x) for key, x in recipe.options.items() if key not in _NOT_OPTIONS}
         known = robosuite.environments.base.REGISTERED_ENVS
