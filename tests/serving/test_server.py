@@ -1,4 +1,5 @@
 import http.client
+import json
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from anyview import AnyviewError, RemotePolicy, load_policy
 from anyview.cli import main
 from anyview.control.viewer import Viewer
 from anyview.episode import keys
+from anyview.evaluation.evaluate import evaluate, fixed_views
 from anyview.serving.live import LivePolicy
 from anyview.serving.server import Server
 from anyview.serving.settings import KEY_VARIABLE, LiveSettings, ServerSettings
@@ -26,6 +28,7 @@ from anyview.serving.wire import pack, unpack
 from anyview.sim.env import ArmEnv
 from anyview.sim.panda import PANDA
 from anyview.sim.rig import parse_cameras
+from anyview.sim.settings import SimSettings
 
 RGB, DEPTH, LENS, POSE = (key("scene") for key in (keys.rgb, keys.depth, keys.intrinsics, keys.extrinsics))
 
@@ -242,3 +245,15 @@ def test_calibration_from_files_gives_the_actions_of_calibration_in_the_request(
 def test_what_cannot_work_is_refused_on_loading(trained, recorded, options, words):
     with pytest.raises(AnyviewError, match=words):
         load_policy(trained, **(options | {"dataset": recorded} if "dataset" in options else options))
+
+
+def test_eval_shows_the_policy_the_restored_view(trained, policy, capsys):
+    assert main(["eval", str(trained), "--cameras", "front", "--episodes", "1", "--restore-view", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["restore_view"]
+    fixed, front = (SimSettings(cameras=x, episodes=1) for x in ("fixed", "front"))
+    views = fixed_views(policy.config, "lift", front)
+    true, moved, restored = (
+        evaluate(policy, "lift", settings, restored=given, films=1).films[0][0].astype(int)
+        for settings, given in [(fixed, None), (front, None), (front, views)]
+    )
+    assert list(views) == ["scene"] and np.abs(restored - true).mean() < np.abs(moved - true).mean()

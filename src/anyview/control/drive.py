@@ -129,5 +129,5 @@ def _joint_changes(robot: Robot, joints: np.ndarray, count: int, offsets: np.nda
         slopes = (errors[:, :1] - errors[:, 1:]) / _IK_PROBE
         weights = np.linalg.solve(slopes.swapaxes(1, 2) @ slopes + _IK_DAMPING, errors[:, 0, :, None])
         changes[:, 0, :count] += (slopes @ weights)[..., 0].clip(-0.2, 0.2)
-    changes = changes[:, 0, :count]
-    return changes / (np.abs(changes).max(1, keepdims=True) / _FURTHEST_JOINT).clip(min=1)
+    own = changes[:, 0, :count]
+    return own / (np.abs(own).max(1, keepdims=True) / _FURTHEST_JOINT).clip(min=1)

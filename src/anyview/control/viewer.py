@@ -78,7 +78,7 @@ class Viewer:
             cloud = rr.Points3D(points.flatten(1).numpy().T[kept], colors=rgb.reshape(-1, 3)[kept])
             self._stream.log([name, "points", camera], cloud)
 
-    def _place(self, path: list[str], pose: np.ndarray) -> None:
+    def _place(self, path: list[Any], pose: np.ndarray) -> None:
         self._stream.log(path, self._rr.Transform3D(translation=pose[:3, 3], mat3x3=pose[:3, :3]))
 
     def _skin(self, shape: Shape) -> Any:

@@ -112,7 +112,8 @@ def evaluate(
 
 def fixed_views(config: HostConfig, task: str, settings: SimSettings) -> dict[str, TrainedView]:
     """The view to restore for a policy that learned from the simulator's `fixed` camera."""
-    cameras = _cameras_for(config, "fixed")
+    moved = _cameras_for(config, settings.cameras)
+    cameras = tuple(x if x.mount == WRIST else replace(x, placement="fixed") for x in moved)
     env = shared_env(task, cameras, SimSettings(actions=settings.actions))
     env.reset(seed=0)
     return {

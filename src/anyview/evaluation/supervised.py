@@ -36,7 +36,7 @@ def sim_rig(
         drive=Drive(env.actions.spec, len(env.actions.names)),
         calibration_move=calibration_move,
         strict=strict,
-        restored=restored or {},
+        restored={name: view for name, view in (restored or {}).items() if name in fixed},
     )
 
 

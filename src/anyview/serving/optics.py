@@ -37,7 +37,7 @@ class Optics:
         for name, given in self._given.items():
             rgb, depth = observation[keys.rgb(name)][None], observation.get(keys.depth(name))
             depth = None if depth is None else depth[None]
-            sizes = rgb.shape, np.shape(depth)
+            sizes = rgb.shape, None if depth is None else depth.shape
             if self._fitted.get(name, [None])[0] != sizes:
                 try:
                     self._fitted[name] = sizes, self._fit(name, rgb, depth)

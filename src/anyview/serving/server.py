@@ -139,7 +139,7 @@ class Server:
             (RESET, bool, "true or false"),
             (REQUEST_ID, int | str, "a whole number or text"),
         ]:
-            if key in message and not isinstance(message[key], kinds):  # type: ignore[arg-type]
+            if key in message and not isinstance(message[key], kinds):
                 raise AnyviewError(f"The field {key!r} must be {words}.")
         before = policy.status["mode"]
         actions = policy.plan([*message.get(HISTORY, []), message], reset=message.get(RESET, False))
