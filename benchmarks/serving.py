@@ -109,12 +109,11 @@ def main(requests: int = 10_000) -> None:
         policy, env = load_policy(run, "cpu"), ArmEnv(cameras=parse_cameras("front,side", SIZE))
         observations = [env.reset(seed=seed)[0] for seed in range(32)]
         with served(run, "--device", "cpu") as (url, server):
-            figures = {
-                "request_bytes": len(pack(observations[0])),
-                "overhead": overhead(policy, url, server, observations[0]),
-                "load": load(policy, url, server, observations, requests),
-            }
-    publish("serving", figures | {"restoring": restoring(), "load_average": psutil.getloadavg()[0]})
+            figures = {"request_bytes": len(pack(observations[0])), "restoring": restoring()}
+            figures["overhead"] = overhead(policy, url, server, observations[0])
+            print(figures, flush=True)
+            figures["load"] = load(policy, url, server, observations, requests)
+    publish("serving", figures | {"load_average": psutil.getloadavg()[0]})
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ from anyview.sim.rig import SimCamera
 from anyview.sim.settings import SimSettings
 from anyview.workers import process_pool
 
-Order = Callable[[SimEnv, "World", Any], list[Observation]]
-_RUNS: dict[SimEnv, SupervisedRun] = {}
+Order = Callable[[int, SimEnv, "World", Any], list[Observation]]
+_RUNS: dict[int, SupervisedRun] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,21 +93,21 @@ def _carry_out(order: Order, world: World, by_slot: Mapping[int, Any]) -> tuple[
     start, statuses = process_time(), {}
     for slot, argument in by_slot.items():
         env = shared_env(world.task, world.cameras, world.settings, slot)
-        history = order(env, world, argument)
+        history = order(slot, env, world, argument)
         x, y, _ = env.true_pose(0)[:3, 3] - env.workspace.centre
-        tracked = _RUNS[env].summary() if world.self_calibrate else {}
+        tracked = _RUNS[slot].summary() if world.self_calibrate else {}
         azimuth = float(np.degrees(np.arctan2(y, x)))
         statuses[slot] = Status(history, env.finished, env.succeeded, env.steps, azimuth, tracked, env.instruction)
     return statuses, process_time() - start
 
 
-def _reset(env: SimEnv, world: World, episode: int) -> list[Observation]:
+def _reset(slot: int, env: SimEnv, world: World, episode: int) -> list[Observation]:
     seed, lab = episode_seed("test", world.settings.seed, episode), world.settings.lab_of(episode)
     observation, _ = env.reset(seed=seed, options={"lab": lab})
     rig = sim_rig(env, world.steps, world.self_calibrate, world.calibration_move, world.strict, world.restored)
-    _RUNS[env] = SupervisedRun(env, rig, world.history)
-    return _RUNS[env].until_the_policy_drives([observation])
+    _RUNS[slot] = SupervisedRun(env, rig, world.history)
+    return _RUNS[slot].until_the_policy_drives([observation])
 
 
-def _advance(env: SimEnv, world: World, chunk: np.ndarray) -> list[Observation]:
-    return _RUNS[env].until_the_policy_drives(_RUNS[env].run(chunk))
+def _advance(slot: int, env: SimEnv, world: World, chunk: np.ndarray) -> list[Observation]:
+    return _RUNS[slot].until_the_policy_drives(_RUNS[slot].run(chunk))

@@ -144,7 +144,7 @@ class Server:
         before = policy.status["mode"]
         actions = policy.plan([*message.get(HISTORY, []), message], reset=message.get(RESET, False))
         status = policy.status
-        if status["moved"] or status["mode"] != before:
+        if (status["moved"] and self._station.rig.tracked) or status["mode"] != before:
             reasons = [f"{name}: {x['reason']}" for name, x in status["cameras"].items() if x["reason"]]
             log.info(
                 "Client %d: %s%s. %s", client, "a camera moved; " * status["moved"], status["mode"], " ".join(reasons)
