@@ -44,21 +44,23 @@ class Policy(Chunked):
         super().reset()
 
     @torch.inference_mode()
-    def plan(self, observation: Observation | Sequence[Observation]) -> np.ndarray:
+    def plan(self, observation: Observation | Sequence[Observation], checked: bool = False) -> np.ndarray:
         """The actions to run before looking again, (*b steps action). It keeps no state.
 
         A policy with a history takes the latest observations, oldest first, and repeats the first if there are too few.
+        `checked` is for a caller that has copied and checked them already.
         """
         config = self.config
-        history = [self._copy(x) for x in as_history(observation)]
+        history = [x if checked else self._copy(x) for x in as_history(observation)]
         history = ([history[0]] * config.n_obs_steps + history)[-config.n_obs_steps :]
         single = history[-1][keys.rgb(next(iter(config.cameras)))].ndim == 3
         steps = []
         for seen in history:
             arrays = {key: seen[key][None] if single else seen[key] for key in config.observation_keys}
             steps.append(as_batch(arrays, config.device))
-            require_sane_cameras(config, steps[-1])
-            require_raw_values(config, steps[-1])
+            if not checked:
+                require_sane_cameras(config, steps[-1])
+                require_raw_values(config, steps[-1])
         batch: dict[str, Any] = steps[-1]
         if config.observation_delta_indices is not None:
             batch = {key: torch.stack([step[key] for step in steps], dim=1) for key in batch}

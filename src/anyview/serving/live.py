@@ -26,6 +26,7 @@ class LivePolicy(Chunked):
         self.station, self.config = station, station.policy.config
         self._optics, self._supervisor = Optics(station.files), Supervisor(station.rig)
         self._sizes: dict[str, tuple[int, ...]] = {}
+        self._passed: dict[str, np.ndarray] = {}  # The last poses, which need no second check.
         self.seen: dict[str, Any] = {}
         """The latest observation that was planned from, with the poses and pictures that the policy got."""
         super().__init__(self.config.n_obs_steps)
@@ -44,13 +45,14 @@ class LivePolicy(Chunked):
         history = [self._optics(self._copy(x)) for x in as_history(observation)[-self.config.n_obs_steps :]]
         for each in history:
             self._require_sane(each)
+        self._passed = {key: x for key, x in history[-1].items() if key.startswith(keys.extrinsics(""))}
         if reset:
             self.reset()
         self._sizes = {name: history[-1][keys.rgb(name)].shape for name in self.station.rig.tracked}
         seen = self._supervisor.see(history)
         chunk, self.seen = self._supervisor.intervene(history[-1]), seen[-1]
         if chunk is None:
-            chunk = self.station.policy.plan(seen)
+            chunk = self.station.policy.plan(seen, checked=True)
         if not np.isfinite(chunk).all():
             raise AnyviewError("The action that would hold or move the arm is not finite. Check the robot's state.")
         self._supervisor.sent(chunk)
@@ -79,7 +81,7 @@ class LivePolicy(Chunked):
             checks[keys.extrinsics(name)] = partial(require_camera_poses, name)
         for key, check in checks.items():
             try:
-                if key in observation:
+                if key in observation and not np.array_equal(observation[key], self._passed.get(key, ())):
                     check(observation[key][None])
             except AnyviewError as error:
                 raise AnyviewError(f"{key}: {error}") from None

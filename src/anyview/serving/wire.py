@@ -64,7 +64,8 @@ def _as_map(value: Any) -> dict[bytes, Any]:
         return {b"__npgeneric__": True, b"data": value.item(), b"dtype": value.dtype.str}
     array = np.asarray(value)
     _number_type(array.dtype.str)
-    return {b"__ndarray__": True, b"data": array.tobytes(), b"dtype": array.dtype.str, b"shape": array.shape}
+    data = array.ravel().view(np.uint8).data  # No copy, unless it is scattered.
+    return {b"__ndarray__": True, b"data": data, b"dtype": array.dtype.str, b"shape": array.shape}
 
 
 def _from_map(fields: dict[Any, Any]) -> Any:
