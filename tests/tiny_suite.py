@@ -4,10 +4,13 @@ Its pictures are ray-cast with MuJoCo's own camera frames, so they owe nothing t
 """
 
 import json
+from types import SimpleNamespace
 
 import h5py
 import mujoco
 import numpy as np
+
+from anyview.sim.robosuite import filmed, launch
 
 TABLE = 0.8
 SIZE = (40, 48)
@@ -83,6 +86,32 @@ class RayPainter:
         axes = pose[:3, :3] * (1, -1, -1)
         rgb, depth = cast(self.scene.model, self.scene.data, pose[:3, 3], axes, camera.field_of_view, camera.size)
         return rgb, np.where(depth < 6, depth, 0).astype(np.float32)
+
+
+class StandIn:
+    """What the adapter uses of a robosuite environment. Whatever it is told, it moves as in the files."""
+
+    horizon, action_spec = 3, (-np.ones(7), np.ones(7))
+    robots = (SimpleNamespace(name="Tiny", controller_config={"type": "OSC_POSE"}),)
+
+    def __init__(self, recipe):
+        self.told = []
+
+    def reset(self):
+        model, data = posed(0)
+        self.sim, self.told = SimpleNamespace(model=SimpleNamespace(_model=model), data=SimpleNamespace(_data=data)), []
+
+    def step(self, action):
+        self.told.append(action)
+        self.sim.data._data.qpos[:] = posed(len(self.told))[1].qpos
+
+    def _check_success(self):
+        return False
+
+
+def stand_in(patch):
+    patch.setattr(launch, "launch", StandIn)
+    patch.setattr(filmed, "Painter", RayPainter)
 
 
 def write(path, *, layout="robomimic", pictures=True, depth=True, offset=(0, 0), options=None, demos=2, frames=4):

@@ -25,16 +25,20 @@ if TYPE_CHECKING:
     from anyview.geometry.rope import rope_attention as rope_attention
     from anyview.geometry.view import View as View
     from anyview.importers.settings import ImportSettings as ImportSettings
-    from anyview.policies.runner import load_policy as load_policy
     from anyview.repair.calibrate import calibrate as calibrate
     from anyview.repair.check import check as check
     from anyview.repair.importing import import_dataset as import_dataset
+    from anyview.serving.client import RemotePolicy as RemotePolicy
+    from anyview.serving.live import load_policy as load_policy
+    from anyview.serving.robots import CalibratedRobot as CalibratedRobot
     from anyview.store.dataset import Dataset as Dataset
     from anyview.store.writer import DatasetWriter as DatasetWriter
+    from anyview.workers import cluster as cluster
 
 _HOMES = {
     "ActionSpec": "episode.actions",
     "AnyviewError": "errors",
+    "CalibratedRobot": "serving.robots",
     "Camera": "geometry.camera",
     "CanonicalViews": "geometry.canonical",
     "Dataset": "store.dataset",
@@ -43,6 +47,7 @@ _HOMES = {
     "Episode": "episode.episode",
     "Footage": "episode.episode",
     "ImportSettings": "importers.settings",
+    "RemotePolicy": "serving.client",
     "Robot": "episode.robot",
     "Rope3D": "geometry.rope",
     "SourceSettings": "calibration.settings",
@@ -51,8 +56,9 @@ _HOMES = {
     "VirtualCamera": "geometry.canonical",
     "calibrate": "repair.calibrate",
     "check": "repair.check",
+    "cluster": "workers",
     "import_dataset": "repair.importing",
-    "load_policy": "policies.runner",
+    "load_policy": "serving.live",
     "pointmap": "geometry.maps",
     "raymap": "geometry.maps",
     "redraw": "geometry.redraw",

@@ -1,37 +1,78 @@
-"""Worker processes."""
+"""Worker processes, on this machine or on a cluster."""
 
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 import loky
 import psutil
 
-from anyview.errors import require_range
+from anyview.errors import AnyviewError, require_range
 
+MOST_WORKERS = 1024
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_CLUSTER_CORES: ContextVar[int | None] = ContextVar("cluster_cores", default=None)
+
+
+@contextmanager
+def cluster(address: str | None) -> Iterator[None]:
+    """Within this block, workers run on the Ray cluster at `address`. With None, they stay local processes.
+
+    Every node needs the same anyview, and the working folder and the data at the same paths.
+    """
+    if address is None:
+        yield
+        return
+    from anyview.ray_pool import connected
+
+    with connected(address) as cores:
+        before = _CLUSTER_CORES.set(cores)
+        try:
+            yield
+        finally:
+            _CLUSTER_CORES.reset(before)
+
+
+def on_cluster() -> bool:
+    return _CLUSTER_CORES.get() is not None
 
 
 def worker_count(requested: int | None, jobs: int) -> int:
     """By default one worker a core, and never more than there are jobs."""
-    count = loky.cpu_count() if requested is None else requested
-    require_range("The number of workers", count, 1, 1024)
+    count = min(_CLUSTER_CORES.get() or loky.cpu_count(), MOST_WORKERS) if requested is None else requested
+    require_range("The number of workers", count, 1, MOST_WORKERS)
     return max(1, min(count, jobs))
 
 
 @contextmanager
-def process_pool(workers: int, threads: int = 1) -> Iterator[Executor]:
-    """Fresh processes of `threads` threads each, which end when this one does, even if it is killed."""
+def process_pool(workers: int, threads: int = 1, keeps_state: bool = False, gpu: bool = False) -> Iterator[Executor]:
+    """Processes of `threads` threads each, which end when this one does, even if it is killed.
+
+    A pool of one that `keeps_state` runs every job in the same process. With `gpu`, a cluster gives each job one.
+    """
     limits = dict.fromkeys(_THREAD_LIMITS, str(threads))
-    pool = loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=limits)
+    if on_cluster():
+        from anyview.ray_pool import RayPool
+
+        pool: Any = RayPool(workers, threads, limits, keeps_state, gpu)
+        at_once = {"cancel_futures": True}
+    else:
+        pool = loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=limits)
+        at_once = {"kill_workers": True}
     try:
         yield pool
-    except BaseException:
-        pool.shutdown(kill_workers=True)
+    except BaseException as error:
+        pool.shutdown(**at_once)
+        if isinstance(error, BrokenExecutor):
+            raise AnyviewError(
+                "A worker process died, perhaps for want of memory. Use fewer --workers; --resume keeps what is done."
+            ) from error
         raise
     pool.shutdown()
 
@@ -49,7 +90,7 @@ def in_order[T, R](pool: Executor, function: Callable[[T], R], items: Iterable[T
 
 def in_threads[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """For decoders, which release the interpreter's lock."""
-    threads = worker_count(None, 8)
+    threads = min(loky.cpu_count(), 8)
     with ThreadPoolExecutor(threads) as pool:
         yield from in_order(pool, function, items, threads + 1)
 

@@ -268,3 +268,13 @@ def test_a_folder_of_npz_files_is_imported_and_checked(films, tmp_path):
     episode = Dataset(tmp_path / "out").episode(0)
     assert episode.task == "Wave."
     assert_array_equal(episode.cameras["camera"].rgb, footage.rgb)
+
+
+def test_a_slip_in_a_local_path_does_not_go_to_the_hub(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *a, **k: pytest.fail("the hub was asked"))
+    with pytest.raises(AnyviewError, match="does not exist"):
+        check("data/lfit")
+    (tmp_path / "data").mkdir()
+    with pytest.raises(AnyviewError, match="does not exist"):
+        import_dataset("data/lfit", "out")

@@ -12,7 +12,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from websockets.exceptions import ConnectionClosed
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from anyview import AnyviewError, RemotePolicy, load_policy
@@ -179,6 +179,11 @@ def test_the_key_the_health_check_and_the_most_clients(policy, monkeypatch):
         assert health.getresponse().read() == b"OK\n"
         with pytest.raises(AnyviewError, match="another --port"):
             Server(Station(policy), ServerSettings(port=health.port)).run()
+
+
+def test_a_web_page_cannot_use_a_server_that_has_no_key(url):
+    with pytest.raises(InvalidStatus, match="403"):
+        connect(url, origin="https://example.com", proxy=None)
 
 
 def test_a_request_under_way_is_answered_before_the_server_stops(policy, observations, monkeypatch):

@@ -1,7 +1,6 @@
 """The adapter on a stand-in, which runs anywhere, and then on robosuite itself where that is installed."""
 
 from importlib.util import find_spec
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +18,6 @@ from anyview.sim.catalogue import make_env
 from anyview.sim.demonstrate import run_expert
 from anyview.sim.record import record
 from anyview.sim.rig import SimCamera, parse_cameras
-from anyview.sim.robosuite import filmed, launch
 from anyview.sim.settings import SimSettings
 from anyview.training.settings import TrainSettings
 from anyview.training.train import train
@@ -28,31 +26,9 @@ installed = find_spec("robosuite") is not None
 real = pytest.mark.skipif(not installed, reason="robosuite is not installed")
 
 
-class StandIn:
-    """What the adapter uses of a robosuite environment. Whatever it is told, it moves as in tiny_suite's files."""
-
-    horizon, action_spec = 3, (-np.ones(7), np.ones(7))
-    robots = (SimpleNamespace(name="Tiny", controller_config={"type": "OSC_POSE"}),)
-
-    def __init__(self, recipe):
-        self.told = []
-
-    def reset(self):
-        model, data = tiny_suite.posed(0)
-        self.sim, self.told = SimpleNamespace(model=SimpleNamespace(_model=model), data=SimpleNamespace(_data=data)), []
-
-    def step(self, action):
-        self.told.append(action)
-        self.sim.data._data.qpos[:] = tiny_suite.posed(len(self.told))[1].qpos
-
-    def _check_success(self):
-        return False
-
-
 @pytest.fixture
 def stand_in(monkeypatch):
-    monkeypatch.setattr(launch, "launch", StandIn)
-    monkeypatch.setattr(filmed, "Painter", tiny_suite.RayPainter)
+    tiny_suite.stand_in(monkeypatch)
 
 
 def assert_runs_as_imported(path, env, episode, frames, rgb_share):

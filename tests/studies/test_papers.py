@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny_suite
 from study import DOCS, page
 
 from anyview.cli import main
@@ -99,6 +100,18 @@ def test_the_published_scale_runs_in_each_host_at_a_tiny_size(tiny, robocasa, tm
         *((host, "rays", 1) for host in ("act", "diffusion", "smolvla")),
         ("pi05", "pointmap", 1),
     ]
+
+
+def test_robocasas_study_replays_trains_on_and_tests_each_file_through_the_robosuite_adapter(
+    tiny, tmp_path, monkeypatch
+):
+    tiny_suite.stand_in(monkeypatch)
+    (tmp_path / "files").mkdir()
+    files = [tiny_suite.write(tmp_path / f"files/{name}.hdf5", pictures=False) for name in ("pan", "tap")]
+    cells = full_cells(STUDIES["robocasa"], str(tmp_path / "files"), demonstrations=1, steps=1, episodes=1)
+    results = run_tiny(cells[1::2], tiny, tmp_path)
+    expected = [(host, "pointmap", f"robosuite:{file}") for host in ("pi05", "smolvla") for file in files]
+    assert [(x["policy"], x["geometry"], x["task"]) for x in results] == expected
 
 
 def test_the_published_scale_says_what_it_needs_before_it_starts(tmp_path, capsys, caplog):

@@ -27,9 +27,16 @@ def edge_agreements(rgb: np.ndarray, depth: np.ndarray, reach: int) -> np.ndarra
     for colour, z in zip(rgb, depth, strict=True):
         for down, across in ((0, 1), (1, 0)):
             height, width = z.shape[0] - down, z.shape[1] - across
-            edges = depth_edges(z, down, across)
+            edges = depth_edges(z, down, across) & _stands_out(z, down, across)
             step = cv2.absdiff(colour[down:, across:], colour[:height, :width]).max(2)
             strength = np.pad(np.minimum(step / _STRONG, 1).astype(np.float32), reach, mode="reflect")
             scores += cv2.matchTemplate(strength, edges.astype(np.float32), cv2.TM_CCORR).astype(float)
             count += int(edges.sum())
     return scores / count if count >= _LEAST_EDGES else 0 * scores
+
+
+def _stands_out(depth: np.ndarray, down: int, across: int) -> np.ndarray:
+    """The depth of a floor that is seen at a slant jumps too, but by about as much from each pixel to the next."""
+    jump = np.abs(depth[: depth.shape[0] - down, : depth.shape[1] - across] - depth[down:, across:])
+    beside = np.pad(jump, ((down, down), (across, across)), mode="edge")
+    return jump > 2 * np.minimum(beside[: jump.shape[0], : jump.shape[1]], beside[2 * down :, 2 * across :])

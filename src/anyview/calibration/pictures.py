@@ -6,6 +6,7 @@ import numpy as np
 
 from anyview.calibration.edges import edge_agreement, edge_agreements
 from anyview.calibration.faults import FLIPS, Clip, Repair
+from anyview.episode.sampling import evenly
 
 _FRAMES = 4
 _LEAST_SHIFT = 2  # Pixels.
@@ -14,10 +15,10 @@ _CLEARLY = 1.25
 
 def picture_faults(clip: Clip) -> Iterator[tuple[str, str]]:
     """Each one's kind and cause."""
-    some = np.unique(np.linspace(0, len(clip.depth) - 1, _FRAMES).astype(int))
+    some = evenly(len(clip.depth), _FRAMES)
     rgb, depth = clip.rgb[some], clip.depth[some]
     levels = np.unique(depth[depth > 0][:: 1 + depth.size // 200_000])
-    if 8 < len(levels) <= 256 and np.diff(levels).min() >= 0.0029 * min(1, levels[-1]):
+    if 8 < len(levels) <= 256 and np.diff(levels).min() >= 0.0029 * np.clip(levels[-1], 0.5, 1):
         yield "depth_lossy", (
             f"The depth has only {len(levels)} levels, {1000 * np.median(np.diff(levels)):.0f} mm apart, as after "
             "8-bit video. Store it as 16-bit images or as LeRobot's depth video"

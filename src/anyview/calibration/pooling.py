@@ -15,6 +15,7 @@ from anyview.calibration.locate import LEAST_POINTS, NO_FIT, Estimate, confirm, 
 from anyview.calibration.pieces import Piece, keyframes
 from anyview.calibration.sightings import Sightings
 from anyview.calibration.twists import apart, pose_error
+from anyview.episode.sampling import evenly
 
 Load = Callable[[Piece], Sightings]
 """A piece's keyframes."""
@@ -104,5 +105,5 @@ def _joins(body: Body, piece: Piece, sightings: Sightings, group: Group) -> bool
 
 def _together(pieces: list[Piece], load: Load) -> Sightings:
     count = _POOLED_PIECES if len(pieces[0].frames) > 2 else _POOLED_FRAMES
-    some = [pieces[i] for i in np.unique(np.linspace(0, len(pieces) - 1, count).astype(int))]
+    some = [pieces[i] for i in evenly(len(pieces), count)]
     return keyframes(Sightings.join([load(piece) for piece in some]), _POOLED_FRAMES)

@@ -11,13 +11,15 @@ import tyro
 
 from anyview.cli.calibration import Board, Calibrate, Camera, Check, Lens
 from anyview.cli.commands import Command, Demo, Study, Train
+from anyview.cli.importing import Import
+from anyview.cli.serving import Serve
 from anyview.cli.show import Show
 from anyview.cli.simulation import Eval, Record
 from anyview.errors import AnyviewError
 
 COMMANDS: dict[str, Callable[..., Command]] = {
     command.__name__.lower(): command
-    for command in (Demo, Record, Show, Train, Eval, Study, Camera, Check, Calibrate, Board, Lens)
+    for command in (Demo, Record, Import, Show, Train, Eval, Serve, Study, Camera, Check, Calibrate, Board, Lens)
 }
 _ABOUT = "Keep robot policies working when the camera moves.\n\nExample: anyview demo"
 
@@ -28,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     warnings.filterwarnings("ignore", category=FutureWarning, module="peft")  # About the versions that LeRobot pins.
     try:
         command = tyro.extras.subcommand_cli_from_dict(COMMANDS, prog="anyview", description=_ABOUT, args=arguments)
-        with redirect_stdout(sys.stderr):  # Libraries print too.
+        with redirect_stdout(sys.stderr), command.place():  # Libraries print too.
             result = command.run()
     except (AnyviewError, ImportError, OSError) as error:
         print(f"anyview: {error}", file=sys.stderr)

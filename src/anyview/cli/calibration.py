@@ -8,7 +8,7 @@ from typing import Annotated
 from tyro.conf import Positional
 
 from anyview.calibration.settings import Reading, SourceSettings
-from anyview.cli.commands import FLAT, Command, Result
+from anyview.cli.commands import FLAT, Command, Parallel, Result
 from anyview.errors import AnyviewError
 
 _MOST_LINES = 20
@@ -47,7 +47,7 @@ class Camera(Command):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check(Command):
+class Check(Parallel):
     """Test the geometry against the robot's own motion, and name the likely cause of a fault. Exits 1 if there is one.
 
     Example: anyview check data/lift --out check.html
@@ -84,7 +84,7 @@ class Check(Command):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calibrate(Command):
+class Calibrate(Parallel):
     """Recover the cameras' poses from the arm's own motion. Nothing is written without --apply or --out.
 
     Example: anyview calibrate data/lift --robot panda.urdf --apply

@@ -1,5 +1,6 @@
 """The commands. Each imports the library only when it runs, so that `--help` answers at once."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +20,10 @@ class Command:
     json: bool = False
     """Print one JSON document on stdout, and nothing else there."""
 
+    def place(self) -> AbstractContextManager[None]:
+        """Where its workers run."""
+        return nullcontext()
+
     def run(self) -> Result:
         raise NotImplementedError
 
@@ -27,6 +32,17 @@ class Command:
 
     def exit_code(self, result: Result) -> int:
         return 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parallel(Command):
+    ray: Annotated[str | None, arg(metavar="ADDRESS")] = None
+    """Run the workers on this Ray cluster, such as `auto` or HOST:PORT. Its nodes must share this file system."""
+
+    def place(self) -> AbstractContextManager[None]:
+        from anyview.workers import cluster
+
+        return cluster(self.ray)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +113,7 @@ class Train(Command):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Study(Command):
+class Study(Parallel):
     """Rerun a published finding, and say whether it held.
 
     Example: anyview study miscalibration --out studies

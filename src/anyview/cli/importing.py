@@ -7,14 +7,14 @@ from typing import Annotated
 from tyro.conf import Positional
 
 from anyview.cli.calibration import check_lines
-from anyview.cli.commands import FLAT, Command, Result
+from anyview.cli.commands import FLAT, Parallel, Result
 from anyview.importers.settings import ImportSettings
 
 _MOST_NAMES = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Import(Command):
+class Import(Parallel):
     """Make a dataset from demonstrations in another format, and check it. Exits 1 if an episode had to be left out.
 
     Example: anyview import me/pick --robot so101.urdf --joint-unit degrees --calibration front.json --out data/pick

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from tyro.conf import Positional
 
-from anyview.cli.commands import FLAT, Command, Result, rate_text
+from anyview.cli.commands import FLAT, Command, Parallel, Result, rate_text
 from anyview.control.settings import Restoring, Tracking
 from anyview.sim.settings import SimSettings
 
@@ -42,7 +42,7 @@ class Record(Command):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Eval(Command):
+class Eval(Parallel):
     """Measure a policy's closed-loop success in the simulator.
 
     Example: anyview eval runs/lift --task lift --cameras front --episodes 100

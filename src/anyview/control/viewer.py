@@ -26,7 +26,7 @@ class Viewer:
         try:
             import rerun
         except ImportError:
-            raise AnyviewError("The 3D view needs Rerun. Install lerobot_policy_anyview[rerun].") from None
+            raise AnyviewError("The 3D view needs Rerun. Install the extra: pip install '.[rerun]'.") from None
         self._rr, self._robot, self._frames = rerun, robot, Counter[str]()
         self._stream = rerun.RecordingStream("anyview")
         if path is None:

@@ -1,7 +1,7 @@
 """Many simulators at once, spread over processes that do not load LeRobot."""
 
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from time import process_time
@@ -18,6 +18,8 @@ from anyview.sim.settings import SimSettings
 from anyview.workers import process_pool
 
 Order = Callable[[int, SimEnv, "World", Any], list[Observation]]
+Orders = Mapping[int, Sequence[tuple[Order, Any]]]
+"""By slot, each with its argument."""
 _RUNS: dict[int, SupervisedRun] = {}
 
 
@@ -51,15 +53,21 @@ class World:
 
 
 class Simulators:
-    """Numbered slots, each of which runs one episode at a time and always in the same process."""
+    """Numbered slots, each of which runs one episode at a time and always in the same process.
 
-    def __init__(self, world: World, pools: list[Executor]) -> None:
-        self._world, self._pools = world, pools
+    If a process dies, a new one plays its episodes again up to where they were.
+    """
+
+    def __init__(self, world: World, new_pool: Callable[[], Executor], workers: int) -> None:
+        self._world, self._new_pool = world, new_pool
+        self._pools = [new_pool() for _ in range(workers)]
+        self._so_far: dict[int, list[tuple[Order, Any]]] = {}
         self.cpu_seconds = 0.0
         """Spent in the other processes."""
 
     def reset(self, episodes: Mapping[int, int]) -> dict[int, Status]:
         """Start these test episodes in these slots."""
+        self._so_far |= {slot: [] for slot in episodes}
         return self._run(_reset, episodes)
 
     def advance(self, chunks: Mapping[int, np.ndarray]) -> dict[int, Status]:
@@ -67,33 +75,42 @@ class Simulators:
         return self._run(_advance, chunks)
 
     def _run(self, order: Order, by_slot: Mapping[int, Any]) -> dict[int, Status]:
+        orders = {slot: [(order, argument)] for slot, argument in by_slot.items()}
         if not self._pools:
-            return _carry_out(order, self._world, by_slot)[0]
-        count = len(self._pools)
-        shares = [{slot: x for slot, x in by_slot.items() if slot % count == i} for i in range(count)]
-        jobs = [
-            pool.submit(_carry_out, order, self._world, x) for pool, x in zip(self._pools, shares, strict=True) if x
-        ]
+            return _carry_out(self._world, orders)[0]
+        for slot, own in orders.items():
+            self._so_far[slot] += own
+        jobs = {worker: self._submit(worker, orders) for worker in {slot % len(self._pools) for slot in orders}}
         statuses: dict[int, Status] = {}
-        for job in jobs:
+        for worker, job in jobs.items():
+            if isinstance(job.exception(), BrokenExecutor):
+                self._pools[worker] = self._new_pool()
+                job = self._submit(worker, self._so_far)
             done, seconds = job.result()
             statuses |= done
             self.cpu_seconds += seconds
-        return dict(sorted(statuses.items()))
+        return {slot: statuses[slot] for slot in sorted(orders)}
+
+    def _submit(self, worker: int, orders: Orders) -> Future:
+        own = {slot: x for slot, x in orders.items() if slot % len(self._pools) == worker}
+        return self._pools[worker].submit(_carry_out, self._world, own)
 
 
 @contextmanager
 def simulators(world: World, workers: int) -> Iterator[Simulators]:
     """With one worker, the simulators run in this process."""
     with ExitStack() as stack:
-        yield Simulators(world, [stack.enter_context(process_pool(1)) for _ in range(workers if workers > 1 else 0)])
+        stack.callback(_RUNS.clear)
+        stack.callback(shared_env.cache_clear)  # Another evaluation has other settings, and so could not use them.
+        yield Simulators(world, lambda: stack.enter_context(process_pool(1, keeps_state=True)), workers * (workers > 1))
 
 
-def _carry_out(order: Order, world: World, by_slot: Mapping[int, Any]) -> tuple[dict[int, Status], float]:
+def _carry_out(world: World, orders: Orders) -> tuple[dict[int, Status], float]:
     start, statuses = process_time(), {}
-    for slot, argument in by_slot.items():
+    for slot, own in orders.items():
         env = shared_env(world.task, world.cameras, world.settings, slot)
-        history = order(slot, env, world, argument)
+        for order, argument in own:
+            history = order(slot, env, world, argument)
         x, y, _ = env.true_pose(0)[:3, 3] - env.workspace.centre
         tracked = _RUNS[slot].summary() if world.self_calibrate else {}
         azimuth = float(np.degrees(np.arctan2(y, x)))

@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
@@ -87,13 +86,8 @@ class Conversion:
             yield from map(partial(_encode, self.reader, self.preparation), names)
             return
         job = partial(_encode_in_worker, self.format.name, self.path, self.preparation)
-        try:
-            with process_pool(count) as pool:
-                yield from in_order(pool, job, names, count + 1)
-        except BrokenExecutor as error:
-            raise AnyviewError(
-                "A worker process died, perhaps for want of memory. Pass --resume with fewer --workers."
-            ) from error
+        with process_pool(count) as pool:
+            yield from in_order(pool, job, names, count + 1)
 
     def _skip(self, name: str, reason: str) -> None:
         self.skipped[name] = reason

@@ -106,7 +106,8 @@ def locate(source: str | Path) -> Path:
     path, hub = Path(source), _HUB_ID.fullmatch(Path(source).as_posix())
     if path.exists():
         return path.resolve()
-    if hub is None or path.suffix in _SUFFIXES:
+    # A slip in data/lift must not fetch a stranger's dataset of that name.
+    if hub is None or path.suffix in _SUFFIXES or path.parent.exists():
         raise AnyviewError(f"{source} does not exist. Name a dataset's folder or file, or a hub id as OWNER/NAME.")
     import huggingface_hub
     from lerobot.utils.constants import HF_LEROBOT_HOME

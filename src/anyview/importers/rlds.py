@@ -22,7 +22,7 @@ from anyview.importers.settings import ImportSettings
 try:
     from tfrecord import TFRecordWriter, example_pb2
 except ImportError as error:
-    raise ImportError("Reading RLDS needs an extra: pip install 'lerobot_policy_anyview[rlds]'") from error
+    raise ImportError('Reading RLDS needs an extra: pip install ".[rlds]"') from error
 
 log = logging.getLogger(__name__)
 

@@ -51,6 +51,10 @@ class Source(Episodes):
         A caller that needs only the first so many `episodes` spares the import of the rest.
         """
         self.path, self.settings = Path(path), settings or SourceSettings()
+        if not self.path.exists():
+            raise AnyviewError(
+                f"{path} does not exist. Name a dataset's folder or file; `anyview import` takes hub ids."
+            )
         self.in_place = is_in_place(self.path)
         imported = None if self.in_place else self._import(episodes)
         root = self.path if self.in_place else Path(self._scratch.name)

@@ -17,6 +17,7 @@ from anyview.calibration.sightings import Sightings, diverse_frames
 from anyview.calibration.twists import is_pose
 from anyview.calibration.wrist import keeps_mount, locate_wrist
 from anyview.episode import keys
+from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError
 from anyview.importers.source import Source
 from anyview.workers import in_order, process_pool, worker_count
@@ -105,7 +106,7 @@ def load_keyframes(source: Source, camera: str, piece: Piece) -> Sightings:
 
 
 def spread(episodes: Sequence[int], count: int) -> list[int]:
-    return [episodes[i] for i in np.unique(np.linspace(0, len(episodes) - 1, count).astype(int))] if episodes else []
+    return [episodes[i] for i in evenly(len(episodes), count)]
 
 
 def _solve_with(

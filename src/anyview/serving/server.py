@@ -63,6 +63,7 @@ class Server:
                 settings.host,
                 settings.port,
                 process_request=self._admit,
+                origins=None if settings.key else [None],  # Any web page that the user has open can reach loopback.
                 compression=None,
                 max_size=_READ_TO_EXPLAIN * settings.max_bytes,
                 max_queue=1,

@@ -13,6 +13,7 @@ from anyview.control.drive import Drive, Gauge
 from anyview.control.restore import TrainedView
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
+from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError
 from anyview.importers.given import Given, mounts_with
 from anyview.policies.config import HostConfig
@@ -80,12 +81,8 @@ def _stored_pose(dataset: Dataset | None, camera: str) -> np.ndarray | None:
 
 def _background(dataset: Dataset, camera: str, size: tuple[int, int]) -> np.ndarray:
     """The median picture, which leaves out whatever moves."""
-
-    def spread(length: int, count: int) -> list[int]:
-        return np.unique(np.linspace(0, length - 1, count).astype(int)).tolist()
-
-    episodes = spread(len(dataset), _BACKGROUND_EPISODES)
-    frames = [dataset.images(keys.rgb(camera), x, spread(dataset.length(x), _BACKGROUND_FRAMES)) for x in episodes]
+    episodes = evenly(len(dataset), _BACKGROUND_EPISODES)
+    frames = [dataset.images(keys.rgb(camera), x, evenly(dataset.length(x), _BACKGROUND_FRAMES)) for x in episodes]
     if frames[0].shape[1:3] != size:
         raise AnyviewError(f"Camera {camera!r} is not of the policy's size, {size}, in {dataset.root}.")
     return np.median(np.concatenate(frames), axis=0).astype(np.uint8)

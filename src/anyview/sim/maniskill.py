@@ -152,7 +152,7 @@ def _workspace_around(points: np.ndarray) -> Workspace:
 
 def require_maniskill() -> None:
     if find_spec("mani_skill") is None:
-        raise AnyviewError('This needs ManiSkill. Install it with: pip install "lerobot_policy_anyview[maniskill]"')
+        raise AnyviewError("This needs ManiSkill. Install it with: uv sync --extra maniskill")
 
 
 def make(name: str, cameras: Sequence[SimCamera], settings: SimSettings) -> ManiSkillEnv:

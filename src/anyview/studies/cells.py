@@ -1,5 +1,6 @@
 """A study's cells: what to record, train and test. Running them is resumable and parallel."""
 
+import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import as_completed
 from dataclasses import asdict, dataclass, field
@@ -15,10 +16,10 @@ from anyview.sim.settings import SimSettings
 from anyview.store.dataset import Dataset
 from anyview.studies.data import Recording, Replay, digest
 from anyview.training.settings import TrainSettings
-from anyview.workers import process_pool, worker_count
+from anyview.workers import MOST_WORKERS, on_cluster, process_pool, worker_count
 
 RESULTS_VERSION = 1
-_MOST_WORKERS = 2  # By default. Each holds about 1.2 GB, most of it LeRobot's imports.
+_USUAL_WORKERS = 2  # On one machine. Each holds about 1.2 GB, most of it LeRobot's imports.
 _MOST_THREADS = 4
 
 
@@ -59,8 +60,10 @@ def run_cells(cells: Sequence[Cell], out: Path, workers: int | None = None, film
         runs.append(out / (cell.name or f"runs/{cell.train.policy}-{cell.train.geometry}-{digest(settings)}"))
     jobs = {run: [cell for cell, own in zip(cells, runs, strict=True) if own == run] for run in runs}
 
-    count = worker_count(workers, len(jobs) if workers else min(len(jobs), _MOST_WORKERS))
-    with process_pool(count, min(_MOST_THREADS, max(1, worker_count(None, 1024) // count))) as pool:
+    count = worker_count(workers, len(jobs) if workers or on_cluster() else min(len(jobs), _USUAL_WORKERS))
+    most_threads = int(os.environ.get("OMP_NUM_THREADS") or _MOST_THREADS)
+    threads = 1 if on_cluster() else min(most_threads, max(1, worker_count(None, MOST_WORKERS) // count))
+    with process_pool(count, threads, gpu=True) as pool:
         futures = {run: pool.submit(_run, sources[x[0].data][0], run, x, films) for run, x in jobs.items()}
         for future in tqdm(as_completed(futures.values()), "Training and testing", len(futures), disable=None):
             future.result()

@@ -12,6 +12,7 @@ from lerobot.configs import FeatureType, PolicyFeature
 from anyview.encoders.geometries import GeometryConfig
 from anyview.episode import keys
 from anyview.episode.observation import as_batch, view_of
+from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.canonical import VirtualCamera, find_workspace
 from anyview.policies.config import HostConfig
@@ -211,5 +212,5 @@ def _aux_labels(dataset: Dataset, cameras: list[str], aux_loss: str) -> tuple[Ba
 
 def _workspace(frames: Frames, cameras: list[str]) -> tuple[tuple[float, float, float], float]:
     rows = frames.dataset.trusted_rows(cameras)
-    batch = as_batch(frames.read(rows[np.linspace(0, len(rows) - 1, _WORKSPACE_FRAMES, dtype=int)]))
+    batch = as_batch(frames.read(rows[evenly(len(rows), _WORKSPACE_FRAMES)]))
     return find_workspace([view_of(batch, camera) for camera in cameras])

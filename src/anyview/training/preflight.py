@@ -4,6 +4,7 @@ import numpy as np
 
 from anyview.calibration.sanity import Locate, require_camera_poses, require_intrinsics, require_metres, require_poses
 from anyview.episode import keys
+from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError, require_choice
 from anyview.store.dataset import Dataset
 from anyview.store.frames import Frames
@@ -63,10 +64,8 @@ def require_depth(frames: Frames, cameras: list[str]) -> Frames:
     """Look at the depth of every episode, since one can be in another unit than the rest."""
     for camera in (camera for camera in cameras if keys.depth(camera) in frames.keys):
         for episode in frames.episodes:
-            rows = frames.dataset.rows(episode)
-            depth = frames.read_one(
-                keys.depth(camera), np.linspace(rows.start, rows.stop - 1, _FRAMES_AN_EPISODE, dtype=int)
-            )
+            some = evenly(frames.dataset.length(episode), _FRAMES_AN_EPISODE)
+            depth = frames.read_one(keys.depth(camera), frames.dataset.bounds[episode] + some)
             if not depth.any():
                 raise AnyviewError(
                     f"Camera {camera!r} has no depth in episode {episode}: every pixel is missing or out of range. "
