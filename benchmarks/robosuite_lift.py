@@ -19,7 +19,8 @@ from anyview.sim.record import record
 from anyview.sim.rough_model import roughened
 from anyview.sim.settings import SimSettings
 from anyview.store.dataset import Dataset
-from anyview.studies.cells import Cell, Recording, run_cells
+from anyview.studies.cells import Cell, run_cells
+from anyview.studies.data import Recording
 from anyview.training.settings import TrainSettings
 
 OUT = Path("runs/robosuite")

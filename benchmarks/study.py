@@ -1,4 +1,4 @@
-"""Keep the figures of the studies that `anyview study` has finished, and make docs/studies.md from all that are kept."""
+"""Keep the figures of finished studies, and make docs/studies.md from all that are kept."""
 
 from pathlib import Path
 

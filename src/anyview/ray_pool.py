@@ -1,11 +1,13 @@
 """A Ray cluster behind the interface of a process pool."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from anyview.errors import AnyviewError
 
@@ -21,17 +23,18 @@ except ModuleNotFoundError as error:
 def connected(address: str) -> Iterator[int]:
     """Yields the cluster's number of cores."""
     try:
-        context = ray.init(address, logging_level="ERROR", log_to_driver=False)
+        context = ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError) as error:
         raise AnyviewError(f"No Ray cluster answers at {address!r}. Start one with `ray start --head`.") from error
     with context:
         yield int(ray.cluster_resources().get("CPU", 1))
 
 
-def _call(folder: Path, function: Callable[..., Any], *arguments: Any) -> Any:
+def _call(folder: Path, job: bytes) -> Any:
     if not folder.is_dir():
         raise AnyviewError(f"A node of the cluster does not have the folder {folder}. All must share one file system.")
-    os.chdir(folder)  # So that relative paths mean what they meant to the user.
+    os.chdir(folder)  # So that relative paths mean what they meant to the user, also while the job is unpacked.
+    function, arguments = ray.cloudpickle.loads(job)
     return function(*arguments)
 
 
@@ -43,12 +46,15 @@ class RayPool(Executor):
     """Ray runs a job again if its worker dies. It cannot if the pool `keeps_state`, and then the pool is broken."""
 
     def __init__(self, workers: int, threads: int, environment: dict[str, str], keeps_state: bool, gpu: bool) -> None:
+        # Ray shares workers among jobs of one environment. A pool's must be fresh, since they keep what they have read.
+        environment = environment | {"ANYVIEW_POOL": uuid4().hex}
         gpus = int(gpu and "GPU" in ray.cluster_resources())
         needs: dict[str, Any] = {"num_cpus": threads, "num_gpus": gpus, "runtime_env": {"env_vars": environment}}
         if keeps_state:  # It waits on its caller, which waits on all the others, so it must never queue for a core.
             needs |= {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
-        self._resident: Any = ray.remote(**needs)(_Resident).remote() if keeps_state else None
-        self._remote = self._resident.call if keeps_state else ray.remote(**needs)(_call)
+        remote: Any = ray.remote(**needs)
+        self._resident = remote(_Resident).remote() if keeps_state else None
+        self._remote = remote(_call) if self._resident is None else self._resident.call
         self._waiters, self._running = ThreadPoolExecutor(workers), set[ray.ObjectRef]()
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **_: Any) -> Future:
@@ -63,7 +69,7 @@ class RayPool(Executor):
             ray.cancel(job, force=True)
 
     def _result(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        self._running.add(job := self._remote.remote(Path.cwd(), function, *arguments))
+        self._running.add(job := self._remote.remote(Path.cwd(), ray.cloudpickle.dumps((function, arguments))))
         try:
             return ray.get(job)
         except ray.exceptions.RayTaskError as error:

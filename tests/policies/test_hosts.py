@@ -85,7 +85,7 @@ def observation_of(root):
 @pytest.mark.parametrize("policy", STOCK)
 def test_it_trains_saves_reloads_and_acts(tiny, recorded, tmp_path, monkeypatch, policy, geometry, device):
     saved, save = [], training.Checkpoints.save
-    monkeypatch.setattr(training.Checkpoints, "save", lambda self, progress: (saved.append(self), save(self, progress)))
+    monkeypatch.setattr(training.Checkpoints, "save", lambda self, *a, **k: (saved.append(self), save(self, *a, **k)))
     result = train(tiny, recorded, tmp_path, policy, device, geometry=geometry, precision="fp32")
     assert np.isfinite(result["loss"])
     in_memory, reloaded = Policy(saved[0].learner.policy, *saved[0].learner.processors), load_policy(tmp_path, device)

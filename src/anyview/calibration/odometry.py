@@ -53,7 +53,7 @@ class Frame:
         grey = 0 * self.depth if self.rgb is None else cv2.cvtColor(self.rgb, cv2.COLOR_RGB2GRAY) / np.float32(255)
         known = (self.depth > 0.05).astype(np.float32)
         layers = grey, known / self.depth.clip(min=0.05), known
-        image = cv2.GaussianBlur(
+        image: np.ndarray = cv2.GaussianBlur(
             cv2.merge([cv2.resize(x, self.size, interpolation=cv2.INTER_AREA) for x in layers]), (0, 0), sigma
         )
         image[..., 1] /= image[..., 2] + 1e-6
@@ -134,7 +134,7 @@ class _Overlay:
     def step(self, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One robust Gauss-Newton step, and its information."""
         errors, seen, pixels, (x, y, near) = self._look(poses)
-        slopes = cv2.remap(self._images[1], *pixels, cv2.INTER_LINEAR)
+        slopes = cv2.remap(self._images[1], pixels[0], pixels[1], cv2.INTER_LINEAR)
         rows = []
         for layer in range(2):
             across, down = slopes[..., layer], slopes[..., 2 + layer]
@@ -162,7 +162,7 @@ class _Overlay:
         near = 1 / z.clip(min=0.05)
         x, y = x * near, y * near
         pixels = [x * self._focal[0] + self._principal[0], y * self._focal[1] + self._principal[1]]
-        found = cv2.remap(self._images[0], *pixels, cv2.INTER_LINEAR)
+        found = cv2.remap(self._images[0], pixels[0], pixels[1], cv2.INTER_LINEAR)
         height, width = self._images[0].shape[:2]
         inside = (pixels[0] >= 0) & (pixels[0] <= width - 1) & (pixels[1] >= 0) & (pixels[1] <= height - 1)
         seen = inside & (found[..., 2] > 0.5) & (z > 0.05)

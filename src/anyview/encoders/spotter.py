@@ -62,7 +62,9 @@ class Spotter(nn.Module):
             weights = scores.softmax(2)
             attention = weights[..., :-1]
             places = attention @ _coordinates(picture).flatten(2).mT
-            blocks = F.adaptive_avg_pool2d(attention.reshape(logits.shape), coarse.shape[-2:]).flatten(2)
+            blocks = F.adaptive_avg_pool2d(attention.reshape(logits.shape), (coarse.shape[2], coarse.shape[3])).flatten(
+                2
+            )
             looks = blocks @ summary.float().flatten(2).mT * (attention.shape[-1] / blocks.shape[-1])
         features = torch.cat([places, weights[..., -1:], looks], dim=2).flatten(1)
         return Spots(features, scores, logits.shape[-2:], picture)

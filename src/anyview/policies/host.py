@@ -92,7 +92,7 @@ class Host(nn.Module):
             require_sane_cameras(config, batch)
         views = {name: view_of(batch, name).resize(config.shrink(size)) for name, size in config.cameras.items()}
         gripper = gripper_of(batch)
-        if self.training and from_dataset:
+        if self.training and from_dataset and (config.crop < 1 or config.geometry.augment):
             views = {
                 name: self._augmented(name, view, gripper, None if draws is None else draws[:, number])
                 for number, (name, view) in enumerate(views.items())

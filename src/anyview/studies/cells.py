@@ -57,7 +57,8 @@ def run_cells(cells: Sequence[Cell], out: Path, workers: int | None = None, film
     runs = []
     for cell in cells:
         settings = [sources[cell.data][1], asdict(cell.train), {k: repr(x) for k, x in cell.options.items()}]
-        runs.append(out / (cell.name or f"runs/{cell.train.policy}-{cell.train.geometry}-{digest(settings)}"))
+        name = "-".join(filter(None, [cell.train.policy, cell.train.geometry, digest(settings)]))
+        runs.append(out / (cell.name or f"runs/{name}"))
     jobs = {run: [cell for cell, own in zip(cells, runs, strict=True) if own == run] for run in runs}
 
     count = worker_count(workers, len(jobs) if workers or on_cluster() else min(len(jobs), _USUAL_WORKERS))
@@ -98,7 +99,9 @@ def _run(datasets: list[Path], run: Path, cells: list[Cell], films: int) -> list
         for test, (number, task) in product(cell.tests, enumerate(cell.data.tasks)):
             path, shots = run / "tests" / f"{digest(asdict(test) | {'task': number or None})}.json", {}
             if films or not path.exists():
-                tracked = dict.fromkeys(("self_calibrate", "calibration_move"), cell.data.self_calibrated)
+                tracked: dict[str, Any] = dict.fromkeys(
+                    ("self_calibrate", "calibration_move"), cell.data.self_calibrated
+                )
                 tested = evaluate(load_policy(run), task, test, workers=1, films=films, progress_bar=False, **tracked)
                 write_json(path, {"format_version": RESULTS_VERSION, **tested.result})
                 shots = tested.films

@@ -43,8 +43,7 @@ def run_study(
     if settings.size == "full":
         log.info("At full size, this study needs %s.", study.needs)
     cells = study.cells(settings)
-    tested = sum(test.episodes * len(cell.data.tasks) for cell in cells for test in cell.tests)  # type: ignore[union-attr]
-    log.info("It has up to %d cells, with %d test episodes in all.", len(cells), tested)
+    log.info("It has up to %d cells.", len(cells))
     with claim(out, "study.json", {"format_version": RESULTS_VERSION}, resume):
         if study.repeated is not None:
             repeated = study.repeated(run_cells([cell for cell in cells if cell.train.seed == 0], out, workers))
