@@ -1,6 +1,8 @@
 import json
 import os
+import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -114,3 +116,14 @@ def test_a_workers_refusal_reaches_the_user_as_it_is(address, tmp_path):
 def test_a_local_worker_that_dies_is_an_error_with_a_likely_cause():
     with pytest.raises(AnyviewError, match="want of memory"), process_pool(1) as pool:
         pool.submit(os._exit, 9).result()
+
+
+def test_a_worker_that_keeps_state_is_not_replaced_when_it_grows():
+    def grow():
+        sys.kept = b"x" * 320_000_000
+        time.sleep(1.1)  # loky looks once a second.
+
+    with process_pool(1, keeps_state=True) as pool:
+        before = pool.submit(os.getpid).result()
+        pool.submit(grow).result()
+        assert pool.submit(os.getpid).result() == before

@@ -17,6 +17,7 @@ from anyview.errors import AnyviewError, require_range
 
 MOST_WORKERS = 1024
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_NEVER_REPLACED = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}  # Or loky replaces a worker that has grown by 300 MB.
 _CLUSTER_CORES: ContextVar[int | None] = ContextVar("cluster_cores", default=None)
 
 
@@ -63,7 +64,8 @@ def process_pool(workers: int, threads: int = 1, keeps_state: bool = False, gpu:
         pool: Any = RayPool(workers, threads, limits, keeps_state, gpu)
         at_once = {"cancel_futures": True}
     else:
-        pool = loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=limits)
+        env = limits | (_NEVER_REPLACED if keeps_state else {})
+        pool = loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=env)
         at_once = {"kill_workers": True}
     try:
         yield pool

@@ -84,12 +84,10 @@ def _prepare(data: Recording | Replay | Path, out: Path, workers: int | None) ->
 
 
 def _run(datasets: list[Path], run: Path, cells: list[Cell], films: int) -> list[Outcome]:
-    """It imports in the worker, which keeps torch and LeRobot out of the process that only waits."""
-    from anyview.evaluation.evaluate import evaluate
-    from anyview.policies.runner import load_policy
-    from anyview.training.train import train
-
+    """It imports late, which keeps LeRobot out of the process that only waits, and out of cells that are done."""
     if not (summary := run / "training.json").exists():
+        from anyview.training.train import train
+
         trained = train(datasets, run, cells[0].train, resume=True, options=cells[0].options, progress_bar=False)
         write_json(summary, {"format_version": RESULTS_VERSION, **trained})
     outcomes = [Outcome([{**cell.labels, **read_json(summary)}]) for cell in cells]
@@ -99,6 +97,9 @@ def _run(datasets: list[Path], run: Path, cells: list[Cell], films: int) -> list
         for test, (number, task) in product(cell.tests, enumerate(cell.data.tasks)):
             path, shots = run / "tests" / f"{digest(asdict(test) | {'task': number or None})}.json", {}
             if films or not path.exists():
+                from anyview.evaluation.evaluate import evaluate
+                from anyview.policies.runner import load_policy
+
                 tracked: dict[str, Any] = dict.fromkeys(
                     ("self_calibrate", "calibration_move"), cell.data.self_calibrated
                 )
