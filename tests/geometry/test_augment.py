@@ -32,7 +32,7 @@ def test_the_hands_shadow_lies_on_the_table_behind_it(seed):
     view, gripper = seen(seed)
     heading = float(np.random.default_rng(seed).random())
     # A shadow of the greatest width from 45° above, and no frame.
-    draws = torch.tensor([[heading, 0.5, 0, 1, 0, 1, 0, 0, 0]])
+    draws = torch.tensor([[heading, 0.5, 0, 1, 0.5, 1, 0, 0, 0]])
     moved, (points, valid) = as_if_moved(view, gripper, draws), view.pointmap(gripper)
     x, y, z = points[0].double()
     cosine, sine = np.cos(2 * np.pi * heading), np.sin(2 * np.pi * heading)

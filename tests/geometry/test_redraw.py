@@ -74,6 +74,30 @@ def test_the_cube_is_in_the_same_place_whatever_camera_saw_it(seed):
         assert_close(seen[:2], torch.tensor(env.data.body("cube").xpos[:2]).float(), atol=0.012, rtol=0)
 
 
+@given(seeds)
+def test_an_isolated_view_keeps_a_cube_and_a_flat_mark_and_not_the_table(seed):
+    env = ArmEnv("push", parse_cameras("fixed", (160, 160)), depth_noise=True)
+    observation, _ = env.reset(seed=seed)
+    virtual = VirtualCamera(pixels=64, follow_gripper=False, target=(0.6, 0, 0.05), clearance=0.0, isolate=True)
+    (top,) = CanonicalViews([virtual])([view_in(observation)])
+    points, kept = top.pointmap()
+    cube, mark = torch.cdist(torch.tensor(env.landmarks()[:, :2]).float(), points.movedim(1, -1)[kept][:, :2])
+    assert (cube < 0.02).sum() >= 5 and (mark < 0.1).sum() > 150  # Of about 12 and 300.
+    assert ((cube > 0.06) & (mark > 0.13)).sum() <= 8
+    assert len(top.rgb.movedim(1, -1)[~kept].unique(dim=0)) == 1
+
+
+def test_an_isolated_view_keeps_a_pit_and_drops_the_floor_and_stray_depths():
+    view = wall(1.0, 0.5, (40, 40))
+    view.depth[4:12, 4:12], view.depth[:, 32:], view.depth[24, 16] = 1.1, 1.8, 0.9
+    wide = VirtualCamera(elevation=-math.pi / 2, width=2.4, pixels=80, follow_gripper=False, isolate=True)
+    (drawn,) = CanonicalViews([wide])([view])
+    points, kept = drawn.pointmap()
+    assert kept.sum() >= 36  # The pit is seven pixels wide, less what its rim covers.
+    assert_close(points[2][kept], torch.full_like(points[2][kept], 1.1), atol=1e-4, rtol=0)
+    assert not CanonicalViews([wide])([wall(0.0, 0.5, (40, 40))])[0].depth.any()
+
+
 def test_a_virtual_camera_has_the_width_and_bearing_it_was_given():
     target = (0.4, 0.1, 0.2)
     virtual = VirtualCamera(math.pi / 2, 0.0, 0.5, 50, follow_gripper=False, target=target)

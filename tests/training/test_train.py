@@ -10,6 +10,8 @@ from support import DEVICES, kill_when, rewrite, write_with_lerobot
 from anyview import AnyviewError, Dataset, load_policy
 from anyview.episode import keys
 from anyview.evaluation.evaluate import evaluate
+from anyview.geometry.canonical import VirtualCamera
+from anyview.policies.compact.configuration_compact import CompactConfig
 from anyview.sim.demonstrate import demonstrate
 from anyview.sim.env import ArmEnv
 from anyview.sim.record import record
@@ -80,6 +82,19 @@ def test_a_run_is_not_overwritten_or_resumed_as_something_else(recorded, trained
     (run / "checkpoints/last").unlink()
     train(shutil.copytree(recorded, tmp_path / "moved"), run, settings, resume=True)
     assert (run / WEIGHTS).read_bytes() == (trained / WEIGHTS).read_bytes()
+
+
+def test_a_resumed_run_keeps_its_canonical_view_when_the_default_has_changed(recorded, tmp_path, monkeypatch):
+    settings = TrainSettings(steps=2, batch_size=2)
+    with monkeypatch.context() as patch:
+        patch.setattr(CompactConfig, "canonical_view", lambda _: VirtualCamera(clearance=0.03))
+        train(recorded, tmp_path, settings, save_every=1)
+    whole = (tmp_path / WEIGHTS).read_bytes()
+    shutil.rmtree(tmp_path / "checkpoints/000002")
+    (tmp_path / "checkpoints/last").unlink()
+    (tmp_path / "checkpoints/last").symlink_to("000001")
+    train(recorded, tmp_path, settings, resume=True)
+    assert (tmp_path / WEIGHTS).read_bytes() == whole
 
 
 def test_a_checkpoint_holds_no_pickle(trained):

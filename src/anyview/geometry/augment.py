@@ -15,14 +15,15 @@ DRAWS = 9
 """How many random numbers `as_if_moved` takes for a sample."""
 
 _ELEVATION = math.radians(25), math.radians(65)
-_SHADOW, _SHADOW_START = (0.03, 0.1), 0.04  # Metres: half the hand's width, and the most that it starts above the tips.
+_SHADED, _FRAMED = 0.7, 0.5  # Shares of the samples.
+_SHADOW, _SHADOW_START = (0.03, 0.1), (-0.03, 0.03)  # Metres: half the hand's width, and its edge above the tips.
 _FRAME, _AIM, _BELOW = (0.25, 0.5), 0.15, 0.1  # Metres: half the picture's side, and where its centre is.
 
 
 def as_if_moved(view: View, gripper: Float[Tensor, "*b 3"], draws: Float[Tensor, "#*b 9"]) -> View:
     """Keep the depth of what a camera in a random direction would have seen too. `draws` are in [0, 1).
 
-    Half the samples lose what a hand that comes from above would hide, and half what would be out of the picture.
+    Most samples lose what a hand that comes from above would hide, and half what would be out of the picture.
     """
     camera, depth = view.require_camera(), view.require_depth()
     azimuth, elevation = 2 * math.pi * draws[..., 0], _between(_ELEVATION, draws[..., 1])
@@ -37,9 +38,11 @@ def as_if_moved(view: View, gripper: Float[Tensor, "*b 3"], draws: Float[Tensor,
     x, y, z = pointmap(depth, replace(camera, base_from_camera=skewed))[0].unbind(-3)
 
     shaded, width, start, framed, side, aim_x, aim_y = draws[..., 2:, None, None].unbind(-3)
-    hidden = (x.abs() < _between(_SHADOW, width) * (shaded < 0.5)) & (y > _SHADOW_START * start) & (z < 0)
+    hidden = (x.abs() < _between(_SHADOW, width) * (shaded < _SHADED)) & (y > _between(_SHADOW_START, start)) & (z < 0)
     across, down = x - _between((-_AIM, _AIM), aim_x), y + _BELOW - _between((-_AIM, _AIM), aim_y)
-    hidden |= torch.maximum(across.abs_(), down.abs_()) > torch.where(framed < 0.5, _between(_FRAME, side), math.inf)
+    hidden |= torch.maximum(across.abs_(), down.abs_()) > torch.where(
+        framed < _FRAMED, _between(_FRAME, side), math.inf
+    )
     return replace(view, depth=depth * ~hidden)
 
 

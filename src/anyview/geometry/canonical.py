@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Float
@@ -17,6 +17,10 @@ from anyview.geometry.view import View
 
 # A virtual camera stands this many image widths back, so that things keep their size as they rise and fall.
 _STANDOFF = 3.0
+_SAMPLED = 16  # The most pixels along a side from which the main surface is found.
+_RELIEF, _TINT = 0.02, 0.1  # By how much a thing stands out from it: metres, and colour in [0, 1].
+_FLOOR = 0.4  # Metres behind it, past which nothing is kept.
+_SAME_SURFACE = 0.02  # Between neighbouring pixels, as a share of their depth.
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class VirtualCamera:
     target: tuple[float, float, float] = (0.0, 0.0, 0.0)
     clearance: float | None = None
     """Cut away whatever is more than this many metres in front of the target, such as the arm above the gripper."""
+    isolate: bool = False
+    """Keep only what stands out from the main surface, such as the table, in height or in colour.
+
+    The rest takes that surface's colour and has no depth, so the view does not show where the real camera stood.
+    """
 
     def __post_init__(self) -> None:
         require_range("A virtual camera's width in metres", self.width, 0.01, 100)
@@ -62,8 +71,33 @@ class CanonicalViews(torch.nn.Module):
                     raise AnyviewError("A virtual camera that follows the gripper needs the gripper's position.")
                 camera = camera.shift(gripper)
             near = 0.0 if virtual.clearance is None else _STANDOFF * virtual.width - virtual.clearance
-            drawn.append(redraw(views, camera, max(near, DEPTH_RANGE[0]), self.reach, self.depth_range))
+            sources = list(map(_without_strays, views)) if virtual.isolate else views
+            view = redraw(sources, camera, max(near, DEPTH_RANGE[0]), self.reach, self.depth_range)
+            drawn.append(_isolated(view) if virtual.isolate else view)
         return drawn
+
+
+def _without_strays(view: View) -> View:
+    """Drop each depth that fewer than two of its neighbours share. Stereo cameras scatter those behind every edge."""
+    depth = view.require_depth()
+    limit, shared = _SAME_SURFACE * depth, torch.zeros_like(depth, dtype=torch.uint8)
+    for axis in (-1, -2):
+        count = depth.shape[axis] - 1
+        near = depth.diff(dim=axis).abs_() < limit.narrow(axis, 0, count)
+        for start in (0, 1):
+            shared.narrow(axis, start, count).add_(near.view(torch.uint8))
+    return replace(view, depth=depth * (shared > 1))
+
+
+def _isolated(view: View) -> View:
+    """The main surface has the median colour and depth of what is seen."""
+    depth = view.require_depth()
+    layers = torch.cat([view.rgb, depth.unsqueeze(-3)], dim=-3)
+    sample = layers[(..., *[slice(None, None, 1 + view.size[0] // _SAMPLED)] * 2)].flatten(-2)
+    usual = sample.where(sample[..., 3:, :] > 0, torch.nan).nanmedian(-1).values.nan_to_num(0.0)[..., None, None]
+    height, tint = usual[..., 3, :, :] - depth, (view.rgb - usual[..., :3, :, :]).abs().amax(-3)
+    kept = (depth > 0) & (height > -_FLOOR) & ((height.abs() > _RELIEF) | (tint > _TINT))
+    return View(view.rgb.where(kept.unsqueeze(-3), usual[..., :3, :, :]), depth * kept, view.camera)
 
 
 def _place(camera: VirtualCamera) -> tuple[list[list[float]], list[list[float]]]:

@@ -114,10 +114,10 @@ class HostConfig(PreTrainedConfig):
         """The size at which the model wants a picture."""
         return size
 
-    def canonical_pixels(self) -> int:
-        """Two thirds of the sharpest camera's short side, which leaves few holes, in whole cells of a ResNet."""
+    def canonical_view(self) -> VirtualCamera:
+        """The default. It has two thirds of the sharpest camera's short side, in whole cells of a ResNet."""
         side = max(min(self.shrink(size)) for size in self.cameras.values())
-        return 32 * min(max(round(side / 48), 2), 7)
+        return VirtualCamera(pixels=32 * min(max(round(side / 48), 2), 7), clearance=_UNDER_THE_HAND)
 
     def starts_pretrained(self) -> bool:
         """Whether the image encoder has trained weights even with no checkpoint to start from."""
@@ -133,8 +133,7 @@ class HostConfig(PreTrainedConfig):
         if geometry.needs_depth and set(geometry.without_depth) == set(self.cameras):
             raise AnyviewError(f"Geometry {geometry.kind} needs depth from at least one camera.")
         if geometry.kind == CANONICAL and not geometry.virtual_cameras:
-            default = VirtualCamera(pixels=self.canonical_pixels(), clearance=_UNDER_THE_HAND)
-            geometry = replace(geometry, virtual_cameras=[default])
+            geometry = replace(geometry, virtual_cameras=[self.canonical_view()])
         if geometry.encoder == "auto" and geometry.kind in MAP_GEOMETRIES[1:]:
             usual: dict[str, EncoderName] = {"pointmap": "tower", CANONICAL: "light"}
             encoder = usual.get(geometry.kind, "late" if pretrained else "early")

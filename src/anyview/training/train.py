@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from tqdm import tqdm
 from anyview.errors import AnyviewError, require_range
 from anyview.files import claim
 from anyview.policies.device import has_fast_bfloat16, keep_freed_memory, pick_device
+from anyview.policies.hosts import read_config
 from anyview.store.mixture import open_datasets
 from anyview.training.batches import Batches, Share
 from anyview.training.checkpoints import Checkpoints
@@ -54,6 +55,8 @@ def train(
     data = open_datasets(dataset)
     plan = make_plan(data, settings, options, device, cache, share)
     config, rows = plan.config, plan.rows
+    if resume and Path(out, "checkpoints", "last").exists():  # It keeps its views, even if the default has changed.
+        config.geometry = replace(config.geometry, virtual_cameras=read_config(out, device).geometry.virtual_cameras)
     save_every = math.ceil(plan.steps / _CHECKPOINTS) if save_every is None else save_every
     require_range("--save-every", save_every, 1)
 

@@ -1,6 +1,6 @@
 """The settings of the compact policy."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from lerobot.configs import NormalizationMode, PreTrainedConfig
@@ -8,6 +8,7 @@ from lerobot.optim import AdamWConfig, CosineDecayWithWarmupSchedulerConfig
 
 from anyview.encoders.fusion import EXTRA_TOKENS
 from anyview.errors import require_range
+from anyview.geometry.canonical import VirtualCamera
 from anyview.policies.config import ChunkConfig, cosine_schedule
 
 
@@ -50,8 +51,8 @@ class CompactConfig(ChunkConfig):
         super().__post_init__()
         require_range("maps", self.maps, 2)
 
-    def canonical_pixels(self) -> int:
-        return (self.image_size or 224) * 5 // 12
+    def canonical_view(self) -> VirtualCamera:
+        return replace(super().canonical_view(), width=0.8, pixels=(self.image_size or 224) // 2, isolate=True)
 
     def get_optimizer_preset(self) -> AdamWConfig:
         return AdamWConfig(lr=self.peak_lr, betas=(0.9, 0.99), weight_decay=self.weight_decay, grad_clip_norm=1.0)
