@@ -9,12 +9,13 @@ from anyview.control.drive import Drive
 from anyview.episode import keys
 from anyview.episode.robot import Robot
 
-# Shifts and rotation vectors in base axes, from where the hand starts.
+# Shifts and rotation vectors in base axes, from where the hand starts. It tilts as well as turns: a camera that sees
+# only the upright sides of the hand cannot tell its own height.
 _CORNERS = np.array(
     [
-        [0.05, 0, -0.1, 0, 0, 0],
-        [0.1, 0.12, -0.1, 0, 0, 0.4],
-        [0.1, -0.12, -0.1, 0, 0, -0.4],
+        [0.05, 0, -0.1, 0, 0.5, 0],
+        [0.1, 0.12, -0.1, 0.3, 0.3, 0.4],
+        [0.1, -0.12, -0.1, -0.3, -0.2, -0.4],
     ]
 )
 _LOWEST_START = 0.15  # Metres above the base, from which the loop may go down.
