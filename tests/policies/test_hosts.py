@@ -344,3 +344,25 @@ def test_the_command_line_fine_tunes_with_options(recorded, stock_checkpoint, tm
     assert main([*command, "n_action_steps", "3", "optimizer_lr", "1e-4"]) == 0
     config = load_policy(tmp_path / "run").config
     assert (config.n_action_steps, config.optimizer_lr, config.geometry.encoder) == (3, 1e-4, "late")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("host", ["smolvla", "pi05"])
+def test_a_vla_compiles_to_one_graph_and_acts_as_before(tiny, recorded, tmp_path, host, device):
+    """A break in the graph would leave a GPU launching kernels one by one. On a CPU it is traced and not built."""
+    train(tiny, recorded, tmp_path, host, device, geometry="pointmap", encoder="light")
+    policy, observation = load_policy(tmp_path, device), observation_of(recorded)
+    plain, graphs = seeded(policy.plan, observation), []
+    if device == "cuda":
+        policy.compile()
+    else:
+        policy.model.compile_acting(lambda graph, _: graphs.append(graph) or graph)
+    spread = Dataset(recorded).columns[keys.ACTION].std(0)
+    for _ in range(3):
+        assert (np.abs(seeded(policy.plan, observation) - plain) <= 2**-5 * spread).all()
+    assert len(graphs) == (device == "cpu")
+
+
+def test_a_host_with_no_compiled_path_says_so(trained):
+    with pytest.raises(AnyviewError, match="smolvla and pi05"):
+        load_policy(trained).compile()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from anyview.policies.config import PREFIX, HostConfig
 from anyview.policies.device import pick_device
 from anyview.policies.hosts import HOSTS, read_config
 from anyview.policies.stock import Stock
+from anyview.policies.vla import VlaHost
 from anyview.policies.weights import CONFIG, find_file
 
 
@@ -38,6 +39,13 @@ class Policy(Chunked):
         self.model.checks_inputs = False
         self.config: HostConfig = model.config
         super().__init__(self.config.n_obs_steps)
+
+    def compile(self) -> Self:
+        """Make SmolVLA or π0.5 act through `torch.compile`. The first call with each shape of input is slow."""
+        if not isinstance(self.model, VlaHost):
+            raise AnyviewError("Only anyview's smolvla and pi05 have a compiled path.")
+        self.model.compile_acting()
+        return self
 
     def reset(self) -> None:
         self.model.reset()

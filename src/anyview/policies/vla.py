@@ -39,6 +39,18 @@ class Connector(nn.Module):
 
 
 class VlaHost(Host):
+    model: Any
+
+    def compile_acting(self, backend: str | Callable[..., Any] = "inductor") -> None:
+        """The language model and every denoising step become one graph, which a GPU replays with a single launch.
+
+        The vision tower stays outside, since its shapes depend on values. So does the noise, so that a seed gives the
+        same actions.
+        """
+        model, options = self.model, {"triton.cudagraphs": True} if backend == "inductor" else None
+        model.embed_prefix, model.sample_noise = map(torch.compiler.disable, (model.embed_prefix, model.sample_noise))
+        model.sample_actions = torch.compile(model.sample_actions, backend=backend, options=options)
+
     def forward(self, batch: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         return super().forward(self.with_pictures(batch, from_dataset=True), *args, **kwargs)
 

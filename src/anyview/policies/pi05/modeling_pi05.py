@@ -13,7 +13,6 @@ from anyview.policies.vla import Images, VlaHost
 class AnyviewPI05Policy(VlaHost, PI05Policy):
     config_class = AnyviewPI05Config
     name = "anyview_pi05"
-    model: Any
     _fix_pytorch_state_dict_keys: Any
 
     @torch.no_grad()

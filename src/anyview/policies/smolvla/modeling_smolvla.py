@@ -13,7 +13,6 @@ from anyview.policies.vla import Images, VlaHost
 class AnyviewSmolVLAPolicy(VlaHost, SmolVLAPolicy):
     config_class = AnyviewSmolVLAConfig
     name = "anyview_smolvla"
-    model: Any
 
     def prepare_images(self, batch: dict[str, Tensor]) -> Images:
         return self._fit_stacks(batch, super().prepare_images)
