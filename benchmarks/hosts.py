@@ -86,7 +86,9 @@ def main(
     batch_size: int = 8,
     rounds: int = 3,
     geometries: tuple[str, ...] = tuple(GEOMETRIES),
+    compiled: bool = DEVICE == "cuda",
 ) -> None:
+    """With `compiled`, our SmolVLA acts through its compiled path, and the stock one does not."""
     keep_freed_memory()
     stock, figures = build(policy, FIELDS[policy]), {}
     stock_jobs = jobs("stock", stock, batch_size)
@@ -94,8 +96,10 @@ def main(
         # Two of π0.5 do not fit in memory, so ours is built around the stock one's model, which still takes RGB.
         with mock.patch("lerobot.policies.pi05.modeling_pi05.PI05Pytorch", lambda *_, **__: stock.model):
             ours = build(f"anyview_{policy}", FIELDS[policy] | {"geometry": GEOMETRIES[name]})
+        if compiled and policy == "smolvla":
+            ours.compile_acting()
         contenders = stock_jobs | jobs("ours", ours, batch_size)
-        for run in contenders.values():
+        for run in [*contenders.values()] * (3 if compiled else 1):  # A CUDA graph is recorded in its second call.
             run()
         ms = race(contenders, rounds, calls=1, warm_up=False)
         if policy == "pi05":
@@ -108,7 +112,8 @@ def main(
         }
         del ours, contenders
         gc.collect()
-    publish(f"hosts-{policy}-{DEVICE}", {"batch_size": batch_size, "threads": torch.get_num_threads(), **figures})
+    settings = {"batch_size": batch_size, "threads": torch.get_num_threads(), "compiled": compiled}
+    publish(f"hosts-{policy}-{DEVICE}", {**settings, **figures})
 
 
 if __name__ == "__main__":

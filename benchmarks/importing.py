@@ -1,10 +1,8 @@
 """How importing scales, how fast it writes, and what DROID costs. Name any of: scaling, writing, droid."""
 
 import json
-import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -13,9 +11,8 @@ import cv2
 import droid_like
 import numpy as np
 import other_arm
-import psutil
 from lerobot.datasets import LeRobotDataset
-from timing import publish
+from timing import clocked, megabytes, publish, run_command
 
 from anyview import Dataset, DatasetWriter, Episode, Footage, calibrate, check
 from anyview.calibration.lens import resize
@@ -28,34 +25,13 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import write_with_lerobot
 
 DROID_STEPS, DROID_SIZE, DROID_EPISODES = 284, (720, 1280), 2
-# The child reads its own peak: the kernel's count for a child starts at the size of the parent that forked it.
-_MEASURED = """
-import sys, pathlib, anyview.cli
-code = anyview.cli.main(sys.argv[1:])
-print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-sys.exit(code)
-"""
-
-
-def clocked(job):
-    """The result, and the seconds by the wall and of CPU, with those of child processes."""
-    start, used = time.perf_counter(), sum(psutil.Process().cpu_times()[:4])
-    result = job()
-    return result, {"wall": time.perf_counter() - start, "cpu": sum(psutil.Process().cpu_times()[:4]) - used}
-
-
-def megabytes(root):
-    return round(sum(path.stat().st_size for path in root.rglob("*") if path.is_file()) / 1e6, 1)
 
 
 def imported(source, out, *options):
-    """One process, from its start to its end."""
-    command = [sys.executable, "-c", _MEASURED, "import", source, "--out", out, "--workers", 1, "--json", *options]
-    printed, seconds = clocked(lambda: subprocess.check_output(list(map(str, command)), text=True))
-    document, peak = printed.rsplit("}", 1)
-    count = json.loads(document + "}")["episodes"]
+    result, seconds, peak = run_command("import", source, "--out", out, "--workers", 1, *options)
+    count = result["episodes"]
     each = {f"{clock}_seconds_an_episode": round(x / count, 3) for clock, x in seconds.items()}
-    return {"episodes": count, "peak_megabytes": round(int(peak) * 1024 / 1e6), **each}
+    return {"episodes": count, "peak_megabytes": peak, **each}
 
 
 def scaling(folder):

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import torch
 from lerobot.datasets import LeRobotDataset
-from timing import publish, race
+from timing import megabytes, publish, race
 
 from anyview import Dataset
 from anyview.episode import keys
 from anyview.episode.observation import as_batch
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
+from anyview.store.cache import cache_home
 from anyview.store.frames import Frames
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -28,7 +29,7 @@ def measure(root):
     """Both sides give a batch of float tensors with the same keys."""
     dataset, rng = Dataset(root), np.random.default_rng(0)
     wanted = [key for key in dataset.features if key.startswith("observation.") or key == keys.ACTION]
-    start = time.perf_counter()
+    cached_before, start = megabytes(cache_home()), time.perf_counter()
     cached = Frames(dataset, wanted)
     build_seconds = time.perf_counter() - start
     direct, theirs = Frames(dataset, wanted, cache=False), LeRobotDataset("bench/reading", root)
@@ -47,8 +48,8 @@ def measure(root):
         "frames_a_second": {name: round(1000 * BATCH / value) for name, value in ms.items()},
         "cache_over_lerobot": round(ms["lerobot"] / ms["cache"], 1),
         "cache_build_seconds": round(build_seconds, 1),
-        "cache_megabytes": round(sum(frames.nbytes for frames in cached.cached.values()) / 1e6),
-        "dataset_megabytes": round(sum(path.stat().st_size for path in root.rglob("*")) / 1e6),
+        "cache_megabytes": megabytes(cache_home()) - cached_before,
+        "dataset_megabytes": megabytes(root),
     }
 
 

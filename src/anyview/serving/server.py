@@ -19,6 +19,7 @@ from websockets.http11 import Request, Response
 
 from anyview.control.viewer import Viewer
 from anyview.errors import AnyviewError
+from anyview.policies.device import keep_freed_memory
 from anyview.serving.live import LivePolicy, load_policy
 from anyview.serving.settings import LiveSettings, ServerSettings
 from anyview.serving.station import Station
@@ -43,6 +44,7 @@ class Server:
         self.url = ""
 
     def run(self) -> dict[str, Any]:
+        keep_freed_memory()
         # The policy works on a thread of its own, so that health checks and pings are answered meanwhile.
         with ThreadPoolExecutor(1) as self._worker:
             asyncio.run(self._listen())

@@ -1,10 +1,12 @@
-"""The frame cache: each stream decoded once into a flat file, which training maps into memory."""
+"""The frame cache: each stream decoded once into a flat file, from which training reads rows."""
 
 import errno
 import hashlib
 import logging
 import os
 import shutil
+import threading
+import weakref
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 from tqdm import tqdm
 
+from anyview.errors import AnyviewError
 from anyview.files import read_json, remove, replacing, write_json
 from anyview.store.dataset import Dataset
 from anyview.store.streams import Stream
@@ -27,18 +30,35 @@ _FRAMES_A_READ = 64
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR)
 
 
+class FlatFile:
+    """Frames by row. They are read and not mapped, so a process's memory does not grow with the dataset."""
+
+    def __init__(self, path: Path, stream: Stream) -> None:
+        self._file, self._stream, self._lock = path.open("rb", buffering=0), stream, threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        frames = np.empty((len(rows), *self._stream.shape), self._stream.dtype)
+        with self._lock:
+            for row, frame in zip(rows.tolist(), frames, strict=True):
+                self._file.seek(row * frame.nbytes)
+                if self._file.readinto(frame.data) != frame.nbytes:
+                    raise AnyviewError(f"The frame cache {self._file.name} was cut short. Run the command again.")
+        return frames
+
+
 def cache_home() -> Path:
     return Path(os.environ.get("ANYVIEW_CACHE") or user_cache_path("anyview")) / "frames"
 
 
-def open_cache(dataset: Dataset, keys: list[str], episodes: range) -> dict[str, np.ndarray]:
+def open_cache(dataset: Dataset, keys: list[str], episodes: range) -> dict[str, FlatFile]:
     """These episodes' stored frames, decoded now if need be. A stream that the disk cannot take is left out."""
     count = int(dataset.bounds[episodes.stop] - dataset.bounds[episodes.start])
     shard = "" if len(episodes) == len(dataset) else f"-{episodes.start}-{episodes.stop}"
     root = dataset.root.resolve()
     folder = cache_home() / _name(str(root))
     label = {"format_version": _VERSION, "dataset": str(root), "files": _fingerprint(root)}
-    frames: dict[str, np.ndarray] = {}
+    frames: dict[str, FlatFile] = {}
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
@@ -52,7 +72,7 @@ def open_cache(dataset: Dataset, keys: list[str], episodes: range) -> dict[str, 
             with FileLock(path.with_suffix(".lock")):  # Its own, so that processes decode their shards side by side.
                 if not path.exists() or path.stat().st_size != size:
                     _decode(dataset, stream, episodes, path, size)
-            frames[key] = np.asarray(np.memmap(path, stream.dtype, "r", shape=(count, *stream.shape)))
+            frames[key] = FlatFile(path, stream)
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
@@ -75,7 +95,6 @@ def _decode(dataset: Dataset, stream: Stream, episodes: range, path: Path, size:
             for start in range(0, dataset.length(episode), _FRAMES_A_READ)
         ]
         decoded = in_threads(lambda piece: stream.read(*piece), pieces)
-        # Plain writes: through a memory map, a full disk would be a bus error.
         for frames in tqdm(decoded, f"Caching {stream.key}", len(pieces), leave=False, delay=1, disable=None):
             file.write(np.ascontiguousarray(frames).data)
 
