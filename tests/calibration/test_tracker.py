@@ -12,8 +12,8 @@ from anyview.evaluation.evaluate import evaluate
 from anyview.geometry.placement import look_at
 from anyview.importers.robots import read_robot
 from anyview.sim.env import ArmEnv
+from anyview.sim.miscalibration import Miscalibration, misplace
 from anyview.sim.panda import PANDA
-from anyview.sim.rig import Miscalibration, misplace
 from anyview.sim.rough_model import roughened
 from anyview.sim.settings import SimSettings
 from anyview.training.settings import TrainSettings

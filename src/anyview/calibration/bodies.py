@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from anyview.calibration.surfaces import Surface, shape_surface, thin
 from anyview.episode.motion import Motion
 from anyview.episode.robot import Pose, Robot, Shape
+from anyview.geometry.placement import rigid
 
 BodyKind = Literal["model", "joint origins", "gripper", "background"]
 SPACING = 0.012
@@ -100,13 +101,10 @@ def _skeleton(lengths: tuple[float, ...]) -> Body:
         points = _chain(motion)
         along = np.diff(points, axis=1)[:, links]
         along /= np.linalg.norm(along, axis=2, keepdims=True).clip(min=1e-9)
-        poses = np.tile(np.eye(4), (*along.shape[:2], 1, 1))
         # The shortest turn from z, as a quaternion. A capsule is the same either way up.
         x, y, z = np.moveaxis(along * np.where(along[..., 2:] < 0, -1, 1), 2, 0)
         turns = Rotation.from_quat(np.stack([-y, x, 0 * z, 1 + z], axis=2).reshape(-1, 4))
-        poses[..., :3, :3] = turns.as_matrix().reshape(*along.shape, 3)
-        poses[..., :3, 3] = (points[:, links] + points[:, links + 1]) / 2
-        return poses
+        return rigid(turns.as_matrix().reshape(*along.shape, 3), (points[:, links] + points[:, links + 1]) / 2)
 
     capsules = (Shape("capsule", (_LINK_RADIUS, lengths[i] / 2)) for i in links)
     return Body("joint origins", tuple(shape_surface(x, SPACING) for x in capsules), place, 0.008, 0.02, readings=150)

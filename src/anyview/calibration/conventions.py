@@ -41,27 +41,24 @@ def _candidates(stored: np.ndarray, rare: bool) -> Iterator[Conversion]:
     yield Conversion("pose_transposed", "is transposed: it was stored column by column", stored.swapaxes(1, 2))
     turns, shifts, inverse = stored[:, :3, :3], stored[:, :3, 3], np.linalg.pinv(stored)
 
-    def pose(turns: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-        return np.stack(list(map(rigid, turns, shifts)))
-
     yield Conversion("pose_inverted", "goes the wrong way: it is the inverse of what it should be", inverse)
     for name, words in _AXES.items():
         fix = STORED_FROM_OPTICAL[name]  # type: ignore[index]
         yield Conversion("pose_axes", f"has {words} in place of OpenCV's (z forward, y down)", stored @ fix)
         yield Conversion("pose_inverted", f"goes the wrong way, and has {words}", inverse @ fix)
     for unit, metres in [("millimetres", 0.001), ("centimetres", 0.01), ("inches", 0.0254), ("kilometres", 1000)]:
-        yield Conversion("pose_unit", f"has its position in {unit}", pose(turns, shifts * metres))
+        yield Conversion("pose_unit", f"has its position in {unit}", rigid(turns, shifts * metres))
     if (np.linalg.det(turns) > 0.5).all():
-        yield Conversion("pose_transposed", "has its rotation transposed", pose(turns.swapaxes(1, 2), shifts))
+        yield Conversion("pose_transposed", "has its rotation transposed", rigid(turns.swapaxes(1, 2), shifts))
         rotations = Rotation.from_matrix(turns)
         for roll, mistake in [(-1, "wxyz was read as xyzw"), (1, "xyzw was read as wxyz")]:
             fixed = Rotation.from_quat(np.roll(rotations.as_quat(), roll, axis=1)).as_matrix()
-            yield Conversion("quaternion_order", f"came from a quaternion whose {mistake}", pose(fixed, shifts))
+            yield Conversion("quaternion_order", f"came from a quaternion whose {mistake}", rigid(fixed, shifts))
         for read, meant in permutations(_ANGLES, 2) if rare else [("XYZ", "xyz"), ("xyz", "XYZ")]:
             cause = f"came from {_ANGLES[meant]}, read as {_ANGLES[read]}"
             angles = _as_angles(rotations, read)
             fixed = Rotation.from_rotvec(angles) if meant == "vector" else Rotation.from_euler(meant, angles)
-            yield Conversion("euler_convention", cause, pose(fixed.as_matrix(), shifts))
+            yield Conversion("euler_convention", cause, rigid(fixed.as_matrix(), shifts))
     for order, signs in list(product(permutations(range(3)), product((1, -1), repeat=3)))[1:] if rare else ():
         swap = rigid(np.eye(3)[:, order] * signs)
         axes = ", ".join("-" * (sign < 0) + "xyz"[axis] for axis, sign in zip(order, signs, strict=True))

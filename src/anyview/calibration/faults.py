@@ -10,6 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from anyview.calibration.conventions import conversions
+from anyview.calibration.lens import rescaled
 from anyview.episode.motion import Motion
 
 Change = Callable[[np.ndarray], np.ndarray]
@@ -68,10 +69,9 @@ def common_repairs(clip: Clip) -> Iterator[Repair]:
         abs(np.log(np.abs(centred))).max() > 0.08
     )
     for across, down in scales:
-        resize = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
         before = f"{width / across:.0f} by {height / down:.0f}"
         cause = f"The intrinsics are for pictures of about {before}, not {width} by {height}"
-        yield _on_intrinsics(cause, resize @ clip.intrinsics)
+        yield _on_intrinsics(cause, rescaled(clip.intrinsics, (1, 1), (down, across)))
     (fx, _, cx), (_, fy, cy), _ = clip.intrinsics
     yield _on_intrinsics("The intrinsics have x and y swapped", np.array([[fy, 0, cy], [0, fx, cx], [0, 0, 1]]))
     yield _on_intrinsics("The intrinsics are transposed", clip.intrinsics.T)

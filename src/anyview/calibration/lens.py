@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from anyview.errors import AnyviewError, require_choice
+from anyview.geometry.placement import pixel_rays
 
 # Each model's possible numbers of coefficients, under the names that ROS, Kalibr and RealSense use.
 _RADIAL_TANGENTIAL = dict.fromkeys(("plumb_bob", "radtan", "rational_polynomial", "brown_conrady"), (4, 5, 8, 12, 14))
@@ -86,7 +87,7 @@ class Lens:
         return np.stack([cv2.remap(image, sources, None, method) for image in images])  # type: ignore[call-overload]
 
 
-def rescaled(intrinsics: np.ndarray, old: tuple[int, ...], new: tuple[int, ...]) -> np.ndarray:
+def rescaled(intrinsics: np.ndarray, old: tuple[int, ...], new: tuple[float, ...]) -> np.ndarray:
     """(*b 3 3) intrinsics, once a picture's (height, width) goes from `old` to `new`."""
     down, across = np.divide(new, old)
     return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]]) @ intrinsics
@@ -119,7 +120,7 @@ def align_depth(depth: np.ndarray, source: np.ndarray, colour_from_depth: np.nda
 @lru_cache(maxsize=8)
 def _sources(lens: Lens, size: tuple[int, ...]) -> np.ndarray:
     """For each pixel of the pinhole's picture, the real pixel that saw it."""
-    return lens.project(_rays(lens.intrinsics, size)[:, :2].copy()).reshape(*size, 2).astype(np.float32)
+    return lens.project(pixel_rays(lens.intrinsics, size)[:, :2].copy()).reshape(*size, 2).astype(np.float32)
 
 
 @lru_cache(maxsize=4)
@@ -127,13 +128,8 @@ def _depth_rays(colour: Lens, source: tuple[float, ...], size: tuple[int, ...], 
     """(3 points pixels), in colour pixels. A depth pixel covers several of those, so it is drawn as many points."""
     count = np.ceil(1.2 * abs(colour.intrinsics[0, 0] / source[0]))
     offsets = (np.arange(count) + 0.5) / count - 0.5
-    rays = np.stack([_rays(np.reshape(source, (3, 3)), size, (du, dv)) for du in offsets for dv in offsets])
+    rays = np.stack([pixel_rays(np.reshape(source, (3, 3)), size, (du, dv)) for du in offsets for dv in offsets])
     return np.moveaxis(rays @ (colour.intrinsics @ np.reshape(turn, (3, 3))).T, 2, 0).astype(np.float32, order="C")
-
-
-def _rays(intrinsics: np.ndarray, size: tuple[int, ...], offset: tuple[float, float] = (0, 0)) -> np.ndarray:
-    v, u = np.indices(size).reshape(2, -1)
-    return np.stack([u + offset[0], v + offset[1], np.ones_like(u)], axis=1) @ np.linalg.inv(intrinsics).T
 
 
 def _distort(points: np.ndarray, intrinsics: np.ndarray, coefficients: np.ndarray) -> np.ndarray:

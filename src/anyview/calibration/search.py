@@ -6,6 +6,7 @@ from scipy.spatial.transform import Rotation
 from anyview.calibration.bodies import Body
 from anyview.calibration.surfaces import Surface, dot
 from anyview.calibration.twists import apart, exponential
+from anyview.geometry.placement import rigid
 
 _SPACING = 0.06
 _NORMAL_WEIGHT = 0.06  # Metres that a radian between two normals counts as.
@@ -16,10 +17,8 @@ _MOST_FRAMES = 4
 
 def spread_starts(seen: np.ndarray, expected: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Poses of any rotation, each of which puts a point of the camera's frame at one of the base's."""
-    poses = np.tile(np.eye(4), (len(expected), 1, 1))
-    poses[:, :3, :3] = Rotation.random(len(expected), rng=rng).as_matrix()
-    poses[:, :3, 3] = expected - (poses[:, :3, :3] @ seen[..., None])[..., 0]
-    return poses
+    turns = Rotation.random(len(expected), rng=rng).as_matrix()
+    return rigid(turns, expected - (turns @ seen[..., None])[..., 0])
 
 
 def search(

@@ -3,14 +3,13 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from anyview.geometry.placement import rigid
+
 
 def exponential(twists: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """The transforms that turn about `centre` by a rotation vector and then shift. `twists` is (*b 6)."""
-    poses = np.zeros((*twists.shape[:-1], 4, 4))
-    poses[..., :3, :3] = turns = Rotation.from_rotvec(twists[..., :3]).as_matrix()
-    poses[..., :3, 3] = centre - (turns @ centre[..., None])[..., 0] + twists[..., 3:]
-    poses[..., 3, 3] = 1
-    return poses
+    turns = Rotation.from_rotvec(twists[..., :3]).as_matrix()
+    return rigid(turns, centre - (turns @ centre[..., None])[..., 0] + twists[..., 3:])
 
 
 def apart(a: np.ndarray, b: np.ndarray, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from anyview.episode.robot import Mesh, Pose, Robot
+from anyview.geometry.placement import pixel_rays
 
 _SAME_SURFACE = 0.01
 _IN_FRONT = 0.02  # Metres by which the model must be nearer than a real pixel to hide it.
@@ -26,7 +27,7 @@ class Puppet:
         self._data, self._origin = mujoco.MjData(self._model), base_from_camera[:3, 3].astype(float)
         self._joints = [self._model.joint(link.name).qposadr[0] for link in robot.joints]
         self._focal = abs(intrinsics[0, 0])
-        self._rays = _rays(tuple((base_from_camera[:3, :3] @ np.linalg.inv(intrinsics)).ravel()), size)
+        self._rays = _rays(tuple((intrinsics @ np.linalg.inv(base_from_camera[:3, :3])).ravel()), size)
         self._prior = 255 * _FROM_ABOVE[:, None] * self._model.geom_rgba[:, None, :3]
         self._sums = np.zeros((self._model.ngeom, 4, 7))
 
@@ -72,12 +73,9 @@ class Puppet:
 
 
 @lru_cache(maxsize=8)
-def _rays(ray_from_pixel: tuple[float, ...], size: tuple[int, int]) -> np.ndarray:
+def _rays(pixel_from_ray: tuple[float, ...], size: tuple[int, int]) -> np.ndarray:
     """Of unit z-depth, in base axes."""
-    return (
-        np.c_[np.indices(size)[::-1].reshape(2, -1).T, np.ones(size[0] * size[1])]
-        @ np.reshape(ray_from_pixel, (3, 3)).T
-    )
+    return pixel_rays(np.reshape(pixel_from_ray, (3, 3)), size)
 
 
 @lru_cache(maxsize=8)

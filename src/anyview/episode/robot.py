@@ -99,6 +99,14 @@ class Robot:
         tip = next(link.name for link in reversed(self.chain()) if link.name in kept)
         return Robot(self.name, tuple(link for link in kept.values() if link is not None), tip)
 
+    def moved_by(self, recorded: np.ndarray) -> Robot:
+        """The part that joint positions with a row a frame account for."""
+        if recorded.ndim != 2 or recorded.shape[1] > len(self.joints):
+            raise AnyviewError(
+                f"Robot {self.name!r} has {len(self.joints)} joints, but a frame has {recorded.shape[1:]}."
+            )
+        return self.first_joints(recorded.shape[1])
+
     def base_from_links(self, joint_positions: np.ndarray) -> dict[str, np.ndarray]:
         """Every link's pose, (*b 4 4), for joint positions of shape (*b joints)."""
         *batch, count = np.shape(joint_positions)

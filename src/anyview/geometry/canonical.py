@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from anyview.errors import AnyviewError, require_range
 from anyview.geometry.camera import Camera
+from anyview.geometry.isolation import isolated, without_strays
 from anyview.geometry.maps import DEPTH_RANGE
 from anyview.geometry.placement import centred_intrinsics, direction, look_at
 from anyview.geometry.redraw import redraw
@@ -17,10 +18,6 @@ from anyview.geometry.view import View
 
 # A virtual camera stands this many image widths back, so that things keep their size as they rise and fall.
 _STANDOFF = 3.0
-_SAMPLED = 16  # The most pixels along a side from which the main surface is found.
-_RELIEF, _TINT = 0.02, 0.1  # By how much a thing stands out from it: metres, and colour in [0, 1].
-_FLOOR = 0.4  # Metres behind it, past which nothing is kept.
-_SAME_SURFACE = 0.02  # Between neighbouring pixels, as a share of their depth.
 
 
 @dataclass(frozen=True)
@@ -71,33 +68,10 @@ class CanonicalViews(torch.nn.Module):
                     raise AnyviewError("A virtual camera that follows the gripper needs the gripper's position.")
                 camera = camera.shift(gripper)
             near = 0.0 if virtual.clearance is None else _STANDOFF * virtual.width - virtual.clearance
-            sources = list(map(_without_strays, views)) if virtual.isolate else views
+            sources = list(map(without_strays, views)) if virtual.isolate else views
             view = redraw(sources, camera, max(near, DEPTH_RANGE[0]), self.reach, self.depth_range)
-            drawn.append(_isolated(view) if virtual.isolate else view)
+            drawn.append(isolated(view) if virtual.isolate else view)
         return drawn
-
-
-def _without_strays(view: View) -> View:
-    """Drop each depth that fewer than two of its neighbours share. Stereo cameras scatter those behind every edge."""
-    depth = view.require_depth()
-    limit, shared = _SAME_SURFACE * depth, torch.zeros_like(depth, dtype=torch.uint8)
-    for axis in (-1, -2):
-        count = depth.shape[axis] - 1
-        near = depth.diff(dim=axis).abs_() < limit.narrow(axis, 0, count)
-        for start in (0, 1):
-            shared.narrow(axis, start, count).add_(near.view(torch.uint8))
-    return replace(view, depth=depth * (shared > 1))
-
-
-def _isolated(view: View) -> View:
-    """The main surface has the median colour and depth of what is seen."""
-    depth = view.require_depth()
-    layers = torch.cat([view.rgb, depth.unsqueeze(-3)], dim=-3)
-    sample = layers[(..., *[slice(None, None, 1 + view.size[0] // _SAMPLED)] * 2)].flatten(-2)
-    usual = sample.where(sample[..., 3:, :] > 0, torch.nan).nanmedian(-1).values.nan_to_num(0.0)[..., None, None]
-    height, tint = usual[..., 3, :, :] - depth, (view.rgb - usual[..., :3, :, :]).abs().amax(-3)
-    kept = (depth > 0) & (height > -_FLOOR) & ((height.abs() > _RELIEF) | (tint > _TINT))
-    return View(view.rgb.where(kept.unsqueeze(-3), usual[..., :3, :, :]), depth * kept, view.camera)
 
 
 def _place(camera: VirtualCamera) -> tuple[list[list[float]], list[list[float]]]:

@@ -5,12 +5,17 @@ from numpy.typing import ArrayLike
 
 
 def rigid(rotation: ArrayLike | None = None, translation: ArrayLike = (0.0, 0.0, 0.0)) -> np.ndarray:
-    """The 4×4 transform that rotates, then translates."""
-    matrix = np.eye(4)
-    if rotation is not None:
-        matrix[:3, :3] = rotation
-    matrix[:3, 3] = translation
+    """The (*b 4 4) transforms that rotate, then translate. The batch axes are the translation's."""
+    matrix = np.zeros((*np.shape(translation)[:-1], 4, 4))
+    matrix[..., :3, :3] = np.eye(3) if rotation is None else rotation
+    matrix[..., :3, 3], matrix[..., 3, 3] = translation, 1
     return matrix
+
+
+def pixel_rays(intrinsics: np.ndarray, size: tuple[int, ...], offset: tuple[float, float] = (0, 0)) -> np.ndarray:
+    """(pixels 3), row by row: rays of unit z in the camera's axes, `offset` right and down from each pixel's centre."""
+    v, u = np.indices(size).reshape(2, -1)
+    return np.stack([u + offset[0], v + offset[1], np.ones_like(u)], axis=1) @ np.linalg.inv(intrinsics).T
 
 
 def direction(azimuth: float, elevation: float) -> np.ndarray:

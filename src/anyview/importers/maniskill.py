@@ -23,6 +23,7 @@ from anyview.sim.maniskill import ManiSkillEnv, require_maniskill
 from anyview.sim.maniskill_conventions import HAND_CAMERA, PANDAS, as_metres, as_pose, instruction_of, read_notes
 from anyview.sim.panda import ARM_JOINTS, PANDA
 from anyview.sim.rig import parse_cameras
+from anyview.sim.rough_model import bare
 from anyview.sim.settings import SimSettings
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ class ManiSkillReader(Reader):
         rate = (self._recipe.options.get("sim_config") or {}).get("control_freq")
         self.fps = rate or settings.fps or (_RATE if is_panda else None)
         if is_panda:
-            self.robot = replace(PANDA, links=tuple(replace(link, shapes=()) for link in PANDA.links))
+            self.robot = bare(PANDA)
             self.names = {keys.STATE: STATE_NAMES, keys.JOINT_POSITIONS: [joint.name for joint in PANDA.joints]}
         if is_panda and (known := control_mode(mode)):
             actions = ACTIONS[settings.actions or known.space]

@@ -13,8 +13,8 @@ from scipy.spatial.transform import Rotation
 
 from anyview.episode.actions import ActionSpace
 from anyview.errors import AnyviewError
+from anyview.geometry.placement import rigid
 from anyview.sim.arm import steady_rotvec
-from anyview.sim.maniskill_conventions import poses
 from anyview.sim.panda import ARM_JOINTS, PANDA
 
 _STEP = 0.1  # Metres or radians, for an action of 1.
@@ -66,7 +66,7 @@ class ControlMode:
         if self.of_joints:
             return PANDA.base_from_ee(np.c_[self._joints(moves, joint_positions), joint_positions[:, ARM_JOINTS:]])
         if not self.delta:
-            return poses(Rotation.from_euler("XYZ", moves[:, 3:]), moves[:, :3])
+            return rigid(Rotation.from_euler("XYZ", moves[:, 3:]).as_matrix(), moves[:, :3])
         # A turn is cut to unit length, and then scaled by the controller's lower bound, which turns its sign.
         angles = np.pad(moves, ((0, 0), (0, 6 - moves.shape[1])))[:, 3:]
         turns = Rotation.from_euler("XYZ", -_STEP * angles / np.linalg.norm(angles, axis=1, keepdims=True).clip(min=1))
@@ -74,7 +74,7 @@ class ControlMode:
         if self.from_target:
             turns = Rotation.concatenate(list(accumulate(turns, lambda before, turn: turn * before)))
             shifts, hand = shifts.cumsum(0), hand[0]
-        return poses(turns * Rotation.from_matrix(hand[..., :3, :3]), hand[..., :3, 3] + shifts)
+        return rigid((turns * Rotation.from_matrix(hand[..., :3, :3])).as_matrix(), hand[..., :3, 3] + shifts)
 
 
 def control_mode(name: str) -> ControlMode | None:

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from anyview.episode import keys
 from anyview.errors import require_choice
+from anyview.geometry.placement import rigid
 from anyview.importers.npz import as_matrices
 from anyview.importers.reader import SettingsError
 from anyview.importers.settings import ImportSettings
@@ -93,12 +94,7 @@ class KeyMap:
 
 def as_poses(values: np.ndarray, rotation: str) -> np.ndarray:
     """(t 4 4), from rows of a position and then a rotation of that kind."""
-    poses = np.tile(np.eye(4), (len(values), 1, 1))
-    poses[:, :3, :3], poses[:, :3, 3] = (
-        _ROTATIONS[rotation][1](np.array(values[:, 3:], float)).as_matrix(),
-        values[:, :3],
-    )
-    return poses
+    return rigid(_ROTATIONS[rotation][1](np.array(values[:, 3:], float)).as_matrix(), values[:, :3])
 
 
 def _parse(text: str, theirs: Collection[str]) -> tuple[str, list[Term]]:

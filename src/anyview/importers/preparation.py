@@ -9,13 +9,14 @@ from anyview.calibration.lens import rescaled, resize
 from anyview.calibration.sanity import require_metres
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Footage
-from anyview.episode.robot import Mesh, Robot
+from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_choice
 from anyview.importers.given import Given, mounts_with, read_given
 from anyview.importers.joints import read_joints
 from anyview.importers.reader import Reader
 from anyview.importers.robots import read_robot
 from anyview.importers.settings import ImportSettings
+from anyview.sim.rough_model import without_meshes
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,8 @@ class Preparation:
         self.mounts = mounts_with(mounts, self.given, settings)
         model = None if settings.robot is None else read_robot(settings.robot)
         self._joints = read_joints(sample, reader.names, model, settings)
-        self.robot = _storable(reader.robot if model is None else self._cut(model, sample))
+        robot = reader.robot if model is None else self._cut(model, sample)
+        self.robot = None if robot is None else without_meshes(robot)
         self.names = dict(reader.names)
         if self._joints is not None and self._joints.names:
             self.names[keys.JOINT_POSITIONS] = self._joints.names
@@ -102,11 +104,7 @@ class Preparation:
         """The part of the model that the recorded joints move."""
         joints = sample.joint_positions if self._joints is None else self._joints(sample)
         assert joints is not None
-        if joints.ndim != 2 or joints.shape[1] > len(model.joints):
-            raise AnyviewError(
-                f"Robot {model.name!r} has {len(model.joints)} joints, but a frame has {joints.shape[1:]}."
-            )
-        robot = model.first_joints(joints.shape[1])
+        robot = model.moved_by(joints)
         robot = replace(robot, end_effector=self.settings.end_effector or robot.end_effector)
         if sample.base_from_ee is None:
             log.info("The end effector is link %r. --end-effector names another.", robot.end_effector)
@@ -120,10 +118,3 @@ def require_sound(episode: Episode) -> None:
     for name, footage in episode.cameras.items():
         if footage.depth is not None:
             require_metres(name, footage.depth)
-
-
-def _storable(robot: Robot | None) -> Robot | None:
-    """A dataset holds no mesh, and a model that lacked some of its shapes would mislead self-calibration."""
-    if robot is None or not any(isinstance(shape, Mesh) for link in robot.links for shape in link.shapes):
-        return robot
-    return replace(robot, links=tuple(replace(link, shapes=()) for link in robot.links))

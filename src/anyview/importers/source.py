@@ -190,13 +190,7 @@ class Source(Episodes):
                 f"--robot needs the joints' positions, but {self.path} lacks {keys.JOINT_POSITIONS}. "
                 "`anyview import` with --robot and --joint-unit takes them from the state."
             )
-        if not robot or joints is None:
-            return None
-        if joints.ndim != 2 or joints.shape[1] > len(robot.joints):
-            raise AnyviewError(
-                f"Robot {robot.name!r} has {len(robot.joints)} joints, but a frame has {joints.shape[1:]}."
-            )
-        return robot.first_joints(joints.shape[1])
+        return None if robot is None or joints is None else robot.moved_by(joints)
 
 
 def is_in_place(path: Path) -> bool:

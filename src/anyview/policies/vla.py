@@ -47,9 +47,9 @@ class VlaHost(Host):
         The vision tower stays outside, since its shapes depend on values. So does the noise, so that a seed gives the
         same actions.
         """
-        model, options = self.model, {"triton.cudagraphs": True} if backend == "inductor" else None
+        model, mode = self.model, "reduce-overhead" if backend == "inductor" else None
         model.embed_prefix, model.sample_noise = map(torch.compiler.disable, (model.embed_prefix, model.sample_noise))
-        model.sample_actions = torch.compile(model.sample_actions, backend=backend, options=options)
+        model.sample_actions = torch.compile(model.sample_actions, backend=backend, mode=mode)
 
     def forward(self, batch: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         return super().forward(self.with_pictures(batch, from_dataset=True), *args, **kwargs)

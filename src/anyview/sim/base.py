@@ -15,7 +15,8 @@ from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.sim.arm import Actions
 from anyview.sim.depth_noise import add_depth_noise
-from anyview.sim.rig import CAMERA_SETS, Miscalibration, SimCamera, Stand, misplace, require_distinct
+from anyview.sim.miscalibration import Miscalibration, misplace
+from anyview.sim.rig import CAMERA_SETS, SimCamera, Stand, require_distinct
 from anyview.sim.settings import SimSettings
 
 Observation = dict[str, np.ndarray]

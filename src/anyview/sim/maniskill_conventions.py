@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from anyview.errors import AnyviewError
 from anyview.files import read_json
+from anyview.geometry.placement import rigid
 
 PANDAS = ("panda", "panda_wristcam")
 """The robots whose kinematics and controllers are known here."""
@@ -53,16 +54,9 @@ def instruction_of(task: str) -> str:
     return f"{words.strip().capitalize()}."
 
 
-def poses(rotations: Rotation, positions: np.ndarray) -> np.ndarray:
-    """(*b 4 4) from as many rotations and positions."""
-    matrices = np.tile(np.eye(4), (*np.shape(positions)[:-1], 1, 1))
-    matrices[..., :3, :3], matrices[..., :3, 3] = rotations.as_matrix(), positions
-    return matrices
-
-
 def as_pose(xyz_wxyz: np.ndarray) -> np.ndarray:
     """(*b 4 4) from the seven numbers that begin a body's state."""
-    return poses(Rotation.from_quat(xyz_wxyz[..., 3:7], scalar_first=True), xyz_wxyz[..., :3])
+    return rigid(Rotation.from_quat(xyz_wxyz[..., 3:7], scalar_first=True).as_matrix(), xyz_wxyz[..., :3])
 
 
 def as_metres(depth: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 
+from anyview.geometry.placement import pixel_rays
 from anyview.sim.scene import HIDDEN_GROUP
 
 FAR = 6.5
@@ -17,9 +18,8 @@ class Renderer:
         self, model: mujoco.MjModel, intrinsics: np.ndarray, size: tuple[int, int], tiled: bool = True
     ) -> None:
         self._model, self._size, self._tiled = model, size, tiled
-        v, u = np.indices(size).reshape(2, -1)
         # With rays of unit z, the multiple of the ray that MuJoCo returns is z-depth.
-        self._rays = np.stack([u, v, np.ones_like(u)], axis=1) @ np.linalg.inv(intrinsics).T
+        self._rays = pixel_rays(intrinsics, size)
         self._floor = model.geom("floor").id
 
     def __call__(self, data: mujoco.MjData, base_from_camera: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from anyview.episode.actions import ActionSpec
 from anyview.episode.robot import Link, Pose, Robot
 from anyview.errors import AnyviewError
 from anyview.importers.mapping import as_poses
+from anyview.sim.arm import steady_rotvec
 from anyview.sim.panda import ARM_JOINTS, PANDA
 
 RATE = 15
@@ -54,19 +55,12 @@ def read_trajectory(path: Path, serials: Collection[str], wrist: str | None) -> 
         poses[:, :3, :3] = Slerp(read_at, Rotation.from_matrix(poses[:, :3, :3]))(shot_at).as_matrix()
         poses[:, :3, 3] = make_interp_spline(read_at, hand[:, :3], k=1)(shot_at)
         target = acted["cartesian_position"][:]
+        turns = steady_rotvec(Rotation.from_euler("xyz", target[:, 3:]))
         columns = {
             keys.EE_POSE: poses,
             keys.JOINT_POSITIONS: make_interp_spline(read_at, joints, k=1)(shot_at),
             keys.STATE: np.c_[joints, seen["robot_state/gripper_position"][:]],
-            keys.ACTION: np.c_[target[:, :3], _steady_rotation_vectors(target[:, 3:]), acted["gripper_position"][:]],
+            keys.ACTION: np.c_[target[:, :3], turns, acted["gripper_position"][:]],
         }
         stored = {x: seen[f"camera_extrinsics/{x}_left{'_gripper_offset' * (x == wrist)}"][:] for x in serials}
         return Trajectory(columns, {x: as_poses(own, "rpy") for x, own in stored.items()}, ~clocks["skip_action"][:])
-
-
-def _steady_rotation_vectors(euler: np.ndarray) -> np.ndarray:
-    """A hand that points down is half a turn about x, where the shortest vector flips sign. These keep x positive."""
-    vectors = Rotation.from_euler("xyz", euler).as_rotvec()
-    flipped = vectors[:, 0] < 0
-    vectors[flipped] *= 1 - 2 * np.pi / np.linalg.norm(vectors[flipped], axis=1, keepdims=True)
-    return vectors
