@@ -67,6 +67,22 @@ def test_the_calibration_movement_keeps_its_bounds_and_the_cube_and_comes_back(s
     assert np.linalg.norm(env.data.body("cube").xpos - env.arm.base_from_ee[:3, 3]) < 0.02
 
 
+@pytest.mark.parametrize("space", ACTIONS)
+def test_the_first_movement_tilts_the_hand_within_its_bounds_and_comes_back(space):
+    env = ArmEnv(actions=space)
+    seen, _ = env.reset(seed=0)
+    still, start, path = env.express(np.append(np.zeros(6), -1)), env.arm.base_from_ee, []
+    movement = Movement(Drive(env.actions.spec, len(still)), PANDA, seen, still, fresh=True)
+    while not movement.finished:
+        for action in movement.chunk(5):
+            env.act(action)
+            path.append(env.arm.base_from_ee)
+    shifts, axes = np.array(path)[:, :3, 3] - start[:3, 3], np.array(path)[:, :3, 2]
+    assert (np.abs(shifts - [0.05, 0, -0.05]) < np.add([0.05, 0.12, 0.05], 0.015)).all()
+    assert 20 < np.degrees(np.arccos((axes @ start[:3, 2]).min())) < 30
+    assert np.abs(env.arm.base_from_ee - start).max() < 0.01
+
+
 def test_moves_in_the_hands_axes_and_joints_in_degrees():
     seen, offsets = ArmEnv().reset(seed=0)[0], np.array([[0.0] * 6, [0.02, 0, 0, 0, 0, 0.1]])
     in_hand = Drive(ActionSpec("ee_delta", "ee", 20), 6).along(offsets, np.zeros(6), seen, PANDA)

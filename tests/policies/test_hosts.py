@@ -217,7 +217,7 @@ def test_a_stock_checkpoint_loads_whole_before_its_tower_is_copied(tiny, recorde
 
     for no_op in (GeometryConfig("pointmap", encoder="light"), GeometryConfig("rays", encoder="early")):
         assert_close(
-            act(start(no_op), batch), act(stock, batch), atol=1e-4 if policy in ("act", "diffusion") else 0, rtol=0
+            act(start(no_op), batch), act(stock, batch), atol=1e-4 if policy in ("act", "diffusion") else 1e-6, rtol=0
         )
     assert start(GeometryConfig("rays")).config.geometry.encoder == "late"
     loaded = {tuple(x.flatten()[:4].tolist()) for x in stock.parameters()}

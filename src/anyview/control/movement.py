@@ -27,7 +27,8 @@ _SETTLING = 1
 class Movement:
     """It keeps within 10 cm forward and 12 cm to each side, and ends where it began. The gripper stays as it is.
 
-    It goes 10 cm down only at the start of an episode and from well above the base. Otherwise it goes 10 cm up.
+    It goes 10 cm down and tilts only at the start of an episode and from well above the base. Otherwise it goes 10 cm
+    up and stays level, since it may hold something.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class Movement:
         self._step = min(_LONGEST_STEP, _SPEED / drive.spec.rate)
         down = fresh and hand[2, 3] > _LOWEST_START
         self._at, self._returning = np.zeros(6), False
-        self._ahead = self._through(_CORNERS * [1, 1, 1 if down else -1, 1, 1, 1])
+        self._ahead = self._through(_CORNERS if down else _CORNERS * [1, 1, -1, 0, 0, 1])
 
     @property
     def finished(self) -> bool:

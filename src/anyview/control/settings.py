@@ -11,7 +11,7 @@ class Tracking:
     self_calibrate: bool = False
     """Find and track the fixed cameras' poses from the arm and the scene, and hold the arm still while one is lost."""
     calibration_move: bool = False
-    """With --self-calibrate, let the arm make a short loop for a lock: 10 cm up or down, 12 cm sideways, and 34°."""
+    """With --self-calibrate, let the arm make a short loop for a lock: 10 cm up or down, 12 cm aside, and a tilt."""
     strict: bool = False
     """With --self-calibrate, trust only a pose that has been fitted well, not a given or a rough one."""
 
