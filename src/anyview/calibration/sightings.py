@@ -69,7 +69,7 @@ class Sightings:
             return (rays + across * unproject[0] + down * unproject[1]) * self.depth[frames, v + down, u + across, None]
 
         normals = np.cross(at(0, 1) - at(0, -1), at(1, 0) - at(-1, 0))
-        normals /= (np.linalg.norm(normals, axis=1) * -np.sign(dot(normals, rays)))[:, None]
+        normals /= (np.copysign(np.linalg.norm(normals, axis=1), -dot(normals, rays)))[:, None]
         return Surface(at(0, 0), normals), frames
 
     @cached_property
