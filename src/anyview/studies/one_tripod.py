@@ -108,7 +108,8 @@ def _side_findings(outcome: Outcome) -> list[Finding]:
 
 _WHO = (
     "Ours is what `anyview train` does by default. Rays and pointmaps run in the same host, `compact`, with the same "
-    "auxiliary loss, and 3D RoPE with ΔM in `flowmatch`. All get the same demonstrations and steps."
+    "auxiliary loss, and 3D RoPE with ΔM in `flowmatch`. All get the same demonstrations and steps. Our view was tuned "
+    "on `lift`, `can` and `push`, and the others keep the settings that they were given on `lift`."
 )
 ONE_TRIPOD = Study(
     "one-tripod",
