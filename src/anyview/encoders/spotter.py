@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from anyview.encoders import EncoderName
 from anyview.encoders.geometries import Picture
+from anyview.encoders.pointing import pointing_loss
 from anyview.encoders.scaling import as_colour, read_out
 
 _MASKED = -1e4
@@ -78,21 +79,9 @@ class Spotter(nn.Module):
 
     @staticmethod
     def pointing_loss(spots: Spots, points: Float[Tensor, "b n 3"]) -> Tensor:
-        """Cross-entropy between the first maps and the pixels of base-frame points, where those are in the picture."""
-        picture = spots.picture
-        if picture.camera is None:  # A camera with neither depth nor calibration, beside others that have them.
-            return points.new_zeros(())
-        pixels, depth = picture.camera.project(points)
-        height, width = spots.grid
-        across, down = (
-            (1 - (torch.arange(n, device=pixels.device) - pixels[..., i, None] / 2).abs()).clamp(min=0).nan_to_num(0.0)
-            for i, n in enumerate((width, height))
-        )
-        target = (down * (depth > 0).unsqueeze(2)).unsqueeze(3) * across.unsqueeze(2)
-        if picture.valid is not None:
-            target = target * picture.valid[:, None, ::2, ::2]
+        """That of the first maps."""
         log_attention = spots.scores[:, : points.shape[1]].log_softmax(2)[..., :-1]
-        return -(target.flatten(2) * log_attention).sum((1, 2)).mean()
+        return pointing_loss(log_attention.unflatten(2, spots.grid), spots.picture, points, stride=2)
 
 
 def _convolutions(channels: int, widths: tuple[int, int, int]) -> tuple[nn.Module, nn.Module]:

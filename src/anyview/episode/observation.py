@@ -50,5 +50,10 @@ def view_of(batch: Mapping[str, Tensor], camera: str) -> View:
     return View(rgb, depth.squeeze(-3) if depth is not None and depth.ndim == rgb.ndim else depth, calibration)
 
 
+def pointed_at(batch: Mapping[str, Tensor]) -> Tensor:
+    """The auxiliary loss's points, (b 2 3): the next grasp, and the gripper."""
+    return torch.stack([batch[keys.GRASP_POINT], batch[keys.EE_POSE][:, :3, 3]], dim=1)
+
+
 def gripper_of(batch: Mapping[str, Tensor]) -> Tensor | None:
     return batch[keys.EE_POSE][..., :3, 3] if keys.EE_POSE in batch else None

@@ -20,6 +20,7 @@ from anyview.store.dataset import Dataset
 CHECKPOINT_VERSION = 1
 PREFIX = "anyview_"
 _PLACEHOLDER = "empty_camera_"  # LeRobot's name for a blank image that a pretrained model expects.
+AUX_WEIGHT = 0.1
 _UNDER_THE_HAND = 0.03  # Metres above the fingertips at which the default canonical view cuts the scene.
 
 

@@ -101,8 +101,7 @@ class Host(nn.Module):
 
     def with_pictures(self, batch: Mapping[str, Tensor], from_dataset: bool = False) -> dict[str, Tensor]:
         """The batch for LeRobot's own model, in which the cameras' images are stacked pictures."""
-        pictures = self.pictures(batch, from_dataset)
-        return {**batch, **{keys.rgb(name): picture.stacked() for name, picture in pictures.items()}}
+        return stacked_into(batch, self.pictures(batch, from_dataset))
 
     def _augmented(self, camera: str, view: View, gripper: Tensor | None, draws: Tensor | None) -> View:
         """The frames of one sample's history share its random numbers."""
@@ -146,6 +145,10 @@ class Host(nn.Module):
         if self.config.geometry.kind != "rgb":
             peft_config.modules_to_save = [*(peft_config.modules_to_save or []), FUSION]
         return peft_config
+
+
+def stacked_into(batch: Mapping[str, Tensor], pictures: Mapping[str, Picture]) -> dict[str, Tensor]:
+    return {**batch, **{keys.rgb(name): picture.stacked() for name, picture in pictures.items()}}
 
 
 class ChunkHost(Host):

@@ -15,7 +15,7 @@ from anyview.episode.observation import as_batch, view_of
 from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.canonical import VirtualCamera, find_workspace
-from anyview.policies.config import HostConfig
+from anyview.policies.config import AUX_WEIGHT, HostConfig
 from anyview.policies.hosts import HOSTS, build_config, fields_of, read_config
 from anyview.store.dataset import Dataset
 from anyview.store.frames import Frames
@@ -77,11 +77,12 @@ def make_plan(
     _each_part(dataset, lambda part, _: require_columns(part, cameras, [*needed, keys.ACTION]))
     labels: Batch = {}
     if hasattr(host, "aux_weight"):
-        labels, for_aux = _aux_labels(dataset, with_depth, settings.aux_loss)
+        aux_loss = "off" if settings.aux_loss == "auto" and not host.aux_weight else settings.aux_loss
+        labels, for_aux = _aux_labels(dataset, with_depth, aux_loss)
         needed = list(dict.fromkeys(needed + for_aux))
-        fields["aux_weight"] = host.aux_weight if labels else 0.0
+        fields["aux_weight"] = AUX_WEIGHT if labels else 0.0
     elif settings.aux_loss == "on":
-        raise AnyviewError("Only the compact policy has an auxiliary loss.")
+        raise AnyviewError("Only the policies compact and act have an auxiliary loss.")
 
     inputs = {keys.rgb(x): PolicyFeature(FeatureType.VISUAL, (3, *dataset.streams[keys.rgb(x)].size)) for x in cameras}
     if keys.STATE in needed:

@@ -49,7 +49,7 @@ class TrainSettings:
     crop: float = 0.8
     """The smallest side of the joint random crop, as a share of the image's. 1 turns it off."""
     aux_loss: Literal["auto", "on", "off"] = "auto"
-    """Point `compact`'s attention at the gripper and its next grasp. `auto` is on where the data allow it."""
+    """Point attention at the gripper and its next grasp. `auto` is on in `compact` if the data allow, off in `act`."""
     held_out: float = 0.05
     """The share of episodes kept out of training, for the held-out loss."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"

@@ -7,6 +7,7 @@ from lerobot.configs import PreTrainedConfig
 from lerobot.optim import LRSchedulerConfig
 from lerobot.policies import ACTConfig
 
+from anyview.errors import require_range
 from anyview.policies.backbones import FULL_SIZE, SMALL_SIZE, CnnHostConfig
 from anyview.policies.config import cosine_schedule
 
@@ -35,6 +36,15 @@ class AnyviewACTConfig(CnnHostConfig, ACTConfig):
 
     cosine_decay: bool = False
     """Warm the learning rate up and let it decay, where stock ACT holds it constant."""
+    token_places: bool = False
+    """Add each image token's position to it. Stock ACT adds that to attention's keys alone, and not to its values."""
+    aux_weight: float = 0.0
+    """The weight of the loss that points one head of the decoder at the next grasp and one at the gripper."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.aux_weight:
+            require_range("With the auxiliary loss, n_heads", self.n_heads, 2)
 
     def get_scheduler_preset(self) -> LRSchedulerConfig | None:
         return cosine_schedule(self.optimizer_lr) if self.cosine_decay else None

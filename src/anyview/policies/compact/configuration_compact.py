@@ -9,7 +9,7 @@ from lerobot.optim import AdamWConfig, CosineDecayWithWarmupSchedulerConfig
 from anyview.encoders.fusion import EXTRA_TOKENS
 from anyview.errors import require_range
 from anyview.geometry.canonical import VirtualCamera
-from anyview.policies.config import ChunkConfig, cosine_schedule
+from anyview.policies.config import AUX_WEIGHT, ChunkConfig, cosine_schedule
 
 
 @PreTrainedConfig.register_subclass("anyview_compact")
@@ -35,7 +35,7 @@ class CompactConfig(ChunkConfig):
     maps: int = 4
     summary: int = 8
     hidden: int = 256
-    aux_weight: float = 0.1
+    aux_weight: float = AUX_WEIGHT
     """The weight of the loss that points one attention map at the next grasp and one at the gripper."""
     peak_lr: float = 3e-3
     weight_decay: float = 0.01

@@ -13,6 +13,7 @@ from anyview.encoders.fusion import EXTRA_TOKENS
 from anyview.encoders.geometries import Picture, unstack
 from anyview.encoders.spotter import Spots, Spotter
 from anyview.episode import keys
+from anyview.episode.observation import pointed_at
 from anyview.policies.compact.configuration_compact import CompactConfig
 from anyview.policies.host import ChunkHost
 
@@ -75,8 +76,7 @@ class CompactPolicy(ChunkHost, PreTrainedPolicy):
         losses = {"action_loss": (errors.mean(2) * real).sum() / real.numel()}
         loss = losses["action_loss"]
         if self.config.aux_weight and keys.GRASP_POINT in batch:
-            points = torch.stack([batch[keys.GRASP_POINT], batch[keys.EE_POSE][:, :3, 3]], dim=1)
-            each = [Spotter.pointing_loss(spot, points) for spot in spots]
+            each = [Spotter.pointing_loss(spot, pointed_at(batch)) for spot in spots]
             losses["aux_loss"] = torch.stack(each).mean()
             loss = loss + self.config.aux_weight * losses["aux_loss"]
         return loss, {name: value.item() for name, value in losses.items()}
