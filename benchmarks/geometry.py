@@ -35,7 +35,7 @@ def measure(batch, height, width, compiled=False):
     contenders["kornia"] = with_kornia
     if compiled:
         for name, run in ours.items():
-            contenders[f"{name}_compiled"] = torch.compile(run, fullgraph=True)
+            contenders[f"{name}_compiled"] = torch.compile(run, fullgraph=True, dynamic=False)
         torch.testing.assert_close(contenders["pointmap_compiled"](), ours["pointmap"]())
         torch.testing.assert_close(contenders["raymap_compiled"](), ours["raymap"]())
         assert ((contenders["canonical_compiled"]() - ours["canonical"]()).abs() < 1e-5).float().mean() > 0.999
@@ -51,6 +51,7 @@ def measure(batch, height, width, compiled=False):
 
 
 if __name__ == "__main__":
-    rows = [measure(64, 256, 256, compiled=True), measure(1, 256, 256), measure(1, 720, 1280), measure(640, 256, 256)]
+    rows = [measure(64, 256, 256, compiled=True), measure(1, 256, 256), measure(1, 720, 1280)]
+    rows.append(measure(640, 256, 256, compiled=DEVICE == "cuda"))
     torch.set_num_threads(1)
     publish(f"geometry-{DEVICE}", [*rows, measure(64, 256, 256), measure(1, 256, 256)])

@@ -19,6 +19,7 @@ from anyview.encoders.geometries import GeometryConfig
 from anyview.episode import keys
 from anyview.episode.observation import as_batch
 from anyview.policies.device import keep_freed_memory
+from anyview.policies.vla import VlaHost
 from anyview.sim.env import ArmEnv
 from anyview.sim.rig import parse_cameras
 
@@ -45,7 +46,8 @@ def build(kind, fields):
     inputs[keys.STATE] = PolicyFeature(FeatureType.STATE, (10,))
     outputs = {keys.ACTION: PolicyFeature(FeatureType.ACTION, (7,))}
     config = make_policy_config(kind, input_features=inputs, output_features=outputs, device=DEVICE, **fields)
-    return get_policy_class(kind)(config).to(DEVICE)
+    with torch.device(DEVICE if kind.endswith(("smolvla", "pi05")) else "cpu"):  # A CPU draws so many weights slowly.
+        return get_policy_class(kind)(config).to(DEVICE)
 
 
 def make_batch(config, size):
@@ -73,9 +75,14 @@ def jobs(name, model, batch_size):
 
     def act():
         with torch.inference_mode():
-            model.eval().predict_action_chunk(dict(single))
+            torch.manual_seed(0)
+            return model.eval().predict_action_chunk(dict(single))
 
     timed = {f"{name}: step": step, f"{name}: act": act}
+    if DEVICE == "cuda" and isinstance(model, VlaHost):
+        model.compile_acting()
+        compiled = vars(model.model).pop("sample_actions")
+        timed[f"{name}: act, compiled"] = mock.patch.object(model.model, "sample_actions", compiled)(act)
     if hasattr(model, "pictures"):
         timed[f"{name}: maps"] = lambda: model.train().with_pictures(batch, from_dataset=True)
     return timed
@@ -86,9 +93,7 @@ def main(
     batch_size: int = 8,
     rounds: int = 3,
     geometries: tuple[str, ...] = tuple(GEOMETRIES),
-    compiled: bool = DEVICE == "cuda",
 ) -> None:
-    """With `compiled`, our SmolVLA acts through its compiled path, and the stock one does not."""
     keep_freed_memory()
     stock, figures = build(policy, FIELDS[policy]), {}
     stock_jobs = jobs("stock", stock, batch_size)
@@ -96,23 +101,26 @@ def main(
         # Two of π0.5 do not fit in memory, so ours is built around the stock one's model, which still takes RGB.
         with mock.patch("lerobot.policies.pi05.modeling_pi05.PI05Pytorch", lambda *_, **__: stock.model):
             ours = build(f"anyview_{policy}", FIELDS[policy] | {"geometry": GEOMETRIES[name]})
-        if compiled and policy == "smolvla":
-            ours.compile_acting()
         contenders = stock_jobs | jobs("ours", ours, batch_size)
-        for run in [*contenders.values()] * (3 if compiled else 1):  # A CUDA graph is recorded in its second call.
-            run()
+        first = race(contenders, rounds=1, calls=1, warm_up=False)
         ms = race(contenders, rounds, calls=1, warm_up=False)
-        if policy == "pi05":
-            del stock.model.paligemma_with_expert.embed_image
         figures[name] = {
             "milliseconds": ms,
             "maps_share_of_step": round(ms["ours: maps"] / ms["ours: step"], 4),
             "step_over_stock": round(ms["ours: step"] / ms["stock: step"], 3),
             "act_over_stock": round(ms["ours: act"] / ms["stock: act"], 3),
         }
-        del ours, contenders
+        if fast := contenders.get("ours: act, compiled"):
+            figures[name]["compiled"] = {
+                "over_stock": round(ms["ours: act, compiled"] / ms["stock: act"], 3),
+                "first_call_milliseconds": first["ours: act, compiled"],
+                "largest_difference": (fast() - contenders["ours: act"]()).abs().max().item(),
+            }
+        if policy == "pi05":
+            del stock.model.paligemma_with_expert.embed_image
+        del ours, contenders, fast
         gc.collect()
-    settings = {"batch_size": batch_size, "threads": torch.get_num_threads(), "compiled": compiled}
+    settings = {"batch_size": batch_size, "rounds": rounds, "threads": torch.get_num_threads()}
     publish(f"hosts-{policy}-{DEVICE}", {**settings, **figures})
 
 

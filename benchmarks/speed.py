@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 RUNS = {
     "commands": ("commands.py", {}),
@@ -20,6 +22,9 @@ RUNS = {
     "pi05": ("hosts.py --policy pi05 --batch-size 1 --rounds 2 --geometries 'pointmap, light'", {}),
     "rope": ("rope.py --policy flowmatch --size full --batch-size 4 --rounds 12", ONE_THREAD),
 }
+if torch.cuda.is_available():
+    RUNS |= {x: (f"hosts.py --policy {x} --batch-size 32 --rounds 5", {}) for x in ("act", "diffusion")}
+    RUNS |= {x: (f"hosts.py --policy {x} --batch-size 8 --rounds 5", {}) for x in ("smolvla", "pi05")}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(RUNS):

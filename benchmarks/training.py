@@ -25,25 +25,32 @@ OUR_BATCH, THEIR_BATCH = 32, 8
 
 
 def rate(command, out, samples):
-    subprocess.run([sys.executable, "-m", *map(str, command)], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-m", *map(str, command)], check=True, stdout=subprocess.DEVNULL)
     first, second = sorted(x.stat().st_mtime for x in out.glob("checkpoints/[0-9]*/pretrained_model/model.safetensors"))
     return round(samples / (second - first))
 
 
-def compare(data, folder, policy, samples):
-    ours, steps = folder / "ours", samples // OUR_BATCH
+def compare(data, folder, policy, steps):
+    ours = folder / "ours"
     command = ["anyview", "train", data, "--policy", policy, "--out", ours, "--steps", 2 * steps, "--save-every", steps]
-    figures = {"anyview": rate(command, ours, samples)}
+    if policy == "act":  # Random weights train as fast as downloaded ones.
+        command += ["--set", "backbone_repo", "null"]
+    figures = {"anyview": rate(command, ours, steps * OUR_BATCH)}
     for name, batch in [("lerobot", THEIR_BATCH), ("lerobot, at our batch size", OUR_BATCH)]:
-        theirs, steps = folder / f"theirs-{batch}", samples // batch
+        theirs = folder / f"theirs-{batch}"
         command = ["lerobot.scripts.lerobot_train", f"--policy.type=anyview_{policy}", f"--policy.device={DEVICE}"]
         command += ["--policy.geometry.augment=true", "--dataset.repo_id=bench/training", f"--dataset.root={data}"]
         command += [f"--output_dir={theirs}", f"--batch_size={batch}", f"--steps={2 * steps}", f"--save_freq={steps}"]
-        figures[name] = rate(command, theirs, samples)
+        command += ["--policy.pretrained_backbone_weights=null"] * (policy == "act")
+        figures[name] = rate(command, theirs, steps * batch)
     return figures | {"ratio": round(figures["anyview"] / figures["lerobot"], 1)}
 
 
-def main(policy: str = "act" if DEVICE == "cuda" else "compact", samples: int = 1600) -> None:
+def main(
+    policy: str = "act" if DEVICE == "cuda" else "compact",
+    steps: int = 150 if DEVICE == "cuda" else 100,
+    formats: tuple[str, ...] = ("video",) if DEVICE == "cuda" else ("png", "video"),
+) -> None:
     side = 96 if policy == "compact" else 224
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -52,7 +59,7 @@ def main(policy: str = "act" if DEVICE == "cuda" else "compact", samples: int = 
         record("lift", folder / "png", settings, size=(side, side))
         dataset = Dataset(folder / "png")
         write_with_lerobot(folder / "video", [dataset.episode(x).columns() for x in range(len(dataset))], "video")
-        figures = {x: compare(folder / x, folder / f"{x}-runs", policy, samples) for x in ("png", "video")}
+        figures = {x: compare(folder / x, folder / f"{x}-runs", policy, steps) for x in formats}
     publish(f"training-{policy}-{DEVICE}", figures)
 
 

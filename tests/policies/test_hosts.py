@@ -1,5 +1,6 @@
 import dataclasses
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 import torchvision
 from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.policies import get_policy_class, make_policy_config, make_pre_post_processors
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.torch import load_file, save_file
 from support import DEVICES, rewrite
 from torch.testing import assert_close
@@ -18,8 +19,11 @@ from anyview.encoders.geometries import GeometryConfig, unstack
 from anyview.episode import keys
 from anyview.episode.observation import as_batch
 from anyview.evaluation.evaluate import evaluate
+from anyview.policies import replay
 from anyview.policies.hosts import HOSTS
 from anyview.policies.runner import Policy
+from anyview.serving.live import LivePolicy
+from anyview.serving.station import Station
 from anyview.sim.settings import SimSettings
 from anyview.store.frames import Frames
 from anyview.store.statistics import describe
@@ -90,7 +94,8 @@ def test_it_trains_saves_reloads_and_acts(tiny, recorded, tmp_path, monkeypatch,
     assert np.isfinite(result["loss"])
     in_memory, reloaded = Policy(saved[0].learner.policy, *saved[0].learner.processors), load_policy(tmp_path, device)
     observation = observation_of(recorded)
-    assert_array_equal(seeded(in_memory.plan, observation), seeded(reloaded.plan, observation))
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):  # Diffusion has transposed convolutions.
+        assert_array_equal(seeded(in_memory.plan, observation), seeded(reloaded.plan, observation))
     (rollout,) = evaluate(reloaded, "lift", SimSettings(cameras="wide", episodes=1)).result["rollouts"]
     assert rollout["success"] or rollout["steps"] == 150
 
@@ -348,19 +353,31 @@ def test_the_command_line_fine_tunes_with_options(recorded, stock_checkpoint, tm
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("host", ["smolvla", "pi05"])
-def test_a_vla_compiles_to_one_graph_and_acts_as_before(tiny, recorded, tmp_path, host, device):
-    """A break in the graph would leave a GPU launching kernels one by one. On a CPU it is traced and not built."""
+def test_a_compiled_vla_acts_as_before_on_new_observations(tiny, recorded, tmp_path, monkeypatch, host, device):
+    monkeypatch.setattr(replay, "_MOST_GRAPHS", 2)
     train(tiny, recorded, tmp_path, host, device, geometry="pointmap", encoder="light")
+    policy, columns = load_policy(tmp_path, device), Dataset(recorded).episode(0).columns()
+    observations = [
+        {key: x[rows] for key, x in columns.items()} | {keys.TASK: task}
+        for rows, task in [(5, "Lift the red cube."), (15, "the red cube. Lift"), ([1, 9], "Lift"), ([2, 4, 20], "red")]
+    ]
+    plain = [seeded(policy.plan, x) for x in observations]
+    assert not np.allclose(plain[0], plain[1])
+    policy.compile()
+    for observation, actions in [*zip(observations, plain, strict=True)] * 2:
+        assert_allclose(seeded(policy.plan, observation), actions, atol=1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_served_vla_acts_as_the_plain_one_and_on_a_gpu_replays_its_steps(tiny, recorded, tmp_path, device):
+    train(tiny, recorded, tmp_path, "smolvla", device, geometry="pointmap", encoder="light")
     policy, observation = load_policy(tmp_path, device), observation_of(recorded)
-    plain, graphs = seeded(policy.plan, observation), []
-    if device == "cuda":
-        policy.compile()
-    else:
-        policy.model.compile_acting(lambda graph, _: graphs.append(graph) or graph)
-    spread = Dataset(recorded).columns[keys.ACTION].std(0)
-    for _ in range(3):
-        assert (np.abs(seeded(policy.plan, observation) - plain) <= 2**-5 * spread).all()
-    assert len(graphs) == (device == "cpu")
+    plain, live, steps = seeded(policy.plan, observation), LivePolicy(Station(policy)), []
+    with ThreadPoolExecutor(1) as worker:  # As in the server.
+        assert_allclose(worker.submit(seeded, live.plan, observation).result(), plain, atol=1e-6)
+        policy.model.model.action_out_proj.register_forward_hook(lambda *_: steps.append(1))
+        assert_allclose(worker.submit(seeded, live.plan, observation).result(), plain, atol=1e-6)
+    assert bool(steps) == (device == "cpu")
 
 
 def test_a_host_with_no_compiled_path_says_so(trained):

@@ -41,7 +41,7 @@ class Policy(Chunked):
         super().__init__(self.config.n_obs_steps)
 
     def compile(self) -> Self:
-        """Make SmolVLA or π0.5 act through `torch.compile`. The first call with each shape of input is slow."""
+        """On a GPU, make SmolVLA or π0.5 act through a CUDA graph. The first call with each shape records it."""
         if not isinstance(self.model, VlaHost):
             raise AnyviewError("Only anyview's smolvla and pi05 have a compiled path.")
         self.model.compile_acting()

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +12,7 @@ from torch import Tensor, nn
 
 from anyview.encoders.fusion import Grid, Tower, build_fusion
 from anyview.policies.host import Host
+from anyview.policies.replay import Replays
 
 Images = tuple[list[Tensor], list[Tensor]]
 """Each camera's images as the model takes them, and its mask."""
@@ -41,15 +44,28 @@ class Connector(nn.Module):
 class VlaHost(Host):
     model: Any
 
-    def compile_acting(self, backend: str | Callable[..., Any] = "inductor") -> None:
-        """The language model and every denoising step become one graph, which a GPU replays with a single launch.
+    def compile_acting(self) -> None:
+        """On a GPU, the language model and every denoising step become one CUDA graph, of the plain path's own kernels.
 
         The vision tower stays outside, since its shapes depend on values. So does the noise, so that a seed gives the
         same actions.
         """
-        model, mode = self.model, "reduce-overhead" if backend == "inductor" else None
-        model.embed_prefix, model.sample_noise = map(torch.compiler.disable, (model.embed_prefix, model.sample_noise))
-        model.sample_actions = torch.compile(model.sample_actions, backend=backend, mode=mode)
+        model, config, replays = self.model, self.config, Replays()
+        plain = partial(type(model).sample_actions, model)
+
+        def sample_actions(*inputs: Any, noise: Tensor | None = None, **options: Any) -> Tensor:
+            def denoise(start: Tensor, *prefix: Tensor) -> Tensor:
+                with mock.patch.object(model, "embed_prefix", lambda *_, **__: prefix):
+                    return plain(*inputs, noise=start)
+
+            last = inputs[-1]
+            if not last.is_cuda or options or model.rtc_processor is not None:  # Real-time chunking takes gradients.
+                return plain(*inputs, noise=noise, **options)
+            if noise is None:
+                noise = model.sample_noise((len(last), config.chunk_size, config.max_action_dim), last.device)
+            return replays.run(denoise, noise, *model.embed_prefix(*inputs))
+
+        model.sample_actions = sample_actions
 
     def forward(self, batch: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         return super().forward(self.with_pictures(batch, from_dataset=True), *args, **kwargs)

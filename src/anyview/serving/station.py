@@ -11,6 +11,7 @@ from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
 from anyview.importers.robots import read_robot
 from anyview.policies.runner import Policy
+from anyview.policies.vla import VlaHost
 from anyview.serving.contract import Field
 from anyview.serving.optics import settled_files
 from anyview.serving.settings import LiveSettings
@@ -24,6 +25,8 @@ _POSE = "a rigid transform in metres"
 class Station:
     def __init__(self, policy: Policy, settings: LiveSettings | None = None) -> None:
         self.policy, self.settings = policy, settings or LiveSettings()
+        if isinstance(policy.model, VlaHost):
+            policy.compile()
         config, settings = policy.config, self.settings
         dataset = None if settings.dataset is None else Dataset(settings.dataset)
         self.files = settled_files(settings, list(config.cameras))
