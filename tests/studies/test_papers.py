@@ -61,7 +61,9 @@ def test_arms_that_are_compared_have_the_same_demonstrations_steps_and_tests(stu
     cells = cells_of(study)
     for cell in cells:
         peers = [x for x in cells if (x.labels["condition"], x.data.task) == (cell.labels["condition"], cell.data.task)]
-        assert len({(x.data.settings, x.train.steps, x.train.batch_size, *x.tests) for x in peers}) == 1
+        assert (
+            len({(x.data.settings, x.train.steps, x.train.batch_size, x.train.aux_loss, *x.tests) for x in peers}) == 1
+        )
         assert cell.tests[0].episodes >= 100
 
 
@@ -125,7 +127,7 @@ def test_each_arm_of_the_small_size_trains_and_acts(tmp_path, monkeypatch):
     monkeypatch.setattr("anyview.sim.base.SimEnv.finished", property(lambda env: env.steps > 2))
     (data,) = Recording("lift", SimSettings(episodes=1), side=32).prepare(tmp_path, 1)
     cells = [cell for study in PAPERS for cell in cells_of(study, seeds=1, steps=1, episodes=1)]
-    kinds = {(x.train.geometry, x.train.encoder, x.train.ray_depth): x for x in cells if x.train.policy == "compact"}
+    kinds = {(x.train.policy, x.train.geometry, x.train.encoder, x.train.ray_depth, x.train.aux_loss): x for x in cells}
     for number, cell in enumerate(kinds.values()):
         cell = replace(cell, train=replace(cell.train, batch_size=2), tests=[SimSettings(episodes=1)])
         (outcome,) = running._run([data], tmp_path / str(number), [cell], 0)
@@ -151,6 +153,12 @@ def test_further_seeds_go_to_close_verdicts_and_the_report_has_the_papers_figure
     document = run_scored("robocasa", lambda _: 0.5, tmp_path, monkeypatch)
     assert {x["verdict"] for x in document["findings"]} == {"not run"}
     assert json.loads((tmp_path / "studies/3d-input.json").read_text())["arms"][0]["success_rate"] == 0.1
+
+
+@pytest.mark.parametrize(("gap", "seeds"), [(0.16, 3), (-0.16, 3), (0.3, 1), (-0.3, 1)])
+def test_a_verdict_that_one_seed_gives_narrowly_gets_further_seeds(tmp_path, monkeypatch, gap, seeds):
+    rates = {"RGB": 0.4 - gap, "rays": 0.4, "rays with depth": 0.95, "pointmap": 0.1}
+    assert run_scored("3d-input", lambda cell: rates[cell.arm[1]], tmp_path, monkeypatch)["arms"][0]["seeds"] == seeds
 
 
 @pytest.mark.parametrize(("ours", "verdicts"), [(0.95, ["held"] * 3), (0.7, ["did not hold"] * 3)])

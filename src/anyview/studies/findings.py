@@ -14,6 +14,7 @@ from anyview.studies.cells import Outcome
 Verdict = Literal["held", "did not hold", "too close to call", "not run"]
 Arm = tuple[str, str]
 """A condition and an arm's name."""
+_BETWEEN_SEEDS = 0.1  # About how far one training run's success lies from another's. One seed's interval omits it.
 
 
 @dataclass(frozen=True)
@@ -102,11 +103,20 @@ class Claim:
     bound: float = 0.0
 
     def judge(self, outcome: Outcome) -> Finding:
-        if not all(select(outcome.results, *arm) for arm in self.weights):
+        if (margin := self._margin(outcome)) is None:
             return Finding(self.text, "not run", "It needs --size full.")
-        margin = success_margin(outcome, *((weight, *arm) for arm, weight in self.weights.items()))
         against = f", against {100 * self.bound:.0f}" * bool(self.bound)
         return Finding(self.text, margin.above(self.bound), f"{margin} points{against}.", tuple(self.weights))
+
+    def is_close(self, outcome: Outcome) -> bool:
+        """Whether, after one seed, another might give another verdict."""
+        margin = self._margin(outcome)
+        return margin is not None and margin.low - _BETWEEN_SEEDS < self.bound < margin.high + _BETWEEN_SEEDS
+
+    def _margin(self, outcome: Outcome) -> Margin | None:
+        if not all(select(outcome.results, *arm) for arm in self.weights):
+            return None
+        return success_margin(outcome, *((weight, *arm) for arm, weight in self.weights.items()))
 
 
 def beats(text: str, better: Arm, worse: Arm) -> Claim:

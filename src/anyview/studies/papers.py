@@ -40,7 +40,7 @@ class Paper:
     needs: str
 
     def study(self, name: str, title: str, about: str, variants: Sequence[Variant], claims: Iterable[Claim]) -> Study:
-        """Seeds after the first go to the arms of the claims that the first leaves open."""
+        """Seeds after the first go to the arms of the claims that the first leaves open, or decides narrowly."""
         claims = list(claims)
 
         def cells(settings: StudySettings) -> list[Cell]:
@@ -51,7 +51,7 @@ class Paper:
             return [claim.judge(outcome) for claim in claims]
 
         def repeated(outcome: Outcome) -> set[Arm]:
-            return {arm for x in findings(outcome) if x.verdict == "too close to call" for arm in x.arms}
+            return {arm for claim in claims if claim.is_close(outcome) for arm in claim.weights}
 
         published = {(x.condition, x.name): x.published for x in variants if x.published is not None}
         defaults = StudySettings(size="small", seeds=3)

@@ -88,7 +88,8 @@ def _ablation(name: str, published: float, train: dict[str, Any]) -> Variant:
 
 
 def _ranks(better: str, worse: str) -> Claim:
-    return beats(f"{better[0].upper()}{better[1:]} beats {worse}", (_FIXED, better), (_FIXED, worse))
+    verb = "beat" if better.startswith("rays") else "beats"
+    return beats(f"{better[0].upper()}{better[1:]} {verb} {worse}", (_FIXED, better), (_FIXED, worse))
 
 
 _VARIATION = _PAPER.study(

@@ -45,6 +45,16 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "scheduler_decay_steps": 90_000,
     },
 }
+_SMALL_ACT_STEPS = 4000
+_SMALL_ACT = {
+    "narrow_widths": [16, 32, 48],
+    "dim_model": 64,
+    "n_heads": 4,
+    "n_decoder_layers": 2,
+    "pre_norm": True,
+    "use_vae": False,
+    "token_places": True,
+}
 
 
 def _cell(variant: Variant, settings: StudySettings, seed: int) -> Cell:
@@ -52,10 +62,12 @@ def _cell(variant: Variant, settings: StudySettings, seed: int) -> Cell:
     task, train = variant.task, TrainSettings(**variant.train, size=settings.size, seed=seed)
     world = SimSettings(cameras="wide", episodes=settings.demonstrations or _DEMONSTRATIONS, **variant.data)
     if settings.size == "small":
-        steps = settings.steps or (None if train.policy else SMALL_STEPS)
-        test = replace(world, episodes=settings.episodes or TEST_EPISODES, **variant.test)
-        train = replace(train, policy=train.policy or "compact", steps=steps)
-        return Cell(variant.labels, Recording(task, world), train, [test])
+        data, test = Recording(task, world), replace(world, episodes=settings.episodes or TEST_EPISODES, **variant.test)
+        if train.policy is None:
+            train = replace(train, policy="compact", steps=settings.steps or SMALL_STEPS)
+            return Cell(variant.labels, data, train, [test])
+        train = replace(train, steps=settings.steps or _SMALL_ACT_STEPS, aux_loss="on" if task == "lift" else "off")
+        return Cell(variant.labels, data, train, [test], _SMALL_ACT)
 
     host = train.policy or "act"
     views = 2 if task in ("can", "square") or (task == "roll-ball" and host != "diffusion") else 1
@@ -77,9 +89,9 @@ _PAPER = Paper(
     _cell,
     {
         "small": "The paper trains full-size hosts at 256 pixels for 60,000 steps or more, and hides the robot's "
-        "state. Here `compact` learns for 2,000 steps at 96 pixels, with its auxiliary loss in every arm, and small "
-        "ACT for 6,000; both get the state. The tasks are the built-in simulator's, and each demonstration has one "
-        "camera pose.",
+        "state. Here `compact` learns for 2,000 steps at 96 pixels, and a small ACT for 4,000. Both get the state, "
+        "and on Lift every arm has the auxiliary loss that points attention at the gripper and its next grasp. The "
+        "tasks are the built-in simulator's, and each demonstration has one camera pose.",
         "full": "The tasks are the built-in simulator's, and the policies get the robot's state, which the paper "
         "hides. Each demonstration has one pose for each camera, where the paper draws from three or four. The last "
         "checkpoint is scored.",
@@ -116,7 +128,9 @@ _ON_A_CPU = ("ACT, lift", "ACT, push")
 _IN_HOSTS = _PAPER.study(
     "ray-hosts",
     "Rays in three hosts on six tasks",
-    "Trained and tested on `wide`. The small size has small ACT on `lift` and `push`.",
+    "Trained and tested on `wide`. The small size has ACT on `lift` and `push`, with four plain convolutions, two "
+    "decoder layers of width 64, no encoder layer and no latent, and each token's position added to it. `push` has no "
+    "grasp, and so no auxiliary loss.",
     [
         variant
         for name, (host, task) in _GRID.items()
