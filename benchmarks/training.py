@@ -48,7 +48,7 @@ def compare(data, folder, policy, steps):
 
 def main(
     policy: str = "act" if DEVICE == "cuda" else "compact",
-    steps: int = 150 if DEVICE == "cuda" else 100,
+    steps: int = 100,
     formats: tuple[str, ...] = ("video",) if DEVICE == "cuda" else ("png", "video"),
 ) -> None:
     side = 96 if policy == "compact" else 224

@@ -23,6 +23,7 @@ from anyview.policies import replay
 from anyview.policies.hosts import HOSTS
 from anyview.policies.runner import Policy
 from anyview.serving.live import LivePolicy
+from anyview.serving.settings import LiveSettings
 from anyview.serving.station import Station
 from anyview.sim.settings import SimSettings
 from anyview.store.frames import Frames
@@ -372,7 +373,7 @@ def test_a_compiled_vla_acts_as_before_on_new_observations(tiny, recorded, tmp_p
 def test_a_served_vla_acts_as_the_plain_one_and_on_a_gpu_replays_its_steps(tiny, recorded, tmp_path, device):
     train(tiny, recorded, tmp_path, "smolvla", device, geometry="pointmap", encoder="light")
     policy, observation = load_policy(tmp_path, device), observation_of(recorded)
-    plain, live, steps = seeded(policy.plan, observation), LivePolicy(Station(policy)), []
+    plain, live, steps = seeded(policy.plan, observation), LivePolicy(Station(policy, LiveSettings(compile=True))), []
     with ThreadPoolExecutor(1) as worker:  # As in the server.
         assert_allclose(worker.submit(seeded, live.plan, observation).result(), plain, atol=1e-6)
         policy.model.model.action_out_proj.register_forward_hook(lambda *_: steps.append(1))
@@ -383,3 +384,5 @@ def test_a_served_vla_acts_as_the_plain_one_and_on_a_gpu_replays_its_steps(tiny,
 def test_a_host_with_no_compiled_path_says_so(trained):
     with pytest.raises(AnyviewError, match="smolvla and pi05"):
         load_policy(trained).compile()
+    with pytest.raises(AnyviewError, match="smolvla and pi05"):
+        load_policy(trained, compile=True)

@@ -59,6 +59,12 @@ def test_act_has_the_loss_only_when_asked_and_keeps_its_tokens_places(recorded, 
     assert (actions["on"] != actions["off"]).any() and np.abs(actions["places"] - actions["off"]).max() > 1e-4
 
 
+def test_a_weight_for_acts_loss_brings_its_labels(recorded):
+    settings = TrainSettings(policy="act", size="small", geometry="rgb")
+    plan = make_plan(Dataset(recorded), settings, {"aux_weight": 0.5}, "cpu", cache=False)
+    assert plan.config.aux_weight == 0.5 and keys.GRASP_POINT in plan.labels
+
+
 def test_a_host_without_the_loss_says_which_have_it(recorded, tmp_path):
     with pytest.raises(AnyviewError, match="compact and act"):
         train(recorded, tmp_path, TrainSettings(policy="diffusion", size="small", aux_loss="on"))

@@ -31,7 +31,7 @@ class Replays:
         return graph.output.clone()
 
 
-class Constants(TorchFunctionMode):
+class _Constants(TorchFunctionMode):
     """Makes each `torch.tensor` once. LeRobot calls it at every step, and a graph cannot hold its copy to the GPU."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Constants(TorchFunctionMode):
 
 class _Graph:
     def __init__(self, function: Callable[..., Tensor], inputs: Sequence[Tensor], sibling: "_Graph | None") -> None:
-        self.inputs, self.constants, self.kernels = [x.clone() for x in inputs], Constants(), torch.cuda.CUDAGraph()
+        self.inputs, self.constants, self.kernels = [x.clone() for x in inputs], _Constants(), torch.cuda.CUDAGraph()
         self.stream: torch.cuda.Stream = torch.cuda.Stream() if sibling is None else sibling.stream
         self.stream.wait_stream(torch.cuda.current_stream())
         with self.constants, torch.cuda.stream(self.stream):

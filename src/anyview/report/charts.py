@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ Cell = dict[str, Any]
 COLOURS = {"rgb": "#8a8f98", "rays": "#e69f00", "pointmap": "#56b4e9", "canonical": "#009e73"}
 _AZIMUTH_BINS = (-120, -97.5, -75, -60, -30, 0, 30, 60, 75, 97.5, 120)
 _INCHES = (8.4, 3.3)
+_LETTERS_ACROSS = 80
 _FILM_SIDE, _BORDER = 192, 4
 _FRAME_MILLISECONDS, _LAST_FRAME_MILLISECONDS = 200, 1500
 
@@ -91,7 +93,9 @@ def arms_figure(arms: Sequence[Cell]) -> Figure:
         published = [arms[i]["published"] for i in known]
         axes.plot(places[known] + 0.2, published, "D", color="white", markeredgecolor="black", label="published")
     middles = [places[[arm["condition"] == name for arm in arms]].mean() for name in conditions]
-    axes.set(xticks=middles, xticklabels=[name.replace(", ", ",\n") for name in conditions])
+    letters = max(_LETTERS_ACROSS // len(conditions), 1)
+    labels = [textwrap.fill(name, letters, break_long_words=False, break_on_hyphens=False) for name in conditions]
+    axes.set(xticks=middles, xticklabels=labels)
     return _with_legend(figure)
 
 
@@ -136,7 +140,7 @@ def _canvas() -> tuple[Figure, Axes]:
 
 
 def _with_legend(figure: Figure) -> Figure:
-    figure.legend(loc="outside upper center", ncols=5, frameon=False)
+    figure.legend(loc="outside upper center", ncols=5, frameon=False, handlelength=1, columnspacing=1)
     return figure
 
 

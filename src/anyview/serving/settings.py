@@ -23,6 +23,8 @@ class LiveSettings(SourceSettings, Restoring, Tracking):
     """The action space, where neither checkpoint nor dataset says. Poses are in the base's axes."""
     gripper: tuple[int, ...] | None = None
     """With --actions, the entries that drive a gripper, from 0. By default those that the dataset names so."""
+    compile: bool = False
+    """On a GPU, make SmolVLA or π0.5 act through a CUDA graph."""
 
     def __post_init__(self) -> None:
         Tracking.__post_init__(self)

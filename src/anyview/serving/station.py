@@ -11,7 +11,6 @@ from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
 from anyview.importers.robots import read_robot
 from anyview.policies.runner import Policy
-from anyview.policies.vla import VlaHost
 from anyview.serving.contract import Field
 from anyview.serving.optics import settled_files
 from anyview.serving.settings import LiveSettings
@@ -25,7 +24,7 @@ _POSE = "a rigid transform in metres"
 class Station:
     def __init__(self, policy: Policy, settings: LiveSettings | None = None) -> None:
         self.policy, self.settings = policy, settings or LiveSettings()
-        if isinstance(policy.model, VlaHost):
+        if self.settings.compile:
             policy.compile()
         config, settings = policy.config, self.settings
         dataset = None if settings.dataset is None else Dataset(settings.dataset)

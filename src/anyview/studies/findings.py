@@ -22,8 +22,6 @@ class Finding:
     claim: str
     verdict: Verdict
     evidence: str
-    arms: tuple[Arm, ...] = ()
-    """Those that more seeds would make it surer with."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +104,7 @@ class Claim:
         if (margin := self._margin(outcome)) is None:
             return Finding(self.text, "not run", "It needs --size full.")
         against = f", against {100 * self.bound:.0f}" * bool(self.bound)
-        return Finding(self.text, margin.above(self.bound), f"{margin} points{against}.", tuple(self.weights))
+        return Finding(self.text, margin.above(self.bound), f"{margin} points{against}.")
 
     def is_close(self, outcome: Outcome) -> bool:
         """Whether, after one seed, another might give another verdict."""

@@ -77,7 +77,8 @@ def make_plan(
     _each_part(dataset, lambda part, _: require_columns(part, cameras, [*needed, keys.ACTION]))
     labels: Batch = {}
     if hasattr(host, "aux_weight"):
-        aux_loss = "off" if settings.aux_loss == "auto" and not host.aux_weight else settings.aux_loss
+        usual = options.get("aux_weight", host.aux_weight)
+        aux_loss = "off" if settings.aux_loss == "auto" and not usual else settings.aux_loss
         labels, for_aux = _aux_labels(dataset, with_depth, aux_loss)
         needed = list(dict.fromkeys(needed + for_aux))
         fields["aux_weight"] = AUX_WEIGHT if labels else 0.0
