@@ -80,3 +80,15 @@ def test_scaling_keeps_apart_all_that_lies_within_an_arms_reach():
     metres = torch.arange(-1.4, 1.4, 0.001).reshape(1, 1, 1, -1)
     assert (as_colour(metres).diff() > 0).all() and as_colour(metres * 100).abs().max() < 2
     assert (read_out(metres, stride=1).diff() > 0).all()
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_the_point_mlp_has_the_value_and_the_gradients_of_a_maximum_over_all_points(autocast):
+    torch.manual_seed(0)
+    encoder, points, valid = PointMLP(8), torch.randn(2, 3, 8, 8), torch.rand(2, 8, 8) > 0.2
+    with torch.autocast("cpu", enabled=autocast):
+        ours = encoder(points, valid)
+    plain = encoder.out(encoder.each(sample_cloud(points, valid)).amax(1, keepdim=True))
+    found, expected = ([x, *torch.autograd.grad(x.float().square().sum(), encoder.parameters())] for x in (ours, plain))
+    for a, b in zip(found, expected, strict=True):
+        assert (a - b).norm() < (0.2 if autocast else 1e-4) * b.norm()

@@ -42,7 +42,13 @@ class PointMLP(nn.Module):
         self.out = nn.Linear(256, width)
 
     def forward(self, points: Float[Tensor, "b 3 h w"], valid: Bool[Tensor, "b h w"]) -> Float[Tensor, "b 1 d"]:
-        return self.out(self.each(sample_cloud(points, valid)).amax(1, keepdim=True))
+        cloud = sample_cloud(points, valid)
+        with torch.no_grad():  # Only each feature's winning point has a gradient, so the others need no backward pass.
+            winners = torch.cat(
+                [self.each(part).max(1).indices for part in cloud.split(1 if cloud.is_cpu else len(cloud))]
+            )
+        hidden = self.each(cloud.take_along_dim(winners.unsqueeze(2), 1))
+        return self.out(hidden.diagonal(dim1=1, dim2=2).unsqueeze(1))
 
 
 class PointTransformer(nn.Module):
