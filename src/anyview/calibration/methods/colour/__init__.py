@@ -1,0 +1,1 @@
+"""Calibration from colour alone: the arm is the target."""

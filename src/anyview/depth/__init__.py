@@ -1,0 +1,1 @@
+"""Depth for cameras that measure none."""

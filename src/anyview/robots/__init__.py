@@ -1,0 +1,1 @@
+"""Robot models: the catalogue, model files, joint units, and drawing."""
