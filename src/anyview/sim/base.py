@@ -17,10 +17,9 @@ from anyview.sim.arm import Actions
 from anyview.sim.depth_noise import add_depth_noise
 from anyview.sim.miscalibration import Miscalibration, misplace
 from anyview.sim.rig import CAMERA_SETS, SimCamera, Stand, require_distinct
-from anyview.sim.settings import SimSettings
+from anyview.sim.settings import MISSING, SimSettings
 
 Observation = dict[str, np.ndarray]
-MISSING = "missing"
 _MOST_DRAWS = 1000
 _BUMP_STEPS = (8, 17)
 _LOOK, _RIG = 1, 2  # Keep a lab's random draws apart.
@@ -66,8 +65,7 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
         require_distinct(cameras)
         self.cameras = tuple(replace(camera, field_of_view=self._field_of_view(camera)) for camera in cameras)
         self.settings, self.lab = settings, settings.lab
-        self._reports_poses = settings.miscalibration != MISSING
-        wrong = settings.miscalibration is not None and self._reports_poses
+        wrong = settings.miscalibration not in (None, MISSING)
         self._miscalibration = Miscalibration.parse(str(settings.miscalibration)) if wrong else None
         self._bump = None if settings.bump is None else Miscalibration.parse_bump(settings.bump)
 
@@ -81,9 +79,11 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
         }
         for camera in self.cameras:
             parts[keys.rgb(camera.name)] = spaces.Box(0, 255, (*camera.size, 3), np.uint8)
-            parts[keys.depth(camera.name)] = spaces.Box(0, np.inf, camera.size, np.float32)
-            parts[keys.intrinsics(camera.name)] = reals(3, 3)
-            if self._reports_poses:
+            if settings.gives_depth:
+                parts[keys.depth(camera.name)] = spaces.Box(0, np.inf, camera.size, np.float32)
+            if settings.gives_intrinsics:
+                parts[keys.intrinsics(camera.name)] = reals(3, 3)
+            if settings.gives_poses:
                 parts[keys.extrinsics(camera.name)] = reals(4, 4)
         self.observation_space = cast(spaces.Space[Observation], spaces.Dict(parts))
         self.action_space = spaces.Box(self.actions.low, self.actions.high)
@@ -168,11 +168,13 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
         for i, camera in enumerate(self.cameras):
             rgb, depth = self._draw(i, self.true_pose(i))
             observation[keys.rgb(camera.name)] = rgb
-            observation[keys.depth(camera.name)] = (
-                add_depth_noise(depth, self._noise_rng) if self.settings.depth_noise else depth
-            )
-            observation[keys.intrinsics(camera.name)] = camera.intrinsics.astype(np.float32)
-            if self._reports_poses:
+            if self.settings.gives_depth:
+                observation[keys.depth(camera.name)] = (
+                    add_depth_noise(depth, self._noise_rng) if self.settings.depth_noise else depth
+                )
+            if self.settings.gives_intrinsics:
+                observation[keys.intrinsics(camera.name)] = camera.intrinsics.astype(np.float32)
+            if self.settings.gives_poses:
                 observation[keys.extrinsics(camera.name)] = self._in_base(camera, self._reported[i]).astype(np.float32)
         return observation
 

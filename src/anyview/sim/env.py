@@ -44,6 +44,8 @@ class ArmEnv(SimEnv):
         actions: ActionSpace = "ee_delta",
         fixed_scene: bool = False,
         poses: int | None = None,
+        no_depth: bool = False,
+        webcam: bool = False,
     ) -> None:
         self.task, self.render_mode = find_task(task), render_mode
         self.workspace = Workspace(self.task.centre, self.task.corners, self.task.stand)
@@ -64,6 +66,8 @@ class ArmEnv(SimEnv):
             bump=bump,
             fixed_scene=fixed_scene,
             poses=poses,
+            no_depth=no_depth,
+            webcam=webcam,
         )
         super().__init__(parse_cameras(cameras) if isinstance(cameras, str) else cameras, settings)
         self._renderers = [
@@ -108,7 +112,8 @@ class ArmEnv(SimEnv):
 
 
 def make(task: str, cameras: Sequence[SimCamera], settings: SimSettings) -> ArmEnv:
-    same = {name: getattr(settings, name) for name in ("lab", "depth_noise", "bump", "fixed_scene", "poses")}
+    names = ("lab", "depth_noise", "bump", "fixed_scene", "poses", "no_depth", "webcam")
+    same = {name: getattr(settings, name) for name in names}
     actions = settings.actions or "ee_delta"
     return ArmEnv(task, cameras, settings.miscalibration, own_rig=settings.labs is not None, actions=actions, **same)
 

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 
+from tyro.conf import FlagCreatePairsOff
+
 from anyview.episode.actions import ActionSpace
-from anyview.errors import require_range
+from anyview.errors import AnyviewError, require_range
+
+MISSING = "missing"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +34,10 @@ class SimSettings:
     """Give each fixed camera only this many poses, which --lab seeds, in place of a new one each episode."""
     depth_noise: bool = False
     """Add a stereo camera's noise, holes and flying pixels to the depth."""
+    no_depth: FlagCreatePairsOff[bool] = False
+    """Give calibrated colour: intrinsics and poses, but no depth."""
+    webcam: FlagCreatePairsOff[bool] = False
+    """Give colour alone: no depth, intrinsics or poses."""
 
     def __post_init__(self) -> None:
         require_range("--episodes", self.episodes, 1, 10**7)
@@ -37,6 +45,22 @@ class SimSettings:
         require_range("--lab", self.lab, 0)
         require_range("--labs", 1 if self.labs is None else self.labs, 1, 10**4)
         require_range("--poses", 1 if self.poses is None else self.poses, 1, 10**6)
+        if self.depth_noise and not self.gives_depth:
+            raise AnyviewError("--no-depth and --webcam give no depth for --depth-noise to spoil. Leave it out.")
+        if self.webcam and self.miscalibration not in (None, MISSING):
+            raise AnyviewError("--webcam reports no pose for --miscalibration to spoil. Use --no-depth in its place.")
+
+    @property
+    def gives_depth(self) -> bool:
+        return not (self.no_depth or self.webcam)
+
+    @property
+    def gives_intrinsics(self) -> bool:
+        return not self.webcam
+
+    @property
+    def gives_poses(self) -> bool:
+        return not self.webcam and self.miscalibration != MISSING
 
     def lab_of(self, episode: int) -> int:
         return self.lab + episode % (self.labs or 1)
