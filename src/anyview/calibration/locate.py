@@ -9,6 +9,7 @@ import numpy as np
 
 from anyview.calibration.bodies import Body
 from anyview.calibration.fit import Evidence, Fit, Fitter
+from anyview.calibration.lens import Lens
 from anyview.calibration.search import search, spread_starts
 from anyview.calibration.sightings import Sightings, arm_pixels
 from anyview.calibration.surfaces import Surface
@@ -45,6 +46,8 @@ class Estimate:
     """The share of the arm's predicted surface that the depth bears out, of what it can judge."""
     rivalled: bool = False
     """Whether a clearly different pose fits as well."""
+    lens: Lens | None = None
+    """Of the pictures as they are stored. A method leaves it None if it used the recording's intrinsics."""
 
     @property
     def trusted(self) -> bool:

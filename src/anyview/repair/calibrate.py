@@ -1,26 +1,31 @@
 """Recover a source's camera poses from the arm's own motion, and write them if asked."""
 
 import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from anyview.calibration.formats.entry import CAMERAS_VERSION
+from anyview.calibration.lens import Lens
+from anyview.calibration.methods.registry import assign_methods
 from anyview.calibration.pooling import Group
+from anyview.calibration.result import Calibration
 from anyview.calibration.robots import holds_together
-from anyview.calibration.sanity import require_intrinsics, require_metres, require_poses
+from anyview.calibration.sanity import require_intrinsics, require_poses
 from anyview.calibration.settings import SourceSettings
 from anyview.calibration.twists import pose_error
 from anyview.episode import keys
 from anyview.episode.robot import Robot
-from anyview.errors import AnyviewError, require_range
+from anyview.errors import AnyviewError, require_choice
 from anyview.importers.conversion import Conversion
 from anyview.importers.npz import rewrite_npz
 from anyview.importers.settings import ImportSettings
 from anyview.importers.source import Source, is_in_place
 from anyview.repair.readings import settle_readings
-from anyview.repair.solve import solve_marker, solve_static, solve_wrist
 from anyview.store import repairs
 from anyview.store.dataset import Dataset
 
@@ -44,19 +49,13 @@ def calibrate(
         _require_in_place(Path(source))
     start, opened = time.perf_counter(), Source(source, settings, robot)
     _require_writable(opened, apply, out)
-    groups, skipped = {}, {}
-    for camera in opened.mounts:
-        if keys.intrinsics(camera) not in opened.columns:
-            skipped[camera] = "It has no intrinsics. Give them with --calibration; `anyview lens` measures them."
-        elif marker is None and not opened.has_depth(camera):
-            skipped[camera] = "It has no depth. Record the printed marker and pass --marker, or give --calibration."
-        else:
-            groups[camera] = _solve(opened, camera, marker, workers)
+    found = calibrate_source(opened, workers=workers, marker=marker)
+    groups, skipped = {name: camera.groups for name, camera in found.cameras.items()}, found.skipped
     if not groups and not (opened.given and (apply or out)):
         raise AnyviewError(
             " ".join(f"Camera {camera!r} cannot be calibrated. {why}" for camera, why in skipped.items())
         )
-    settle_readings(opened, groups)
+    settle_readings(opened, found)
 
     cameras = [_describe(opened, camera, group) for camera, own in groups.items() for group in own]
     cameras.sort(key=lambda entry: (entry["name"], entry["spans"][0]))
@@ -80,10 +79,31 @@ def undo_calibration(source: str | Path) -> dict[str, Any]:
     return {"restored": rewrite_npz(opened.path, None) if opened.dataset is None else repairs.undo(opened.dataset)}
 
 
-def _solve(source: Source, camera: str, marker: float | None, workers: int | None) -> list[Group]:
+def calibrate_source(
+    source: Source, cameras: Sequence[str] | None = None, workers: int | None = None, marker: float | None = None
+) -> Calibration:
+    """Calibrate these cameras, or all, each by the first method for which it has the inputs. Nothing is written."""
+    for camera in cameras or ():
+        require_choice("camera", camera, source.mounts)
+    chosen, skipped = assign_methods(source, list(cameras or source.mounts), marker)
+    result = Calibration(skipped=skipped)
+    for method, own in chosen.items():
+        _require_sound(source, own)
+        found = method.solve(source, own, result.joint_offsets, workers)
+        result.cameras |= found.cameras
+        result.joint_offsets = result.joint_offsets or found.joint_offsets
+        result.inseparable += found.inseparable
+    result.robot, result.joint_map = source.robot, getattr(source, "joint_map", None)
+    for camera, group in result.groups():
+        group.estimate = replace(group.estimate, lens=group.estimate.lens or _stored_lens(source, camera, group))
+    return result
+
+
+def _require_sound(source: Source, cameras: Sequence[str]) -> None:
     source.require_motion()
-    first = source.pictures(0, camera, [0])
-    require_intrinsics(camera, source.columns[keys.intrinsics(camera)], first.rgb.shape[1:3])
+    for camera in (x for x in cameras if keys.intrinsics(x) in source.columns):
+        size = source.pictures(0, camera, [0], colour=False).rgb.shape[1:3]
+        require_intrinsics(camera, source.columns[keys.intrinsics(camera)], size)
     if keys.EE_POSE in source.columns:
         require_poses(f"The values of {keys.EE_POSE}", source.columns[keys.EE_POSE])
     if not holds_together(source.stored_motion, source.robot):
@@ -91,14 +111,20 @@ def _solve(source: Source, camera: str, marker: float | None, workers: int | Non
             f"{keys.EE_POSE} does not follow the joints, so a unit, the joints' order or the robot's base differs. "
             "Run `anyview check`."
         )
-    if marker is not None:
-        require_range("--marker, in metres,", marker, 0.005, 1)
-        return solve_marker(source, camera, marker, workers)
-    assert first.depth is not None
-    require_metres(camera, first.depth)
-    if first.depth.shape != first.rgb.shape[:3]:
-        raise AnyviewError(f"Camera {camera!r}: depth and colour differ in size. Give both lenses with --calibration.")
-    return (solve_wrist if source.mounts[camera] == "wrist" else solve_static)(source, camera, workers)
+
+
+def _stored_lens(source: Source, camera: str, group: Group) -> Lens | None:
+    """The lens that the user gave, or else the intrinsics that the source has for a group's first frame."""
+    if camera in source.given and source.given[camera].lens is not None:
+        return source.given[camera].lens
+    if (intrinsics := source.column(keys.intrinsics(camera), group.pieces[0].episode)) is None:
+        return None
+    return Lens(intrinsics[group.pieces[0].frames.start].astype(float), _size(source, camera))
+
+
+@lru_cache(maxsize=1)
+def _size(source: Source, camera: str) -> tuple[int, int]:
+    return source.pictures(0, camera, [0], colour=False).rgb.shape[1:3]
 
 
 def _describe(source: Source, camera: str, group: Group) -> dict[str, Any]:

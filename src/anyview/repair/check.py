@@ -8,6 +8,10 @@ from typing import Any
 
 from anyview.calibration.bodies import rough_gripper
 from anyview.calibration.diagnosis import Diagnosis
+from anyview.calibration.methods.arm_depth import learned_body
+from anyview.calibration.methods.depth_frames import DepthFrames
+from anyview.calibration.methods.episodes import each_episode
+from anyview.calibration.methods.wrist_depth import WristDepth
 from anyview.calibration.robots import known_body
 from anyview.calibration.sanity import require_intrinsics
 from anyview.calibration.settings import SourceSettings
@@ -16,7 +20,6 @@ from anyview.errors import AnyviewError
 from anyview.importers.source import Source
 from anyview.repair.examine import Exam
 from anyview.repair.readings import settle_readings
-from anyview.repair.solve import each_episode, learned_body, solve_wrist
 
 _THOROUGH_EPISODES = 2
 
@@ -79,12 +82,13 @@ def _exam(source: Source, camera: str, workers: int | None) -> Exam:
     try:
         first = source.pictures(0, camera, [0])
         require_intrinsics(camera, source.columns[keys.intrinsics(camera)], first.rgb.shape[1:3])
+        DepthFrames(source, camera).require_usable()
     except AnyviewError:
         return exam
     if source.mounts[camera] == "wrist":
-        groups = solve_wrist(source, camera, workers)
+        groups = WristDepth().solve(source, [camera], None, workers).cameras[camera].groups
         return replace(exam, mount=groups[0].estimate.pose if len(groups) == 1 and groups[0].estimate.trusted else None)
-    return replace(exam, hand=learned_body(source, camera) or exam.hand)
+    return replace(exam, hand=learned_body(DepthFrames(source, camera)) or exam.hand)
 
 
 def _look_harder(exam: Exam, diagnoses: list[list[Diagnosis]]) -> None:

@@ -12,6 +12,7 @@ from anyview.calibration.bodies import Body
 from anyview.calibration.colour_diagnosis import diagnose_colour
 from anyview.calibration.diagnosis import Diagnosis, Examiner, impossible
 from anyview.calibration.faults import Clip, motion_repairs
+from anyview.calibration.methods.depth_frames import DepthFrames
 from anyview.calibration.pictures import picture_faults
 from anyview.calibration.pieces import fits_throughout, locate_pieces, still_spans
 from anyview.calibration.robots import completed, holds_together
@@ -97,7 +98,7 @@ class Exam:
             diagnosis = examiner.diagnose(clip, stored, thorough)
             if diagnosis.kind in (None, "unexplained", "pose_error") and impossible(clip, stored) is None:
                 whole = replace(
-                    self.source.sightings(episode, self.camera, span),
+                    DepthFrames(self.source, self.camera).read(episode, span),
                     motion=completed(motion.take(span), self.source.robot),
                 )
                 diagnosis = _moved(examiner.fitter(clip).body, whole, span, diagnosis) or diagnosis

@@ -1,31 +1,28 @@
 """Let the data decide what a calibration file leaves open."""
 
 import logging
-from collections.abc import Mapping
 
-from anyview.calibration.pooling import Group
+from anyview.calibration.methods.registry import assign_methods
+from anyview.calibration.result import Calibration
 from anyview.calibration.twists import pose_error
-from anyview.episode import keys
 from anyview.errors import AnyviewError
 from anyview.importers.source import Source
-from anyview.repair.solve import solve_static, solve_wrist
 
 log = logging.getLogger(__name__)
 
 _NEAR = 0.3, 25.0  # Metres and degrees. Two readings of one matrix are a quarter turn or more apart, as a rule.
 
 
-def settle_readings(
-    source: Source, solved: Mapping[str, list[Group]] | None = None, workers: int | None = None
-) -> None:
+def settle_readings(source: Source, solved: Calibration | None = None, workers: int | None = None) -> None:
     """A file's pose is read in the one way that agrees with self-calibration. `solved` has that, where it is done."""
     for camera, given in source.given.items():
         if len(given.poses) < 2:
             continue
-        groups, on_wrist = (solved or {}).get(camera, []), source.mounts[camera] == "wrist"
-        if not groups and source.has_depth(camera) and keys.intrinsics(camera) in source.columns:
+        result = None if solved is None else solved.cameras.get(camera)
+        for method in assign_methods(source, [camera])[0] if result is None else ():
             source.require_motion()
-            groups = (solve_wrist if on_wrist else solve_static)(source, camera, workers)
+            result = method.solve(source, [camera], None, workers).cameras[camera]
+        groups = [] if result is None else result.groups
         found = [x.estimate.pose for x in groups if x.estimate.trusted and x.estimate.pose is not None]
         fitting = [
             name

@@ -1,0 +1,55 @@
+"""A wrist camera's mounts, from the scene in its depth."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from anyview.calibration.locate import NO_FIT, Estimate
+from anyview.calibration.methods.depth_frames import DepthFrames
+from anyview.calibration.methods.episodes import each_episode, spread, whole
+from anyview.calibration.methods.method import Input, Recording, missing
+from anyview.calibration.pooling import Group
+from anyview.calibration.result import Calibration, CameraResult, JointOffsets
+from anyview.calibration.wrist import keeps_mount, locate_wrist
+from anyview.episode.episode import Mount
+
+_SAMPLED_EPISODES = 24
+_MOST_MOUNTS = 4
+
+
+class WristDepth:
+    mounts: tuple[Mount, ...] = ("wrist",)
+
+    def lacks(self, recording: Recording, camera: str) -> list[Input]:
+        return missing(recording, camera, Input.INTRINSICS, Input.DEPTH, Input.HAND_POSE)
+
+    def solve(
+        self, recording: Recording, cameras: Sequence[str], offsets: JointOffsets | None, workers: int | None
+    ) -> Calibration:
+        return Calibration({x: CameraResult("wrist", _solve(DepthFrames(recording, x), workers)) for x in cameras})
+
+
+def _solve(frames: DepthFrames, workers: int | None) -> list[Group]:
+    """Find a mount from a spread of episodes. Those that do not keep to it get one of their own, in turn."""
+    frames.require_usable()
+    recording = frames.recording
+    rest, groups = list(range(len(recording))), []
+    for attempt in range(2 * _MOST_MOUNTS):
+        # If the mount changed, a spread of episodes mixes two. The first few are likelier to share one.
+        sample = spread(rest, _SAMPLED_EPISODES) if attempt % 2 == 0 else rest[: min(_SAMPLED_EPISODES, len(rest) // 3)]
+        if not sample:
+            break
+        estimate = locate_wrist([frames.keyframes(piece) for piece in whole(recording, sample)])
+        if estimate.trusted and estimate.pose is not None:
+            kept = each_episode(partial(_keeps_mount, frames, estimate.pose), rest, workers, "Verifying")
+            if own := [episode for episode, keeps in zip(rest, kept, strict=True) if keeps]:
+                groups.append(Group(estimate, whole(recording, own), "scene"))
+            rest, estimate = sorted(set(rest) - set(own)), Estimate(None, NO_FIT)
+        elif attempt % 2:
+            break
+    return [*groups, Group(estimate, whole(recording, rest), "scene")] if rest else groups
+
+
+def _keeps_mount(frames: DepthFrames, ee_from_camera: np.ndarray, episode: int) -> bool:
+    return keeps_mount(frames.keyframes(whole(frames.recording, [episode])[0]), ee_from_camera)

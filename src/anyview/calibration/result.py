@@ -1,0 +1,84 @@
+"""What calibration finds: the robot's joint zeros, and each camera's mount, latency and poses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from anyview.calibration.pooling import Group
+from anyview.episode.episode import Mount
+from anyview.episode.robot import Robot
+
+if TYPE_CHECKING:
+    from anyview.robots.joint_map import JointMap
+
+CLEARLY = 3.0
+"""How many standard errors a term must be from its ideal value to be called off."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    value: float
+    std: float
+
+
+@dataclass(frozen=True, eq=False)
+class JointOffsets:
+    """What to add to the recorded positions of `robot.joints` to get the true ones: radians, or metres."""
+
+    values: np.ndarray
+    std: np.ndarray
+    """NaN for a joint that was held at zero, such as the first, whose zero a fixed camera's azimuth hides."""
+
+    @property
+    def clearly_off(self) -> np.ndarray:
+        """For each joint, whether the data rule out a zero that is right."""
+        return np.abs(self.values) > CLEARLY * self.std
+
+
+@dataclass(eq=False)
+class CameraResult:
+    mount: Mount
+    groups: list[Group]
+    """Each pose with its segments. Together they cover every frame; where no pose was found, its reason is given."""
+    latency: Measured | None = None
+    """In frames: picture t shows the arm as it was recorded at t - latency. None if it was not measured."""
+    depth_scale: Measured | None = None
+    """The stored depth over the true depth. None if it was not measured."""
+
+    def group_at(self, episode: int, frame: int = 0) -> Group | None:
+        """The group whose pose holds in this frame."""
+        return next((x for x in self.groups for y in x.pieces if y.episode == episode and frame in y.frames), None)
+
+    def untrusted(self) -> list[int]:
+        """The episodes that have frames with no trusted pose."""
+        return sorted({x.episode for group in self.groups if not group.estimate.trusted for x in group.pieces})
+
+
+@dataclass(eq=False)
+class Calibration:
+    """The poses are right for the joints once `joint_offsets` are added, and for depth divided by its scale.
+
+    A method fills in the first three fields, and `calibrate_source` the rest and every estimate's lens.
+    """
+
+    cameras: dict[str, CameraResult] = field(default_factory=dict)
+    joint_offsets: JointOffsets | None = None
+    inseparable: list[tuple[str, str]] = field(default_factory=list)
+    """Pairs of terms that the data cannot tell apart, in words, such as ("joint1's zero", "front's azimuth")."""
+    robot: Robot | None = None
+    joint_map: JointMap | None = None
+    """From `observation.state` to the joints, without `joint_offsets`. None where the source stores the joints."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """For each camera that no method could take, what it lacks."""
+
+    @property
+    def mounts(self) -> dict[str, Mount]:
+        return {name: camera.mount for name, camera in self.cameras.items()}
+
+    def groups(self) -> Iterator[tuple[str, Group]]:
+        """Every group, after its camera's name."""
+        return ((name, group) for name, camera in self.cameras.items() for group in camera.groups)
