@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anyview.episode.robot import Mesh, Shape
+from anyview.episode.robot import Shape
+from anyview.robots.mesh import shape_mesh
 
 _OVERSAMPLING = 12
 
@@ -66,14 +67,7 @@ def shape_surface(shape: Shape, spacing: float) -> Surface:
     """Points about `spacing` apart on a shape, in the shape's own frame."""
     import trimesh
 
-    if isinstance(shape, Mesh):
-        mesh = trimesh.Trimesh(shape.vertices, shape.faces, process=False)
-    elif shape.kind == "box":
-        mesh = trimesh.creation.box(2 * np.array(shape.size))
-    elif shape.kind == "cylinder":
-        mesh = trimesh.creation.cylinder(shape.size[0], 2 * shape.size[1], sections=64)
-    else:
-        mesh = trimesh.creation.capsule(2 * sum(shape.size[1:]), shape.size[0], count=(32, 64))
+    mesh = shape_mesh(shape)
     count = int(min(_OVERSAMPLING * mesh.area / spacing**2, 10**6)) + 1
     points, faces = trimesh.sample.sample_surface(mesh, count, seed=0)[:2]
     return thin(Surface(np.array(points, np.float32), mesh.face_normals[faces].astype(np.float32)), spacing)

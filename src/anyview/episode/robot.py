@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +14,12 @@ from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.placement import rigid
 
 Vector = tuple[float, float, float]
+_JOINT_SUFFIX = "/joint"
+
+
+def joint_link(joint: str | int) -> str:
+    """The name of the link that stands for a joint of an MJCF model."""
+    return f"{joint}{_JOINT_SUFFIX}"
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,10 @@ class Pose:
 
     def as_matrix(self) -> np.ndarray:
         return rigid(Rotation.from_rotvec(self.rotation).as_matrix(), self.position)
+
+    @classmethod
+    def from_matrix(cls, matrix: np.ndarray) -> Pose:
+        return cls(tuple(matrix[:3, 3].tolist()), tuple(Rotation.from_matrix(matrix[:3, :3]).as_rotvec().tolist()))
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,28 @@ class Link:
     limits: tuple[float, float] = (0.0, 0.0)
     shapes: tuple[Shape, ...] = ()
 
+    @property
+    def joint_name(self) -> str:
+        """The joint's name in an MJCF model. In a URDF's, it is the link's."""
+        return self.name.removesuffix(_JOINT_SUFFIX)
+
+    def parent_from_link(self, position: np.ndarray | float) -> np.ndarray:
+        """The link's pose with its joint at `position`, which is a number or (*b 1 1)."""
+        rest, once, twice = self._terms
+        if self.joint == "revolute":  # Rodrigues' formula.
+            return rest + np.sin(position) * once + (1 - np.cos(position)) * twice
+        return rest + position * once if self.joint == "prismatic" else rest
+
+    @cached_property
+    def _terms(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The pose at rest, and that times the joint's generator once and twice."""
+        rest, generator = self.pose.as_matrix(), np.zeros((4, 4))
+        if self.joint == "revolute":
+            generator[:3, :3] = np.cross(np.eye(3), np.divide(self.axis, np.linalg.norm(self.axis)))
+        else:
+            generator[:3, 3] = self.axis
+        return rest, rest @ generator, rest @ generator @ generator
+
 
 @dataclass(frozen=True)
 class Robot:
@@ -77,6 +111,15 @@ class Robot:
         for i, link in enumerate(self.links):
             if link.parent is not None and link.parent not in names[:i]:
                 raise AnyviewError(f"Link {link.name!r} must come after its parent {link.parent!r}.")
+
+    @classmethod
+    def ending_at_last_joint(cls, name: str, links: Sequence[Link]) -> Robot:
+        """A robot whose end effector is the link of the revolute joint that is furthest from the base."""
+        depths: dict[str | None, int] = {None: 0}
+        for link in links:
+            depths[link.name] = depths[link.parent] + 1
+        last = max((link for link in links if link.joint == "revolute"), key=lambda link: depths[link.name])
+        return cls(name, tuple(links), last.name)
 
     @property
     def joints(self) -> list[Link]:
@@ -112,18 +155,12 @@ class Robot:
         *batch, count = np.shape(joint_positions)
         if count != len(self.joints):
             raise AnyviewError(f"Robot {self.name!r} has {len(self.joints)} joints, but got {count} positions.")
-        positions = iter(np.reshape(joint_positions, (-1, count)).T)
+        positions = iter(np.reshape(joint_positions, (int(np.prod(batch)), count)).T[..., None, None].astype(float))
         identity = np.tile(np.eye(4), (int(np.prod(batch)), 1, 1))
         poses: dict[str, np.ndarray] = {}
         for link in self.links:
-            motion = identity.copy()
-            if link.joint == "revolute":
-                motion[:, :3, :3] = Rotation.from_rotvec(np.outer(next(positions), link.axis)).as_matrix()
-            elif link.joint == "prismatic":
-                motion[:, :3, 3] = np.outer(next(positions), link.axis)
-            poses[link.name] = (
-                (identity if link.parent is None else poses[link.parent]) @ link.pose.as_matrix() @ motion
-            )
+            parent = identity if link.parent is None else poses[link.parent]
+            poses[link.name] = parent @ link.parent_from_link(0.0 if link.joint == "fixed" else next(positions))
         return {name: pose.reshape(*batch, 4, 4) for name, pose in poses.items()}
 
     def base_from_ee(self, joint_positions: np.ndarray) -> np.ndarray:

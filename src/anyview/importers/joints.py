@@ -13,8 +13,8 @@ from anyview.episode.episode import Episode
 from anyview.episode.robot import Link, Robot
 from anyview.errors import AnyviewError, require_choice
 from anyview.files import read_json
-from anyview.importers.robots import joint_links
 from anyview.importers.settings import ImportSettings
+from anyview.robots.hypotheses import motor_links
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def _entries(count: int, labels: list[str], key: str, robot: Robot | None, setti
     entries = [i for i in range(count) if not (labels and "gripper" in labels[i].lower())]
     if robot is None or settings.robot is None:
         return entries
-    links, order = joint_links(settings.robot, robot), [link.name for link in robot.joints]
+    links, order = motor_links(settings.robot, robot), [link.name for link in robot.joints]
     named = {links[labels[i]]: i for i in entries if labels and labels[i] in links}
     if named and named.keys() == set(order[: len(named)]) and (len(named) == len(entries) or _reaches(robot, named)):
         return [named[link] for link in order[: len(named)]]

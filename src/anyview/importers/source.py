@@ -10,26 +10,31 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from anyview.calibration.robots import completed
+from anyview.calibration.robots import completed, holds_together
 from anyview.calibration.settings import SourceSettings
-from anyview.calibration.sightings import Sightings, shrink
 from anyview.episode import keys
 from anyview.episode.episode import Footage
 from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
+from anyview.files import read_json
 from anyview.importers.conversion import Conversion
 from anyview.importers.given import Given, mounts_with, read_given
 from anyview.importers.lerobot import is_current
 from anyview.importers.npz import as_matrices, read_npz
 from anyview.importers.robots import read_robot
 from anyview.importers.settings import ImportSettings
+from anyview.robots.catalogue import CATALOGUE, load_robot, names_for
+from anyview.robots.hypotheses import hypotheses_for
+from anyview.robots.joint_map import Hypothesis, JointMap
+from anyview.store import layout
+from anyview.store.catalogue import names_in
 from anyview.store.dataset import Dataset
 from anyview.store.episodes import Episodes
 
-_FRAMES_A_READ = 32
 _ANY_RATE = 1  # For a format that states none. Nothing that reads a source uses it.
 _EPISODES_FOR_WORKERS = 8
+_BY_IMPORT = "`anyview import` takes them from other keys."
 _MOTION_KEYS = (keys.EE_POSE, keys.JOINT_POSITIONS, keys.JOINT_ORIGINS)
 
 
@@ -71,8 +76,15 @@ class Source(Episodes):
             raise AnyviewError(f"{path} has no camera: no feature is named {keys.rgb('<camera>')}.")
         self.given: dict[str, Given] = read_given(self.settings, list(mounts)) if imported is None else imported
         self.mounts = mounts_with(mounts, self.given, self.settings)
-        self.robot = self._robot(robot)
         self._given_robot = robot
+        self.no_robot: str | None = None
+        """Why the dataset's `robot_type` gave no robot, if it did not."""
+        self.hypotheses = self._hypotheses()
+        """The ways in which the joints may be read. The first is in use until the pictures decide."""
+        self.robot: Robot | None = None
+        self.joint_map: JointMap | None = None
+        if self.hypotheses:
+            self._use(self.hypotheses[0])
         self.used: dict[str, tuple[float, ...]] = {}
         """The poses that `use_pose` was given, flat."""
         for name, given in self.given.items():
@@ -87,7 +99,24 @@ class Source(Episodes):
         path, settings = self.path, self.settings
         if not self.in_place:
             path, settings = Path(self._scratch.name), SourceSettings(robot=settings.robot)
-        return _opened, (path, settings, self._given_robot, tuple(self.used.items()))
+        chosen = None if self.robot is None else (self.robot.name, self.joint_map)
+        return _opened, (path, settings, self._given_robot, tuple(self.used.items()), chosen)
+
+    @property
+    def fps(self) -> float | None:
+        """None where the frames are stills, or the format states no rate."""
+        return None if self.dataset is None or self.dataset.fps == _ANY_RATE else self.dataset.fps
+
+    def size(self, camera: str) -> tuple[int, int]:
+        """The (height, width) of a camera's pictures."""
+        if self.dataset is None:
+            return self._arrays[keys.rgb(camera)].shape[1:3]
+        return self.dataset.streams[keys.rgb(camera)].size
+
+    def use_hypothesis(self, hypothesis: Hypothesis) -> None:
+        """Settle how the joints are read."""
+        self.hypotheses = [hypothesis]
+        self._use(hypothesis)
 
     def has_depth(self, camera: str) -> bool:
         return keys.depth(camera) in self._arrays if self.dataset is None else self.dataset.has_depth(camera)
@@ -116,7 +145,7 @@ class Source(Episodes):
         if self.whole_motion.base_from_ee is None and self.whole_motion.joint_origins is None:
             raise AnyviewError(
                 f"{self.path} does not say where the arm is. It needs {keys.EE_POSE}, joint origins, or "
-                f"{keys.JOINT_POSITIONS} with --robot. `anyview import` takes them from other keys."
+                f"its joints and a robot that --robot names. {self.no_robot or _BY_IMPORT}"
             )
         for key in (key for key in _MOTION_KEYS if key in self.columns and not np.isfinite(self.columns[key]).all()):
             raise AnyviewError(f"{key} has NaN or infinite values.")
@@ -138,16 +167,6 @@ class Source(Episodes):
 
     def task_and_lab(self, episode: int) -> tuple[str, str | None]:
         return ("", None) if self.dataset is None else self.dataset.task_and_lab(episode)
-
-    def sightings(self, episode: int, camera: str, frames: Sequence[int] | None = None) -> Sightings:
-        """Depth is shrunk as it is read, so a long episode fits in memory."""
-        frames, depths = list(range(self.length(episode)) if frames is None else frames), []
-        for start in range(0, len(frames), _FRAMES_A_READ):
-            footage = self.pictures(episode, camera, frames[start : start + _FRAMES_A_READ], colour=False)
-            assert footage.depth is not None
-            depth, intrinsics = shrink(footage.depth, self.columns[keys.intrinsics(camera)][self.rows(episode).start])
-            depths.append(depth)
-        return Sightings(np.concatenate(depths), intrinsics, self.whole_motion.take(self.rows(episode)).take(frames))
 
     def _import(self, episodes: int | None) -> dict[str, Given]:
         """Returns what is left to do with the calibration files. The import has applied their lenses."""
@@ -180,17 +199,55 @@ class Source(Episodes):
             return read(keys.rgb(camera)), depth
         return np.broadcast_to(np.uint8(0), (len(frames), *self.dataset.streams[keys.rgb(camera)].shape)), depth
 
-    def _robot(self, robot: Robot | None) -> Robot | None:
-        if robot is None and self.settings.robot is not None:
-            robot = read_robot(self.settings.robot)
-        robot = robot or (None if self.dataset is None else self.dataset.notes.robot)
+    def _use(self, hypothesis: Hypothesis) -> None:
+        self.robot, self.joint_map = hypothesis.robot, hypothesis.joint_map
+        if self.joint_map is not None:
+            self.columns[keys.JOINT_POSITIONS] = self.joint_map(self.columns[keys.STATE]).astype(np.float32)
+        for stale in ("stored_motion", "whole_motion"):
+            vars(self).pop(stale, None)
+
+    def _hypotheses(self) -> list[Hypothesis]:
+        """From the robot that is given, or else the dataset's own shapes, or else its `robot_type`."""
         joints = self.columns.get(keys.JOINT_POSITIONS)
-        if joints is None and self.settings.robot is not None:
+        if self._given_robot is not None:
+            return [] if joints is None else [Hypothesis(self._given_robot.moved_by(joints))]
+        if self.settings.robot is not None:
+            return self._readings(self.settings.robot)
+        if self.dataset is None:
+            return []
+        own = self.dataset.notes.robot
+        stored = [] if own is None or joints is None else [Hypothesis(own.moved_by(joints))]
+        if stored and any(link.shapes for link in stored[0].robot.links):
+            return stored
+        robot_type, found = read_json(self.dataset.root / layout.INFO).get("robot_type"), []
+        for name in names_for(robot_type):
+            try:
+                found += self._readings(name)
+            except AnyviewError as error:
+                self.no_robot = self.no_robot or str(error)
+        if joints is not None:  # Of two hands, it is the one whose fingers are recorded.
+            found = [x for x in found if len(load_robot(x.robot.name).joints) == joints.shape[1]] or found
+        if keys.EE_POSE in self.columns:
+            found = [x for x in found if self._agrees_with_hand(x)]
+        unknown = f"Its robot_type, {robot_type!r}, names no robot that fits it. --robot takes {', '.join(CATALOGUE)} or a file."
+        self.no_robot = None if found or stored else self.no_robot or unknown
+        return found or stored
+
+    def _readings(self, name: str | Path) -> list[Hypothesis]:
+        robot = read_robot(name)
+        if keys.JOINT_POSITIONS in self.columns:
+            return [Hypothesis(robot.moved_by(self.columns[keys.JOINT_POSITIONS]))]
+        if self.dataset is None or self.columns.get(keys.STATE, np.empty(0)).ndim != 2:
             raise AnyviewError(
-                f"--robot needs the joints' positions, but {self.path} lacks {keys.JOINT_POSITIONS}. "
-                "`anyview import` with --robot and --joint-unit takes them from the state."
+                f"--robot needs the joints' positions, but {self.path} has neither {keys.JOINT_POSITIONS} nor "
+                f"{keys.STATE}. {_BY_IMPORT}"
             )
-        return None if robot is None or joints is None else robot.moved_by(joints)
+        return hypotheses_for(name, robot, names_in(self.dataset.features[keys.STATE]), self.columns[keys.STATE])
+
+    def _agrees_with_hand(self, hypothesis: Hypothesis) -> bool:
+        joint_map = hypothesis.joint_map
+        joints = self.columns[keys.JOINT_POSITIONS] if joint_map is None else joint_map(self.columns[keys.STATE])
+        return holds_together(Motion(self.columns[keys.EE_POSE], joints), hypothesis.robot)
 
 
 def is_in_place(path: Path) -> bool:
@@ -200,10 +257,17 @@ def is_in_place(path: Path) -> bool:
 
 @lru_cache(maxsize=1)
 def _opened(
-    path: Path, settings: SourceSettings, robot: Robot | None, poses: tuple[tuple[str, tuple[float, ...]], ...]
+    path: Path,
+    settings: SourceSettings,
+    robot: Robot | None,
+    poses: tuple[tuple[str, tuple[float, ...]], ...],
+    chosen: tuple[str, JointMap | None] | None,
 ) -> Source:
     logging.getLogger("anyview").setLevel(logging.ERROR)  # The first process has said it all.
     source = Source(path, settings, robot)
+    if chosen is not None:
+        alike = next(x for x in source.hypotheses if x.robot.name == chosen[0])
+        source.use_hypothesis(replace(alike, joint_map=chosen[1]))
     for camera, pose in poses:
         source.use_pose(camera, np.reshape(pose, (4, 4)))
     return source

@@ -87,6 +87,12 @@ class Catalogue:
         return read_table(path, columns).to_pylist()
 
 
+def names_in(feature: dict[str, Any]) -> list[str]:
+    """The names of a feature's entries, which older datasets keep under a key such as "motors"."""
+    names = feature.get("names")
+    return [str(name) for name in (next(iter(names.values()), []) if isinstance(names, dict) else names or [])]
+
+
 def read_table(path: Path, columns: list[str] | None = None, groups: list[int] | None = None) -> pa.Table:
     """With `groups`, only those row groups."""
     try:

@@ -13,6 +13,7 @@ from anyview.episode import keys
 from anyview.episode.episode import Footage, Mount
 from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
+from anyview.robots.joint_map import Hypothesis
 
 
 class Input(Enum):
@@ -41,6 +42,16 @@ class Recording(Protocol):
     @property
     def whole_motion(self) -> Motion:
         """The robot's state in every frame, as recorded."""
+
+    @property
+    def fps(self) -> float | None:
+        """None for stills."""
+
+    @property
+    def hypotheses(self) -> Sequence[Hypothesis]:
+        """The ways in which the joints may be read. `robot` and `whole_motion` follow the first."""
+
+    def use_hypothesis(self, hypothesis: Hypothesis) -> None: ...
 
     def __len__(self) -> int:
         """The number of episodes."""

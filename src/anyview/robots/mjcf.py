@@ -7,11 +7,10 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.episode.robot import Link, Mesh, Pose, Shape
+from anyview.episode.robot import Link, Mesh, Pose, Shape, joint_link
 from anyview.geometry.placement import rigid
 
 _JOINTS = {int(mujoco.mjtJoint.mjJNT_HINGE): "revolute", int(mujoco.mjtJoint.mjJNT_SLIDE): "prismatic"}
-JOINT_SUFFIX = "/joint"
 _SIZES = {"sphere": 1, "capsule": 2, "cylinder": 2, "box": 3}
 
 
@@ -35,7 +34,7 @@ def links_of(model: mujoco.MjModel, root: int = 0, groups: tuple[int, ...] | Non
             continue  # A loose object of the scene.
         parent, pose = names[body.parentid[0]], from_mujoco(body.pos, body.quat)
         for joint in joints:  # A joint has a place and a rest position of its own within its body.
-            name, kind, axis = f"{joint.name or joint.id}{JOINT_SUFFIX}", _JOINTS[joint.type[0]], joint.axis
+            name, kind, axis = joint_link(joint.name or joint.id), _JOINTS[joint.type[0]], joint.axis
             rest = -joint.qpos0[0] * axis
             undo = rigid(Rotation.from_rotvec(rest).as_matrix()) if kind == "revolute" else rigid(None, rest)
             place = as_pose(pose @ rigid(None, joint.pos) @ undo)
@@ -50,17 +49,16 @@ def from_mujoco(position: np.ndarray, wxyz: np.ndarray) -> np.ndarray:
 
 
 def as_pose(matrix: np.ndarray | None) -> Pose:
-    if matrix is None:
-        return Pose()
-    return Pose(tuple(matrix[:3, 3].tolist()), tuple(Rotation.from_matrix(matrix[:3, :3]).as_rotvec().tolist()))
+    return Pose() if matrix is None else Pose.from_matrix(matrix)
 
 
 def _shape(model: mujoco.MjModel, geom: Any) -> Shape | None:
     kind, pose = mujoco.mjtGeom(geom.type[0]).name[7:].lower(), as_pose(from_mujoco(geom.pos, geom.quat))
+    colour = tuple((geom.rgba if geom.matid[0] < 0 else model.mat_rgba[geom.matid[0]])[:3].tolist())
     if kind == "mesh":
         mesh = model.mesh(geom.dataid[0])
         vertices, faces = model.mesh_vert[mesh.vertadr[0] :], model.mesh_face[mesh.faceadr[0] :]
         return Mesh(
-            "mesh", (), pose, vertices=vertices[: mesh.vertnum[0]].copy(), faces=faces[: mesh.facenum[0]].copy()
+            "mesh", (), pose, colour, vertices=vertices[: mesh.vertnum[0]].copy(), faces=faces[: mesh.facenum[0]].copy()
         )
     return Shape(kind, tuple(geom.size[: _SIZES[kind]].tolist()), pose) if kind in _SIZES else None

@@ -1,0 +1,162 @@
+"""The ways in which a recorded state may be a robot's joints. LeRobot stores neither the unit nor the hand."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from anyview.episode import keys
+from anyview.episode.robot import Link, Robot, joint_link
+from anyview.errors import AnyviewError
+from anyview.robots.catalogue import CATALOGUE, Entry, Gripper, Motor, Unit, load_robot
+from anyview.robots.fingertips import find_fingertips, with_fingertips
+from anyview.robots.joint_map import Hypothesis, JointMap
+
+_PAST_LIMITS = np.radians(35)  # A zero that is set by hand, and a stop that the model has too early.
+_RANGE_STD = 0.07  # One real SO-101's ranges are 0 to 9% wider than its model's.
+_LEAST_DEGREES = 2 * np.pi  # An arm whose values all stay below this is in radians, or stands bolt still.
+_GRIPPER_SLACK = 0.15  # Of its range.
+# LeRobot's "Backward compatibility" page: the older zero has the arm stretched out level, and the shoulder reversed.
+_OLDER = {"shoulder_lift": (-1, np.pi / 2), "elbow_flex": (1, -np.pi / 2)}
+
+
+def named_robot(name: str | Path) -> Robot:
+    """Load a URDF or MJCF file, or else a robot of the catalogue."""
+    if not _is_file(name):
+        return load_robot(str(name).lower())
+    from anyview.robots.files import read_robot_file
+
+    return read_robot_file(Path(name))
+
+
+def motor_links(name: str | Path, robot: Robot) -> dict[str, str]:
+    """For each name by which a joint may be recorded, the link that it moves in the robot loaded from `name`."""
+    if Path(name).is_file():
+        from anyview.robots.files import joint_links
+
+        return joint_links(Path(name), robot)
+    motors = CATALOGUE[robot.name].motors if robot.name in CATALOGUE else ()
+    return {x.joint_name: x.name for x in robot.joints} | {
+        x.name: joint_link(x.joint) for x in motors if isinstance(x, Motor)
+    }
+
+
+def hypotheses_for(name: str | Path, robot: Robot, labels: Sequence[str], state: np.ndarray) -> list[Hypothesis]:
+    """Every reading of `state`, (t entries), that keeps the robot loaded from `name` near its limits.
+
+    `labels` are the entries' names, or empty. An error says why there is none.
+    """
+    labels = [_plain(label) for label in labels] if len(labels) == state.shape[1] else []
+    if not np.isfinite(state).all():
+        raise AnyviewError(f"{keys.STATE} has NaN or infinite values.")
+    if not _is_file(name) and robot.name in CATALOGUE:
+        entry = CATALOGUE[robot.name]
+        links = {x.joint_name: x.name for x in robot.joints}
+    else:
+        links = motor_links(name, robot)
+        robot, entry = _as_entry(robot, links, labels, state.shape[1])
+        links |= {x.name: x.name for x in robot.joints}
+    columns = _columns(entry, labels, state.shape[1], robot.name)
+    found = []
+    for unit in entry.units:
+        terms = {}
+        for motor, column in zip(entry.motors, columns, strict=True):
+            if isinstance(motor, Gripper):
+                terms |= {links[x]: (column, *line) for x, line in _gripper_terms(motor, state[:, column]).items()}
+            else:
+                link = next(x for x in robot.joints if x.name == links[motor.joint])
+                terms[link.name] = column, *_arm_terms(motor, link, unit, entry.free_roll and motor is entry.motors[-2])
+        entries, scale, offset = zip(*(terms.get(x.name, (0, 0.0, 0.0)) for x in robot.joints), strict=True)
+        joint_map = JointMap(entries, scale, offset, unit)
+        arm = [column for motor, column in zip(entry.motors, columns, strict=True) if isinstance(motor, Motor)]
+        if _plausible(robot, joint_map, state, arm, entry.free_roll):
+            found.append(Hypothesis(robot, joint_map, _RANGE_STD * (unit == "±100"), entry.free_roll))
+    if not found:
+        raise AnyviewError(
+            f"{keys.STATE} is not the joints of {robot.name} in {' or '.join(entry.units)}: it would pass their limits. "
+            f"Its first values are {state[0].astype(float).round(2).tolist()}. Name the right --robot, or say where the "
+            "joints are and in what unit with `anyview import`."
+        )
+    return found
+
+
+def _is_file(name: str | Path) -> bool:
+    """Whether it is a file, or is meant as one."""
+    return Path(name).is_file() or bool(Path(name).suffix)
+
+
+def _plain(label: str) -> str:
+    return label.strip().removesuffix(".pos").removeprefix("main_")
+
+
+def _columns(entry: Entry, labels: list[str], count: int, robot: str) -> list[int]:
+    """Each motor's entry in the state: by name if all are named, and else in order."""
+    names = [motor.name for motor in entry.motors]
+    if set(names) <= set(labels):
+        return [labels.index(name) for name in names]
+    in_space = {"x", "y", "z"} <= {label.lower().rpartition("_")[2].rpartition(".")[2] for label in labels}
+    if count != len(names) or in_space:
+        raise AnyviewError(
+            f"{robot} has the motors {', '.join(names)}, but {keys.STATE} has {', '.join(labels) or f'{count} entries'}. "
+            "Name the right --robot, or say where the joints are with `anyview import`."
+        )
+    return list(range(count))
+
+
+def _arm_terms(motor: Motor, link: Link, unit: Unit, turns_fully: bool) -> tuple[float, float]:
+    """The scale and the offset."""
+    low, high = (-np.pi, np.pi) if turns_fully else link.limits
+    if unit == "radians" or link.joint == "prismatic":
+        return 1.0, 0.0
+    if unit == "±100":
+        return (high - low) / 200, (high + low) / 2
+    sign, offset = (1, 0.0) if unit == "degrees" else _OLDER.get(motor.name, (1, 0.0))
+    return sign * np.pi / 180, offset
+
+
+def _gripper_terms(gripper: Gripper, values: np.ndarray) -> dict[str, tuple[float, float]]:
+    """Each finger joint's scale and offset."""
+    for shut, wide in gripper.readings:
+        if (np.abs((values - shut) / (wide - shut) - 0.5) <= 0.5 + _GRIPPER_SLACK).all():
+            slopes = {joint: ((opened - closed) / (wide - shut), closed) for joint, closed, opened in gripper.joints}
+            return {joint: (slope, closed - slope * shut) for joint, (slope, closed) in slopes.items()}
+    return {joint: (0.0, (closed + opened) / 2) for joint, closed, opened in gripper.joints}
+
+
+def _plausible(robot: Robot, joint_map: JointMap, state: np.ndarray, arm: list[int], free_roll: bool) -> bool:
+    largest = np.abs(state[:, arm]).max()
+    if (joint_map.unit == "radians") != (largest <= _LEAST_DEGREES) or (joint_map.unit == "±100" and largest > 100.5):
+        return False
+    low, high = np.transpose([link.limits for link in robot.joints])
+    bounded = (
+        (low < high) & np.isin(joint_map.entries, arm[:-1] if free_roll else arm) & (np.array(joint_map.scale) != 0)
+    )
+    positions = joint_map(state)
+    return bool(((positions > low - _PAST_LIMITS) & (positions < high + _PAST_LIMITS))[:, bounded].all())
+
+
+def _as_entry(robot: Robot, links: dict[str, str], labels: list[str], count: int) -> tuple[Robot, Entry]:
+    """Describe a model that is not the catalogue's, and end it at its fingertips."""
+    chain = [link for link in robot.chain() if link.joint != "fixed"]
+    like = next((x for x in CATALOGUE.values() if x.free_roll and {m.name for m in x.motors} <= set(labels)), None)
+    grips = [label for label in labels if "grip" in label.lower()]
+    if like is not None and len(chain) == len(like.motors) and not set(labels) <= set(links):
+        raise AnyviewError(
+            f"The joints of {robot.name} are not named {', '.join(labels)}, so their zeros may not be LeRobot's. "
+            "Name a robot of the catalogue, or give the maker's file for LeRobot's calibration."
+        )
+    jaw = chain.pop() if grips and len(chain) == count else None
+    names = {link: name for name, link in links.items()}
+    motors: list[Motor | Gripper] = [Motor(names.get(x.name, x.name), x.name) for x in chain]
+    closed = {}
+    if jaw is not None and like is not None:
+        motors.append(Gripper(grips[0], ((jaw.name, *jaw.limits),), ((0, 100),)))
+        closed[jaw.name] = jaw.limits[0]
+    elif count == len(chain) + 1:  # Nothing says how this gripper's value moves the fingers.
+        motors.append(Gripper(grips[0] if grips else "gripper", (), ()))
+    robot = replace(robot, end_effector=chain[-1].name)
+    if any(link.shapes for link in robot.links):
+        robot = with_fingertips(robot, *find_fingertips(robot, closed))
+    units: tuple[Unit, ...] = ("radians", "degrees") if like is None else ("radians", *like.units)
+    return robot, Entry((robot.name, ""), (), tuple(motors), units, free_roll=like is not None)
