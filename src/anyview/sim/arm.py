@@ -89,6 +89,8 @@ class Arm:
         self._command = mujoco.MjData(model)
         self._site = model.site("ee").id
         self._limits = model.jnt_range[:ARM_JOINTS].T
+        self.offsets = np.zeros(ARM_JOINTS)
+        """The errors of the joints' zeros, which only a cheap arm has."""
 
     def reset(self, rng: np.random.Generator) -> None:
         start = np.append(HOME + rng.normal(0, _START_NOISE, ARM_JOINTS), [FINGER_TRAVEL] * 2)
@@ -122,7 +124,7 @@ class Arm:
                 self._set_joints(self._command.qpos[:ARM_JOINTS] + action[:-1])
             case "joint_absolute":
                 self._set_joints(action[:-1])
-        self._data.ctrl[:ARM_JOINTS] = self._command.qpos[:ARM_JOINTS]
+        self._data.ctrl[:ARM_JOINTS] = self._link_targets()
         self._data.ctrl[ARM_JOINTS:] = 0.0 if action[-1] > 0 else FINGER_TRAVEL
         mujoco.mj_step(self._model, self._data, round(1 / (RATE * self._model.opt.timestep)))
         mujoco.mj_kinematics(self._model, self._data)  # mj_step leaves the poses one substep behind the joints.
@@ -143,9 +145,22 @@ class Arm:
     def opening(self) -> float:
         return float(self.joint_positions[ARM_JOINTS:].sum())
 
-    @property
-    def state(self) -> np.ndarray:
-        return hand_state(self.base_from_ee, self.opening)
+    def readings(self) -> tuple[np.ndarray, np.ndarray]:
+        """The joint positions and base_from_ee as the arm reports them. The properties above are the true ones."""
+        return self.joint_positions, self.base_from_ee
+
+    def by_eye(self, delta: np.ndarray) -> np.ndarray:
+        """The `ee_delta` action that truly moves the hand by `delta`, as someone who watches it would steer."""
+        return delta
+
+    def _link_targets(self) -> np.ndarray:
+        return self._command.qpos[:ARM_JOINTS]
+
+    def _jacobian(self, data: mujoco.MjData) -> np.ndarray:
+        full = np.empty((6, self._model.nv))
+        mujoco.mj_comPos(self._model, data)
+        mujoco.mj_jacSite(self._model, data, full[:3], full[3:], self._site)
+        return full[:, :ARM_JOINTS]
 
     def _pose_in(self, data: mujoco.MjData) -> np.ndarray:
         return rigid(data.site_xmat[self._site].reshape(3, 3), data.site_xpos[self._site])
@@ -169,14 +184,12 @@ class Arm:
     def _solve(self, position: np.ndarray, orientation: np.ndarray) -> None:
         """Damped least squares, with the spare joint drawn towards home."""
         joints = self._command.qpos[:ARM_JOINTS]
-        full, turn = np.empty((6, self._model.nv)), np.empty(3)
+        turn = np.empty(3)
         for step in range(_IK_STEPS):
             now_position, now_orientation = self._commanded()
             mujoco.mju_subQuat(turn, orientation, now_orientation)  # In the hand's axes.
             error = np.concatenate([position - now_position, self._command.site_xmat[self._site].reshape(3, 3) @ turn])
-            mujoco.mj_comPos(self._model, self._command)
-            mujoco.mj_jacSite(self._model, self._command, full[:3], full[3:], self._site)
-            jacobian = full[:, :ARM_JOINTS]
+            jacobian = self._jacobian(self._command)
             homing = (HOME - joints) * (_IK_HOMING if step == 0 else 0.0)
             weights = np.linalg.solve(jacobian @ jacobian.T + _IK_DAMPING, error - jacobian @ homing)
             self._set_joints(joints + homing + jacobian.T @ weights)

@@ -15,6 +15,7 @@ from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.sim.arm import Actions
 from anyview.sim.depth_noise import add_depth_noise
+from anyview.sim.hardware import CameraTruth, RigTruth
 from anyview.sim.miscalibration import Miscalibration, misplace
 from anyview.sim.rig import CAMERA_SETS, SimCamera, Stand, require_distinct
 from anyview.sim.settings import MISSING, SimSettings
@@ -112,8 +113,8 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
     def _is_success(self) -> bool: ...
 
     @abstractmethod
-    def _draw(self, camera: int, base_from_camera: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Colour, (h w 3) uint8, and z-depth, (h w) float32 metres with 0 for none."""
+    def _draw(self, camera: int, base_from_camera: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Colour, (h w 3) uint8, and z-depth, (h w) float32 metres with 0 for none. Unwanted depth may be None."""
 
     @abstractmethod
     def _own_camera(self, camera: SimCamera) -> tuple[np.ndarray, float]:
@@ -166,9 +167,9 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
     def observe(self) -> Observation:
         observation = {key: values.astype(np.float32) for key, values in self.senses().items()}
         for i, camera in enumerate(self.cameras):
-            rgb, depth = self._draw(i, self.true_pose(i))
+            rgb, depth = self._capture(i)
             observation[keys.rgb(camera.name)] = rgb
-            if self.settings.gives_depth:
+            if self.settings.gives_depth and depth is not None:
                 observation[keys.depth(camera.name)] = (
                     add_depth_noise(depth, self._noise_rng) if self.settings.depth_noise else depth
                 )
@@ -184,6 +185,26 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
     def true_pose(self, camera: int) -> np.ndarray:
         """The real base_from_camera, for scoring. A policy gets only the reported one."""
         return self._in_base(self.cameras[camera], self._mounted[camera])
+
+    @property
+    def rig_truth(self) -> RigTruth:
+        """The cameras and joint zeros as they really are now, for scoring."""
+        cameras = {
+            x.name: CameraTruth(self.true_pose(i), x.intrinsics, np.pad(x.distortion, (0, 3)), x.latency)
+            for i, x in enumerate(self.cameras)
+        }
+        return RigTruth(cameras, self._joint_offsets())
+
+    def close_videos(self) -> dict[str, bytes]:
+        """End the episode's videos, if its colour came through any, and return each camera's as an MP4 file."""
+        return {}
+
+    def _joint_offsets(self) -> np.ndarray:
+        return np.zeros(len(self.robot.joints))
+
+    def _capture(self, camera: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """What the camera delivers now."""
+        return self._draw(camera, self.true_pose(camera))
 
     def _in_base(self, camera: SimCamera, pose: np.ndarray) -> np.ndarray:
         """From the frame of what holds the camera."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from importlib import import_module
 
-from anyview.errors import require_choice
+from anyview.errors import AnyviewError, require_choice
 from anyview.sim import env
 from anyview.sim.base import SimEnv
 from anyview.sim.rig import SimCamera
@@ -19,6 +19,11 @@ def make_env(task: str, cameras: Sequence[SimCamera], settings: SimSettings) -> 
     if not outside:
         return env.make(task, cameras, settings)
     require_choice("simulator", simulator.lower(), OUTSIDE)
+    if settings.world != "plain" or settings.hardware != "ideal":
+        raise AnyviewError(
+            f"--world cluttered and --hardware cheap are for the built-in tasks, such as lift. {simulator} has its own "
+            "scenes and robots, so leave them out."
+        )
     return import_module(f"anyview.sim.{simulator.lower()}").make(name, cameras, settings)
 
 

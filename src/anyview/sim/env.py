@@ -1,5 +1,6 @@
 """The built-in simulator as a Gymnasium environment: `gymnasium.make("anyview.sim.env:anyview/Lift-v0")`."""
 
+from collections import deque
 from collections.abc import Sequence
 
 import gymnasium
@@ -9,14 +10,18 @@ import numpy as np
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpace
 from anyview.errors import AnyviewError
-from anyview.sim.arm import RATE, STATE_NAMES, Arm
+from anyview.sim.arm import RATE, STATE_NAMES, Arm, hand_state
 from anyview.sim.base import Observation, SimEnv, Workspace, episode_seed
-from anyview.sim.panda import PANDA
+from anyview.sim.cheap_arm import CheapArm
+from anyview.sim.hardware import LATENCY, cheap_camera, joint_offsets
+from anyview.sim.lens import camera_rays
+from anyview.sim.panda import ARM_JOINTS, PANDA
 from anyview.sim.render import Renderer
 from anyview.sim.rig import EE_FROM_WRIST_CAMERA, OWN, WRIST_FIELD_OF_VIEW, SimCamera, parse_cameras
 from anyview.sim.scene import build_scene, paint_backdrop, place_backdrop
-from anyview.sim.settings import SimSettings
+from anyview.sim.settings import Hardware, SimSettings, WorldKind
 from anyview.sim.tasks import TASKS, find_task
+from anyview.sim.video import VideoStream
 
 __all__ = ["ArmEnv", "episode_seed"]
 
@@ -46,6 +51,8 @@ class ArmEnv(SimEnv):
         poses: int | None = None,
         no_depth: bool = False,
         webcam: bool = False,
+        world: WorldKind = "plain",
+        hardware: Hardware = "ideal",
     ) -> None:
         self.task, self.render_mode = find_task(task), render_mode
         self.workspace = Workspace(self.task.centre, self.task.corners, self.task.stand)
@@ -56,7 +63,7 @@ class ArmEnv(SimEnv):
         self.task.add_objects(spec)
         self.model = spec.compile()
         self.data = mujoco.MjData(self.model)
-        self.arm = Arm(self.model, self.data, actions)
+        self.arm = (CheapArm if hardware == "cheap" else Arm)(self.model, self.data, actions)
         self.actions = self.arm.actions
         settings = SimSettings(
             miscalibration=miscalibration,
@@ -68,29 +75,71 @@ class ArmEnv(SimEnv):
             poses=poses,
             no_depth=no_depth,
             webcam=webcam,
+            world=world,
+            hardware=hardware,
         )
         super().__init__(parse_cameras(cameras) if isinstance(cameras, str) else cameras, settings)
-        self._renderers = [
-            Renderer(self.model, x.intrinsics, x.size, not self.task.backdrop.wooden) for x in self.cameras
-        ]
+        self._ideal_cameras = self.cameras
+        self._renderers: list[Renderer] = []
+        self._videos: dict[str, VideoStream] = {}
+        # The joints and the cameras' poses before each of the last few actions, for pictures that come late.
+        self._past: deque[tuple[np.ndarray, list[np.ndarray]]] = deque(maxlen=LATENCY[1])
+        self._earlier = mujoco.MjData(self.model) if hardware == "cheap" else None
+        self.cluttered = None
+        if world == "cluttered":  # Numba and the meshes take seconds to load.
+            from anyview.robots.catalogue import load_robot
+            from anyview.sim.cluttered.world import ClutteredWorld
+
+            self.robot, side = load_robot(PANDA.name), max((max(x.size) for x in self.cameras), default=0)
+            self.cluttered = ClutteredWorld(self.model, self.task, self.robot, side, settings.gives_depth)
+        self._equip()
 
     def act(self, action: np.ndarray) -> None:
+        if self._earlier is not None:
+            self._past.append((self.data.qpos.copy(), [self.true_pose(i) for i in range(len(self.cameras))]))
         self.arm.act(action)
 
     def express(self, delta: np.ndarray) -> np.ndarray:
         return self.arm.express(delta)
 
     def expert(self) -> np.ndarray:
-        return self.task.expert(self.data, self.arm)
+        return self.arm.by_eye(self.task.expert(self.data, self.arm))
 
     def senses(self) -> Observation:
-        arm = self.arm
-        return {keys.STATE: arm.state, keys.EE_POSE: arm.base_from_ee, keys.JOINT_POSITIONS: arm.joint_positions}
+        joints, pose = self.arm.readings()
+        return {keys.STATE: hand_state(pose, self.arm.opening), keys.EE_POSE: pose, keys.JOINT_POSITIONS: joints}
 
     def landmarks(self) -> np.ndarray:
         return self.task.landmarks(self.data)
 
+    def true_pose(self, camera: int) -> np.ndarray:
+        pose = self._mounted[camera]
+        return self.arm.base_from_ee @ pose if self.cameras[camera].mount == "wrist" else pose
+
+    def close_videos(self) -> dict[str, bytes]:
+        videos, self._videos = self._videos, {}
+        return {name: video.close() for name, video in videos.items()}
+
+    def _joint_offsets(self) -> np.ndarray:
+        return np.pad(self.arm.offsets, (0, len(PANDA.joints) - ARM_JOINTS))
+
+    def _equip(self) -> None:
+        """Take the lab's own hardware, if it is cheap."""
+        before = self.cameras
+        if self.settings.hardware == "cheap":
+            self.arm.offsets = joint_offsets(self.lab)
+            self.cameras = tuple(cheap_camera(x, self.lab, self.settings.gives_intrinsics) for x in self._ideal_cameras)
+        if self.cluttered is None and (self.cameras != before or not self._renderers):
+            tiled = not self.task.backdrop.wooden
+            self._renderers = [
+                Renderer(self.model, x.intrinsics, x.size, tiled, camera_rays(x) if any(x.distortion) else None)
+                for x in self.cameras
+            ]
+
     def _start(self, rng: np.random.Generator, look: np.random.Generator | None) -> None:
+        self._equip()
+        self._past.clear()
+        self.close_videos()
         mujoco.mj_resetData(self.model, self.data)
         place_backdrop(self.model, self.data, self.task.backdrop, rng, self.settings.fixed_scene)
         if look is not None:
@@ -98,12 +147,32 @@ class ArmEnv(SimEnv):
         self.task.reset(self.model, self.data, rng)
         self.arm.reset(rng)
         mujoco.mj_kinematics(self.model, self.data)
+        if self.cluttered is not None:
+            self.cluttered.furnish(self.data, rng, look, self.settings.fixed_scene)
 
     def _is_success(self) -> bool:
         return self.task.succeeded(self.data)
 
-    def _draw(self, camera: int, base_from_camera: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._renderers[camera](self.data, base_from_camera)
+    def _capture(self, camera: int) -> tuple[np.ndarray, np.ndarray | None]:
+        if self._earlier is None:
+            return super()._capture(camera)
+        own, data, pose = self.cameras[camera], self.data, self.true_pose(camera)
+        if self._past:  # Before the episode, everything stood still.
+            data, (joints, poses) = self._earlier, self._past[-min(own.latency, len(self._past))]
+            data.qpos, data.mocap_pos, data.mocap_quat = joints, self.data.mocap_pos, self.data.mocap_quat
+            mujoco.mj_kinematics(self.model, data)
+            pose = poses[camera]
+        rgb, depth = self._draw(camera, pose, data)
+        if own.name not in self._videos:
+            self._videos[own.name] = VideoStream(own.size, RATE, self._noise_rng.spawn(1)[0])
+        return self._videos[own.name](rgb), depth
+
+    def _draw(
+        self, camera: int, base_from_camera: np.ndarray, data: mujoco.MjData | None = None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        if self.cluttered is not None:
+            return self.cluttered.draw(data or self.data, self.cameras[camera], base_from_camera)
+        return self._renderers[camera](data or self.data, base_from_camera)
 
     def _own_camera(self, camera: SimCamera) -> tuple[np.ndarray, float]:
         if camera.placement == OWN:
@@ -112,7 +181,7 @@ class ArmEnv(SimEnv):
 
 
 def make(task: str, cameras: Sequence[SimCamera], settings: SimSettings) -> ArmEnv:
-    names = ("lab", "depth_noise", "bump", "fixed_scene", "poses", "no_depth", "webcam")
+    names = ("lab", "depth_noise", "bump", "fixed_scene", "poses", "no_depth", "webcam", "world", "hardware")
     same = {name: getattr(settings, name) for name in names}
     actions = settings.actions or "ee_delta"
     return ArmEnv(task, cameras, settings.miscalibration, own_rig=settings.labs is not None, actions=actions, **same)

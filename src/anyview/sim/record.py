@@ -1,7 +1,6 @@
 """Record scripted demonstrations into a dataset."""
 
 import time
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from anyview.sim.demonstrate import demonstrate
 from anyview.sim.rig import SimCamera, parse_cameras
 from anyview.sim.rough_model import without_meshes
 from anyview.sim.settings import SimSettings
-from anyview.store.encoding import EncodedEpisode, encode
+from anyview.store.encoding import EncodedEpisode, EncodedVideo, encode_parts
 from anyview.store.writer import DatasetWriter
 from anyview.workers import in_order, process_pool, worker_count
 
@@ -39,7 +38,7 @@ def record(
     joints = [joint.name for joint in robot.joints]
     labels = {keys.ACTION: env.actions.names, keys.STATE: list(env.state_names), keys.JOINT_POSITIONS: joints}
     count = worker_count(workers, settings.episodes)
-    source = {"task": task if ":" in task else task.lower(), "size": size, **asdict(settings)}
+    source = {"task": task if ":" in task else task.lower(), "size": size, **settings.identity()}
     del source["episodes"]
     with DatasetWriter(out, spec.rate, spec, robot, labels, source, resume) as writer, process_pool(count) as pool:
         episodes = in_order(
@@ -52,4 +51,7 @@ def record(
 
 
 def _episode(task: str, cameras: tuple[SimCamera, ...], settings: SimSettings, number: int) -> EncodedEpisode:
-    return encode(demonstrate(shared_env(task, cameras, settings), settings.seed, number, settings.lab_of(number)))
+    """Colour that came through a video is stored as that very video."""
+    env = shared_env(task, cameras, settings)
+    episode = demonstrate(env, settings.seed, number, settings.lab_of(number))
+    return encode_parts([episode], {keys.rgb(name): EncodedVideo(data) for name, data in env.close_videos().items()})

@@ -15,11 +15,17 @@ _VISIBLE_GROUPS = (np.arange(6) != HIDDEN_GROUP).astype(np.uint8)
 
 class Renderer:
     def __init__(
-        self, model: mujoco.MjModel, intrinsics: np.ndarray, size: tuple[int, int], tiled: bool = True
+        self,
+        model: mujoco.MjModel,
+        intrinsics: np.ndarray,
+        size: tuple[int, int],
+        tiled: bool = True,
+        rays: np.ndarray | None = None,
     ) -> None:
+        """A lens that distorts gives its own `rays`, (h w 3)."""
         self._model, self._size, self._tiled = model, size, tiled
         # With rays of unit z, the multiple of the ray that MuJoCo returns is z-depth.
-        self._rays = pixel_rays(intrinsics, size)
+        self._rays = pixel_rays(intrinsics, size) if rays is None else rays.reshape(-1, 3)
         self._floor = model.geom("floor").id
 
     def __call__(self, data: mujoco.MjData, base_from_camera: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -70,6 +70,10 @@ class SimCamera:
     size: tuple[int, int] = (96, 96)
     field_of_view: float | None = None
     """Vertical, in degrees. The environment sets it to its task's."""
+    distortion: tuple[float, float] = (0.0, 0.0)
+    """OpenCV's k1 and k2."""
+    latency: int = 0
+    """Frames by which its pictures are late."""
 
     def __post_init__(self) -> None:
         require_choice("camera set", self.placement, [*CAMERA_SETS, WRIST, OWN])

@@ -12,8 +12,8 @@ from anyview.sim.panda import PANDA
 
 TABLE_CENTRE = np.array([0.53, 0.0, 0.0])
 HIDDEN_GROUP = 3
+TABLE_HEIGHT = 0.8
 
-_TABLE_HEIGHT = 0.8
 # Stiffness, damping and force limit of each joint's servo. The arm's torque limits are the Panda's.
 _MOTORS = [(3000, 120, 87)] * 4 + [(800, 25, 12)] * 3 + [(2000, 0, 20)] * 2
 # Damping holds a finger to 0.1 m/s. With less inertia in its drive, a grasp chatters and the object creeps out.
@@ -89,7 +89,7 @@ def place_backdrop(
     model: mujoco.MjModel, data: mujoco.MjData, backdrop: Backdrop, rng: np.random.Generator, fixed: bool
 ) -> None:
     """Unless `fixed`, move the table top and the floor, so that they do not give the camera's pose away."""
-    for name, shift, height in [("table", backdrop.shift, 0.0), ("floor", 2.0, -_TABLE_HEIGHT)]:
+    for name, shift, height in [("table", backdrop.shift, 0.0), ("floor", 2.0, -TABLE_HEIGHT)]:
         # Drawn either way, so that the objects are the same in both scenes.
         mocap, offset, yaw = model.body(name).mocapid[0], rng.uniform(-shift, shift, 2), rng.uniform(0, 2 * np.pi)
         data.mocap_pos[mocap] = np.append(backdrop.centre + offset * (not fixed), height)

@@ -1,13 +1,16 @@
 """What a simulated run is told. Nothing heavy is imported here, so the command line can read it at once."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, get_args
 
 from tyro.conf import FlagCreatePairsOff
 
 from anyview.episode.actions import ActionSpace
-from anyview.errors import AnyviewError, require_range
+from anyview.errors import AnyviewError, require_choice, require_range
 
 MISSING = "missing"
+WorldKind = Literal["plain", "cluttered"]
+Hardware = Literal["ideal", "cheap"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,10 @@ class SimSettings:
     """Give calibrated colour: intrinsics and poses, but no depth."""
     webcam: FlagCreatePairsOff[bool] = False
     """Give colour alone: no depth, intrinsics or poses."""
+    world: WorldKind = "plain"
+    """`cluttered` has a patterned table, other objects, a room, shadows, changing light and the arm's real meshes."""
+    hardware: Hardware = "ideal"
+    """`cheap` has wrong joint zeros, backlash, and late, wide, noisy, compressed pictures. --lab seeds the rig."""
 
     def __post_init__(self) -> None:
         require_range("--episodes", self.episodes, 1, 10**7)
@@ -45,6 +52,8 @@ class SimSettings:
         require_range("--lab", self.lab, 0)
         require_range("--labs", 1 if self.labs is None else self.labs, 1, 10**4)
         require_range("--poses", 1 if self.poses is None else self.poses, 1, 10**6)
+        require_choice("world", self.world, get_args(WorldKind))
+        require_choice("hardware", self.hardware, get_args(Hardware))
         if self.depth_noise and not self.gives_depth:
             raise AnyviewError("--no-depth and --webcam give no depth for --depth-noise to spoil. Leave it out.")
         if self.webcam and self.miscalibration not in (None, MISSING):
@@ -61,6 +70,10 @@ class SimSettings:
     @property
     def gives_poses(self) -> bool:
         return not self.webcam and self.miscalibration != MISSING
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that name a job. The usual world and hardware are None, as in jobs begun before they existed."""
+        return asdict(self) | {x: None for x in ("world", "hardware") if getattr(self, x) == getattr(SimSettings, x)}
 
     def lab_of(self, episode: int) -> int:
         return self.lab + episode % (self.labs or 1)

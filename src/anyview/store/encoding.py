@@ -1,5 +1,6 @@
 """An episode as the columns of a LeRobot data file. This is the slow half of writing, and any process can do it."""
 
+import io
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+import av
 import cv2
 import numpy as np
 import pyarrow as pa
@@ -23,6 +25,23 @@ _AXES = ["height", "width", "channels"]
 
 
 @dataclass(frozen=True, eq=False)
+class EncodedVideo:
+    """One episode's colour from one camera, as an MP4 file in memory."""
+
+    data: bytes
+
+    @property
+    def feature(self) -> dict[str, Any]:
+        with av.open(io.BytesIO(self.data), "r") as container:
+            stream = container.streams.video[0]
+            codec, rate = stream.codec_context, float(stream.base_rate or 0)
+            info = {"height": codec.height, "width": codec.width, "codec": codec.name, "pix_fmt": codec.pix_fmt}
+            info = {f"video.{name}": x for name, x in (info | {"fps": rate, "channels": 3}).items()}
+            info |= {"has_audio": False, "is_depth_map": False}
+            return {"dtype": "video", "shape": [codec.height, codec.width, 3], "names": _AXES, "info": info}
+
+
+@dataclass(frozen=True, eq=False)
 class EncodedEpisode:
     columns: dict[str, pa.Array]
     features: dict[str, dict[str, Any]]
@@ -31,7 +50,7 @@ class EncodedEpisode:
     length: int
     task: str
     lab: str | None
-    videos: Mapping[str, Video]
+    videos: Mapping[str, Video | EncodedVideo]
     """The pictures that stay in the videos that they came in. They have no column."""
 
 
@@ -40,7 +59,7 @@ def encode(episode: Episode) -> EncodedEpisode:
     return encode_parts([episode], {})
 
 
-def encode_parts(parts: Iterable[Episode], videos: Mapping[str, Video]) -> EncodedEpisode:
+def encode_parts(parts: Iterable[Episode], videos: Mapping[str, Video | EncodedVideo]) -> EncodedEpisode:
     """One episode from its runs of frames, of which only one is held at a time."""
     features, chunks, described, numbers = {}, defaultdict(list), defaultdict(list), defaultdict(list)
     length = 0

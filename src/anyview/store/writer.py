@@ -23,7 +23,7 @@ from anyview.errors import AnyviewError, require_range
 from anyview.files import claim, read_json, replacing, write_json
 from anyview.store import layout
 from anyview.store.catalogue import Video
-from anyview.store.encoding import EncodedEpisode, as_table, encode, encode_numbers
+from anyview.store.encoding import EncodedEpisode, EncodedVideo, as_table, encode, encode_numbers
 from anyview.store.statistics import Statistics, merge
 
 _ROWS_A_GROUP = 64  # A direct read of one frame loads this many.
@@ -107,9 +107,15 @@ class DatasetWriter:
         row |= {f"{folder}/{name}": value for folder in ("data", "meta/episodes") for name, value in place.items()}
         row |= {} if origin is None else {layout.ORIGIN: origin}
         for key, video in episode.videos.items():
-            self._copy(key, video)
-            span = {"from_timestamp": video.start, "to_timestamp": video.start + episode.length / self._info["fps"]}
-            row |= {f"videos/{key}/{name}": value for name, value in (video.place | span).items()}
+            if isinstance(video, EncodedVideo):
+                file, start = place, 0.0
+                with replacing(self.root / layout.VIDEO.format(video_key=key, **place)) as draft:
+                    draft.write_bytes(video.data)
+            else:
+                file, start = video.place, video.start
+                self._copy(key, video)
+            span = {"from_timestamp": start, "to_timestamp": start + episode.length / self._info["fps"]}
+            row |= {f"videos/{key}/{name}": value for name, value in (file | span).items()}
         row |= {f"stats/{key}/{name}": x.tolist() for key, stats in statistics.items() for name, x in stats.items()}
         for path, table in [(layout.DATA, as_table(columns, features)), (layout.EPISODES, pa.Table.from_pylist([row]))]:
             with replacing(self.root / path.format(**place)) as draft:

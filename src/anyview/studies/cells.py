@@ -95,7 +95,7 @@ def _run(datasets: list[Path], run: Path, cells: list[Cell], films: int) -> list
         if isinstance(cell.data, Path):
             continue
         for test, (number, task) in product(cell.tests, enumerate(cell.data.tasks)):
-            path, shots = run / "tests" / f"{digest(asdict(test) | {'task': number or None})}.json", {}
+            path, shots = run / "tests" / f"{digest(test.identity() | {'task': number or None})}.json", {}
             if films or not path.exists():
                 from anyview.evaluation.evaluate import evaluate
                 from anyview.policies.runner import load_policy

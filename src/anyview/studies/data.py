@@ -40,7 +40,8 @@ class Recording:
         return [self.task]
 
     def prepare(self, out: Path, workers: int | None) -> list[Path]:
-        folder = out / (self.name or f"datasets/{self.task}-{digest(asdict(self))}")
+        named = asdict(self) | {"settings": self.settings.identity()}
+        folder = out / (self.name or f"datasets/{self.task}-{digest(named)}")
         size: dict[str, Any] = {} if self.side is None else {"size": (self.side, self.side)}
         record(self.task, folder, self.settings, resume=True, workers=workers, **size)
         if self.self_calibrated and not read_repair(folder).get("complete"):

@@ -22,6 +22,7 @@ class Push(Task):
     centre, stand, backdrop = CENTRE, STAND, BACKDROP
     corners = CENTRE + box_corners((-0.1, 0.1), (-0.2, 0.2), _HALF / 2)
     watched = ("cube", "goal")
+    extent = GOAL_RADIUS
     unsteadiness = 0.5
 
     def add_objects(self, spec: mujoco.MjSpec) -> None:

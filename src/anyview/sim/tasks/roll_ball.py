@@ -20,6 +20,7 @@ class RollBall(Task):
     centre = np.array([0.5, 0.0, 0.0])
     corners = box_corners((_BALL_X[0], _GOAL_X[1]), _Y, _RADIUS / 2)
     watched = ("ball", "goal")
+    extent = GOAL_RADIUS
     stand = Stand((0.6, 0.7), field_of_view=90.0, from_behind=True)
     backdrop = Backdrop((1.0, 0.1), (1.209, 1.209), wooden=True)
     unsteadiness = 0.15

@@ -19,6 +19,7 @@ class Square(Task):
     step_limit = 600
     corners = Task.centre + box_corners((-_SPREAD, _SPREAD), (-_SPREAD, _SPREAD), _PEG_HEIGHT / 2)
     watched = ("nut", "peg")
+    extent = _HANDLE + _HANDLE_SIZE[0]
     timestep = Task.timestep / 2
     unsteadiness = 0.15  # The peg falls at a touch.
 

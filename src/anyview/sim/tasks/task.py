@@ -29,6 +29,8 @@ class Task:
     """The points, (n 3), that a camera must see if it is to serve every episode."""
     watched: tuple[str, ...]
     """The bodies that a camera must see at the start."""
+    extent = 0.03
+    """Metres from the watched bodies' centres, and the ways between them, that they and the fingertips take up."""
     stand = Stand()
     backdrop = Backdrop()
     timestep = 0.005

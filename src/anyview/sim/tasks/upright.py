@@ -20,6 +20,7 @@ class LiftUpright(Task):
     centre, stand, backdrop = CENTRE, STAND, BACKDROP
     corners = CENTRE + box_corners((-0.2, 0.0), (-0.1, 0.1), _HALF_SIZES[2])
     watched = ("peg",)
+    extent = 0.2  # The wrist swings out low as the peg turns.
     timestep = Task.timestep / 2
     unsteadiness = 0.5
 
