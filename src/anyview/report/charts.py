@@ -154,5 +154,11 @@ def as_data_uri(figure: Figure, kind: Literal["svg", "jpeg"]) -> str:
     return _data_uri("image/svg+xml" if kind == "svg" else "image/jpeg", buffer)
 
 
+def picture_uri(rgb: np.ndarray) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(rgb).save(buffer, "webp", quality=70, method=2)
+    return _data_uri("image/webp", buffer)
+
+
 def _data_uri(kind: str, buffer: io.BytesIO) -> str:
     return f"data:{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
