@@ -4,6 +4,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Literal, cast
 
 import gymnasium
@@ -18,12 +19,14 @@ from anyview.sim.depth_noise import add_depth_noise
 from anyview.sim.hardware import CameraTruth, RigTruth
 from anyview.sim.miscalibration import Miscalibration, misplace
 from anyview.sim.rig import CAMERA_SETS, SimCamera, Stand, require_distinct
+from anyview.sim.rough_model import roughened
 from anyview.sim.settings import MISSING, SimSettings
 
 Observation = dict[str, np.ndarray]
 _MOST_DRAWS = 1000
 _BUMP_STEPS = (8, 17)
 _LOOK, _RIG = 1, 2  # Keep a lab's random draws apart.
+_roughened = lru_cache(maxsize=8)(roughened)
 
 
 def episode_seed(split: Literal["train", "test"], seed: int, episode: int, attempt: int = 0) -> int:
@@ -188,19 +191,26 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
 
     @property
     def rig_truth(self) -> RigTruth:
-        """The cameras and joint zeros as they really are now, for scoring."""
+        """The cameras and the arm as they really are now, for scoring."""
         cameras = {
             x.name: CameraTruth(self.true_pose(i), x.intrinsics, np.pad(x.distortion, (0, 3)), x.latency)
             for i, x in enumerate(self.cameras)
         }
-        return RigTruth(cameras, self._joint_offsets())
+        return RigTruth(cameras, *self._arm_truth())
+
+    @property
+    def rough_robot(self) -> Robot:
+        """The model for calibration: its shapes are off by up to 3 mm from those that are drawn."""
+        return _roughened(self.robot)
 
     def close_videos(self) -> dict[str, bytes]:
         """End the episode's videos, if its colour came through any, and return each camera's as an MP4 file."""
         return {}
 
-    def _joint_offsets(self) -> np.ndarray:
-        return np.zeros(len(self.robot.joints))
+    def _arm_truth(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The joints' offsets, their true positions, and the true base_from_ee."""
+        senses = self.senses()
+        return np.zeros(len(self.robot.joints)), senses[keys.JOINT_POSITIONS], senses[keys.EE_POSE]
 
     def _capture(self, camera: int) -> tuple[np.ndarray, np.ndarray | None]:
         """What the camera delivers now."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpace
+from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.sim.arm import RATE, STATE_NAMES, Arm, hand_state
 from anyview.sim.base import Observation, SimEnv, Workspace, episode_seed
@@ -116,12 +117,18 @@ class ArmEnv(SimEnv):
         pose = self._mounted[camera]
         return self.arm.base_from_ee @ pose if self.cameras[camera].mount == "wrist" else pose
 
+    @property
+    def rough_robot(self) -> Robot:
+        # The cluttered world draws the model wrong instead, so that the catalogue's own is the rough one.
+        return super().rough_robot if self.cluttered is None else self.robot
+
     def close_videos(self) -> dict[str, bytes]:
         videos, self._videos = self._videos, {}
         return {name: video.close() for name, video in videos.items()}
 
-    def _joint_offsets(self) -> np.ndarray:
-        return np.pad(self.arm.offsets, (0, len(PANDA.joints) - ARM_JOINTS))
+    def _arm_truth(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        offsets = np.pad(self.arm.offsets, (0, len(PANDA.joints) - ARM_JOINTS))
+        return offsets, self.arm.joint_positions, self.arm.base_from_ee
 
     def _equip(self) -> None:
         """Take the lab's own hardware, if it is cheap."""
@@ -148,7 +155,7 @@ class ArmEnv(SimEnv):
         self.arm.reset(rng)
         mujoco.mj_kinematics(self.model, self.data)
         if self.cluttered is not None:
-            self.cluttered.furnish(self.data, rng, look, self.settings.fixed_scene)
+            self.cluttered.furnish(self.data, self.lab, rng, look, self.settings.fixed_scene)
 
     def _is_success(self) -> bool:
         return self.task.succeeded(self.data)

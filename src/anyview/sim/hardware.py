@@ -34,6 +34,9 @@ class RigTruth:
     cameras: dict[str, CameraTruth]
     joint_offsets: np.ndarray
     """For each joint, what to add to its reading to get its true position, backlash aside."""
+    joint_positions: np.ndarray
+    base_from_ee: np.ndarray
+    """Where the arm truly is now, backlash included. The end effector is between the fingertips."""
 
 
 def joint_offsets(lab: int) -> np.ndarray:

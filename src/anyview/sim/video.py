@@ -1,6 +1,8 @@
 """What a cheap camera does to colour: sensor noise, then video compression."""
 
 import io
+import weakref
+from functools import lru_cache
 
 import av
 import cv2
@@ -13,6 +15,7 @@ CODEC, PIXEL_FORMAT = "h264", "yuv420p"
 _OPTIONS = {"crf": "23", "g": "10", "preset": "veryfast", "tune": "zerolatency", "threads": "1"}
 # Read noise and shot noise, in grey levels: σ runs from 2 in black to 4 in white.
 _NOISE_OF_LEVEL = np.sqrt(np.linspace(2.0**2, 4.0**2, 256, dtype=np.float32))
+_SPARE_NOISE = 2**20  # Each picture takes its noise from one of this many places in a store, which is ten times faster.
 
 
 class VideoStream:
@@ -23,6 +26,7 @@ class VideoStream:
             raise AnyviewError(f"--hardware cheap compresses video, which needs an even height and width, not {size}.")
         self._rng, self._file = rng, io.BytesIO()
         self._container = av.open(self._file, "w", format="mp4")
+        weakref.finalize(self, self._container.close)  # Collecting an open one along with its file crashes Python.
         self._stream = self._container.add_stream("libx264", rate, _OPTIONS)
         self._stream.height, self._stream.width = size
         self._stream.pix_fmt = PIXEL_FORMAT
@@ -31,7 +35,8 @@ class VideoStream:
         self._decoder.extradata, self._decoder.thread_count = self._stream.codec_context.extradata, 1
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        noise = self._rng.standard_normal(rgb.shape, np.float32) * cv2.LUT(rgb, _NOISE_OF_LEVEL)
+        start, noise = self._rng.integers(_SPARE_NOISE), cv2.LUT(rgb, _NOISE_OF_LEVEL)
+        noise *= _unit_noise(rgb.size + _SPARE_NOISE)[start : start + rgb.size].reshape(rgb.shape)
         noisy = cv2.add(rgb, noise, dtype=cv2.CV_8U)
         (packet,) = self._stream.encode(av.VideoFrame.from_ndarray(noisy, format="rgb24"))
         (frame,) = self._decoder.decode(packet)
@@ -42,3 +47,8 @@ class VideoStream:
         """End the video. Returns an MP4 file that decodes to exactly the pictures given so far."""
         self._container.close()
         return self._file.getvalue()
+
+
+@lru_cache(maxsize=4)
+def _unit_noise(count: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(count, np.float32)

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from anyview.geometry.placement import direction, rigid
 from anyview.sim.cluttered.patterns import random_texture
-from anyview.sim.cluttered.solids import KINDS, UNTEXTURED, Solid, primitive
+from anyview.sim.cluttered.solids import KINDS, UNTEXTURED, Solid, inside_out, primitive
 from anyview.sim.scene import TABLE_HEIGHT
 from anyview.sim.tasks.task import Task
 
@@ -107,7 +107,9 @@ def _walls_and_furniture(centre: np.ndarray, targets: np.ndarray, rng: np.random
 
     half = np.array([1.8, rng.uniform(1.8, 2.2), 1.5])
     middle = (half[0] - rng.uniform(0.55, 0.8), 0, half[2] - TABLE_HEIGHT - 0.1)
-    placed = [(box(half, (0.6, 1.0), 16), _upright((0, 0, 0), rng.uniform(-0.3, 0.3)) @ rigid(None, middle))]
+    placed = [
+        (inside_out(box(half, (0.6, 1.0), 16)), _upright((0, 0, 0), rng.uniform(-0.3, 0.3)) @ rigid(None, middle))
+    ]
     for azimuth in np.radians([-135, -80, 0, 80, 135] + rng.uniform(-20, 20, 5)):
         half = rng.uniform((0.15, 0.2, 0.3), (0.3, 0.5, 0.9))
         middle = (_BEYOND_THE_CAMERAS + half[0], 0, half[2] - TABLE_HEIGHT)

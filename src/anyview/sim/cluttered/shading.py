@@ -1,8 +1,6 @@
-"""The compiled loops that turn rasterised faces into colour.
+"""The compiled loops that turn rasterised faces into colour."""
 
-A layer is (h w 10): each pixel's coverage, its colour under ambient light, its colour under the lamp, and the point
-at which to look for shadow. Colours are multiplied by the coverage. Where that is 0, the rest is undefined.
-"""
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -11,7 +9,6 @@ from anyview.sim.cluttered.solids import UNTEXTURED, Batch
 
 SAMPLES = 2
 """Along each side of a pixel."""
-_COVERAGE, _AMBIENT, _DIRECT, _POINT = 0, 1, 4, 7
 _SKYLIGHT, _FACING = 0.2, 0.2  # Shares of the ambient light that need a surface to face up, and to face the camera.
 _SHEEN = 0.15
 _SHADOW_BIAS = 0.003  # Metres.
@@ -19,6 +16,40 @@ _SHADOW_BIAS = 0.003  # Metres.
 Vector = tuple[float, float, float]
 _compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 _inlined = njit(forceinline=True, fastmath=True, error_model="numpy")
+
+
+class Lighting(NamedTuple):
+    """The light as a camera sees it. Directions are in the camera's frame."""
+
+    lamp: Vector
+    up: Vector
+    ambient: Vector
+    direct: Vector
+    map_from_camera: np.ndarray
+    """(1 3 4), which projects into the lamp's shadow map."""
+
+
+class Layer(NamedTuple):
+    """The pixels that some solids cover, with a row for each. Colours are multiplied by the coverage."""
+
+    pixels: np.ndarray
+    """(row, column)."""
+    coverage: np.ndarray
+    ambient: np.ndarray
+    direct: np.ndarray
+    """What the lamp adds where it reaches."""
+    in_map: np.ndarray
+    """The column, row and depth in the shadow map."""
+
+
+class ShadowMap(NamedTuple):
+    """A window of the depth that the lamp sees."""
+
+    depth: np.ndarray
+    nearest: np.ndarray
+    """The least depth among each texel and its eight neighbours."""
+    top: int
+    left: int
 
 
 @_compiled
@@ -31,109 +62,118 @@ def transformed(solids: Batch, frame_from_solids: np.ndarray) -> np.ndarray:
 
 
 @_compiled
+def faces_in_view(scaled: np.ndarray, faces: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The numbers of the faces that turn their front to the camera, and are not wholly off one side of its picture.
+
+    `scaled` is each vertex's (u z, v z, z).
+    """
+    sides = np.empty(len(scaled), np.uint8)
+    for i in range(len(scaled)):
+        u, v, z = _row(scaled, i)
+        sides[i] = (u < -z) | (u > size[1] * z) << 1 | (v < -z) << 2 | (v > size[0] * z) << 3
+    kept, count = np.empty(len(faces), np.int32), 0
+    for number in range(len(faces)):
+        i, j, k = faces[number, 0], faces[number, 1], faces[number, 2]
+        kept[count] = number
+        volume = _dot(_row(scaled, i), _cross(_row(scaled, j), _row(scaled, k)))
+        count += (volume < 0) & (sides[i] & sides[j] & sides[k] == 0)
+    return kept[:count]
+
+
+@_compiled
 def shade(
     face: np.ndarray,
     depth: np.ndarray,
+    corner: tuple[int, int],
+    numbers: np.ndarray,
     limit: np.ndarray,
     rays: np.ndarray,
     solids: Batch,
     camera_from_solids: np.ndarray,
     solids_from_camera: np.ndarray,
+    lifts: np.ndarray,
     textures: tuple[np.ndarray, ...],
-    lamp: Vector,
-    up: Vector,
+    light: Lighting,
     pixel_angle: float,
-    lift: float,
-) -> np.ndarray:
-    """Make a layer of the samples that are nearer than `limit`. A pixel inside one face is shaded once.
+) -> Layer:
+    """Make a layer of the samples that are nearer than `limit`. Each face in a pixel is shaded once.
 
-    Directions and points are in the camera's frame. Points are lifted off their surface by `lift`, lest it shade itself.
+    `face` indexes `numbers`. It and `depth` are a window of the picture, whose first pixel is at `corner`. Shadow is
+    looked for at a solid's lift off its surface, lest it shade itself.
     """
     vertices, solid_of_vertex, faces, normals, colours, texture_of_solid, tiles = solids
-    layer = np.empty((face.shape[0] // SAMPLES, face.shape[1] // SAMPLES, 10), np.float32)
-    for v in range(layer.shape[0]):
-        for u in range(layer.shape[1]):
-            top, left, seen, alike = SAMPLES * v, SAMPLES * u, 0, True
+    lamp, up, ambient_light, direct_light, map_from_camera = light
+    most, count, down, across = face.size // SAMPLES**2, 0, SAMPLES * corner[0], SAMPLES * corner[1]
+    pixels, coverage = np.empty((most, 2), np.int16), np.empty(most, np.float32)
+    ambients, directs, in_map = np.empty((3, most, 3), np.float32)
+    seen, shares, sums = np.empty(SAMPLES**2, np.int32), np.empty(SAMPLES**2), np.empty((SAMPLES**2, 3))
+    for top in range(0, face.shape[0], SAMPLES):
+        for left in range(0, face.shape[1], SAMPLES):
+            distinct = 0
             for i in range(top, top + SAMPLES):
                 for j in range(left, left + SAMPLES):
-                    seen += (face[i, j] >= 0) & (depth[i, j] < limit[i, j])
-                    alike &= face[i, j] == face[top, left]
-            layer[v, u, _COVERAGE] = seen / SAMPLES**2
-            if not seen:
+                    if face[i, j] < 0 or depth[i, j] >= limit[down + i, across + j]:
+                        continue
+                    n = 0
+                    while n < distinct and seen[n] != face[i, j]:
+                        n += 1
+                    if n == distinct:
+                        seen[n], shares[n], distinct = face[i, j], 0.0, distinct + 1
+                        _put(sums, n, (0.0, 0.0, 0.0))
+                    shares[n] += 1
+                    _put(sums, n, _mix(_row(sums, n), 1.0, _texel(rays, down + i, across + j), depth[i, j]))
+            if not distinct:
                 continue
-            whole = alike and seen == SAMPLES**2
-            ambient = direct = (0.0, 0.0, 0.0)
-            for sample in range(1 if whole else SAMPLES**2):
-                i, j = top + sample // SAMPLES, left + sample % SAMPLES
-                if face[i, j] < 0 or depth[i, j] >= limit[i, j]:
-                    continue
-                number, point = face[i, j], _hit(rays, depth, i, j)
-                if whole:
-                    point = _mix(point, 0.5, _hit(rays, depth, i + SAMPLES - 1, j + SAMPLES - 1), 0.5)
+            ambient = direct = lifted = (0.0, 0.0, 0.0)
+            covered = 0.0
+            for n in range(distinct):
+                number, point, weight = numbers[seen[n]], _times(_row(sums, n), 1 / shares[n]), shares[n] / SAMPLES**2
                 solid = solid_of_vertex[faces[number, 0]]
                 local = _apply(solids_from_camera, solid, point, 1.0)
                 local_normal = _normal_at(local, vertices, faces, normals, number)
                 normal, eye = _unit(_apply(camera_from_solids, solid, local_normal, 0.0)), _unit(_times(point, -1.0))
-                facing = _dot(normal, eye)
-                if facing < 0:
-                    normal, facing = _times(normal, -1.0), -facing
-                colour = _row(colours, number)
+                facing, lit, colour = abs(_dot(normal, eye)), max(_dot(normal, lamp), 0.0), _row(colours, number)
                 if texture_of_solid[solid] != UNTEXTURED:
                     footprint = point[2] * pixel_angle / np.sqrt(facing + 0.01)
-                    paint = _paint(textures[texture_of_solid[solid]], tiles[solid], local, local_normal, footprint)
-                    colour = colour[0] * paint[0], colour[1] * paint[1], colour[2] * paint[2]
-                weight, lit = 1.0 if whole else 1 / SAMPLES**2, max(_dot(normal, lamp), 0.0)
+                    texture = textures[texture_of_solid[solid]]
+                    colour = _product(colour, _paint(texture, tiles[solid], local, local_normal, footprint))
                 sky = 1 + _SKYLIGHT * (_dot(normal, up) - 1) + _FACING * (facing - 1)
                 sheen = _SHEEN * lit * max(_dot(normal, _unit(_mix(lamp, 1.0, eye, 1.0))), 0.0) ** 32
                 ambient = _mix(ambient, 1.0, colour, weight * sky)
                 direct = _mix(direct, 1.0, _mix(colour, lit, (1.0, 1.0, 1.0), sheen), weight)
-                point = _mix(point, 1.0, normal, lift)
-                layer[v, u, _POINT], layer[v, u, _POINT + 1], layer[v, u, _POINT + 2] = point
-            layer[v, u, _AMBIENT], layer[v, u, _AMBIENT + 1], layer[v, u, _AMBIENT + 2] = ambient
-            layer[v, u, _DIRECT], layer[v, u, _DIRECT + 1], layer[v, u, _DIRECT + 2] = direct
-    return layer
+                lifted, covered = _mix(point, 1.0, normal, lifts[solid]), covered + weight
+            x, y, z = _apply(map_from_camera, 0, lifted, 1.0)
+            pixels[count, 0], pixels[count, 1] = corner[0] + top // SAMPLES, corner[1] + left // SAMPLES
+            coverage[count] = covered
+            _put(ambients, count, _product(ambient, ambient_light))
+            _put(directs, count, _product(direct, direct_light))
+            _put(in_map, count, (x / z, y / z, z - _SHADOW_BIAS))
+            count += 1
+    return Layer(pixels[:count], coverage[:count], ambients[:count], directs[:count], in_map[:count])
 
 
 @_compiled
-def compose(
-    front: np.ndarray,
-    back: np.ndarray,
-    shadow_map: np.ndarray,
-    map_from_camera: np.ndarray,
-    ambient: Vector,
-    direct: Vector,
-) -> np.ndarray:
-    """Light two layers and put one over the other, as (h w 3) uint8. `map_from_camera` is (1 3 4)."""
-    rgb = np.empty((front.shape[0], front.shape[1], 3), np.uint8)
-    for v in range(rgb.shape[0]):
-        for u in range(rgb.shape[1]):
-            colour, cover = (0.0, 0.0, 0.0), front[v, u, _COVERAGE]
-            if cover > 0:
-                colour = _lit(front, v, u, shadow_map, map_from_camera, ambient, direct)
-            if cover < 1 and back[v, u, _COVERAGE] > 0:
-                colour = _mix(colour, 1.0, _lit(back, v, u, shadow_map, map_from_camera, ambient, direct), 1 - cover)
-            rgb[v, u, 0], rgb[v, u, 1], rgb[v, u, 2] = _byte(colour[0]), _byte(colour[1]), _byte(colour[2])
-    return rgb
+def lay_over(rgb: np.ndarray, layer: Layer, shadows: ShadowMap, only_shadow: bool) -> None:
+    """Light a layer and put it over a picture. With `only_shadow`, the pixels that are fully lit are left alone.
 
-
-@_inlined
-def _lit(
-    layer: np.ndarray, v: int, u: int, shadow_map: np.ndarray, matrix: np.ndarray, ambient: Vector, direct: Vector
-) -> Vector:
-    """A pixel's colour. Its shadow is filtered over 3×3 texels of the map, by a quadratic B-spline."""
-    x, y, z = _apply(matrix, 0, (layer[v, u, _POINT], layer[v, u, _POINT + 1], layer[v, u, _POINT + 2]), 1.0)
-    x, y, reached = x / z + 0.5, y / z + 0.5, 1.0
-    if 1 <= x < shadow_map.shape[1] - 1 and 1 <= y < shadow_map.shape[0] - 1:
-        column, row = int(x), int(y)
-        across, down = _spline(x - column), _spline(y - row)
-        for i in range(3):
-            for j in range(3):
-                reached -= down[i] * across[j] * (shadow_map[row + i - 1, column + j - 1] < z - _SHADOW_BIAS)
-    return (
-        layer[v, u, _AMBIENT] * ambient[0] + layer[v, u, _DIRECT] * direct[0] * reached,
-        layer[v, u, _AMBIENT + 1] * ambient[1] + layer[v, u, _DIRECT + 1] * direct[1] * reached,
-        layer[v, u, _AMBIENT + 2] * ambient[2] + layer[v, u, _DIRECT + 2] * direct[2] * reached,
-    )
+    Shadow is filtered over 3×3 texels of the map, by a quadratic B-spline.
+    """
+    pixels, coverage, ambient, direct, in_map = layer
+    depth, nearest, top, left = shadows
+    for n in range(len(pixels)):
+        x, y, z, reached = in_map[n, 0] - left + 0.5, in_map[n, 1] - top + 0.5, in_map[n, 2], 1.0
+        if 1 <= x < depth.shape[1] - 1 and 1 <= y < depth.shape[0] - 1 and nearest[int(y), int(x)] < z:
+            column, row = int(x), int(y)
+            across, down = _spline(x - column), _spline(y - row)
+            for i in range(3):
+                for j in range(3):
+                    reached -= down[i] * across[j] * (depth[row + i - 1, column + j - 1] < z)
+        elif only_shadow:
+            continue
+        v, u = pixels[n, 0], pixels[n, 1]
+        for c in range(3):
+            colour = 255 * (ambient[n, c] + reached * direct[n, c]) + (1 - coverage[n]) * rgb[v, u, c]
+            rgb[v, u, c] = int(min(colour + 0.5, 255.0))
 
 
 @_inlined
@@ -187,16 +227,6 @@ def _spline(x: float) -> Vector:
 
 
 @_inlined
-def _byte(x: float) -> int:
-    return int(min(255 * x + 0.5, 255.0))
-
-
-@_inlined
-def _hit(rays: np.ndarray, depth: np.ndarray, i: int, j: int) -> Vector:
-    return _times(_texel(rays, i, j), depth[i, j])
-
-
-@_inlined
 def _apply(matrices: np.ndarray, i: int, p: Vector, w: float) -> Vector:
     """`w` is 1 for a point and 0 for a direction."""
     return (
@@ -212,6 +242,11 @@ def _row(array: np.ndarray, i: int) -> Vector:
 
 
 @_inlined
+def _put(array: np.ndarray, i: int, a: Vector) -> None:
+    array[i, 0], array[i, 1], array[i, 2] = a
+
+
+@_inlined
 def _texel(array: np.ndarray, i: int, j: int) -> Vector:
     return np.float64(array[i, j, 0]), np.float64(array[i, j, 1]), np.float64(array[i, j, 2])
 
@@ -219,6 +254,16 @@ def _texel(array: np.ndarray, i: int, j: int) -> Vector:
 @_inlined
 def _dot(a: Vector, b: Vector) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@_inlined
+def _cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@_inlined
+def _product(a: Vector, b: Vector) -> Vector:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
 
 
 @_inlined

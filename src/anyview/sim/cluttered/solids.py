@@ -35,6 +35,7 @@ KINDS = ("box", *_PROFILES)
 class Solid:
     vertices: np.ndarray
     faces: np.ndarray
+    """Anticlockwise from the side that is drawn."""
     normals: np.ndarray
     """(faces 3 3): one for each corner, of any length."""
     colours: np.ndarray
@@ -73,8 +74,13 @@ def batch(solids: Sequence[Solid]) -> Batch:
 def primitive(kind: str, half_sizes: ArrayLike, colour: ArrayLike, divisions: int = 4) -> Solid:
     """One of KINDS, centred in a box of these half-sizes. A box's sides are cut into about `divisions` strips."""
     unit, scale = _unit(kind, divisions), np.asarray(half_sizes, np.float32)
-    colours = np.broadcast_to(np.asarray(colour, np.float32), unit.faces.shape)
+    colours = np.full(unit.faces.shape, colour, np.float32)
     return replace(unit, vertices=unit.vertices * scale, normals=unit.normals / scale, colours=colours)
+
+
+def inside_out(solid: Solid) -> Solid:
+    """The solid as a hollow, to be seen from within."""
+    return replace(solid, faces=solid.faces[:, ::-1], normals=-solid.normals[:, ::-1])
 
 
 @lru_cache(maxsize=4)
