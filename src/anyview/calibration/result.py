@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from anyview.calibration.corrections import delayed, with_offsets
 from anyview.calibration.pooling import Group
 from anyview.episode.episode import Mount
+from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
 
 if TYPE_CHECKING:
@@ -78,6 +80,34 @@ class Calibration:
     @property
     def mounts(self) -> dict[str, Mount]:
         return {name: camera.mount for name, camera in self.cameras.items()}
+
+    @property
+    def moves_joints(self) -> bool:
+        return self.joint_offsets is not None and bool(self.joint_offsets.values.any())
+
+    def true_motion(self, recorded: Motion) -> Motion:
+        """The robot's motion with the true joint zeros."""
+        return with_offsets(recorded, self.robot, None if self.joint_offsets is None else self.joint_offsets.values)
+
+    def motion_seen(self, camera: str, recorded: Motion) -> Motion:
+        """One episode's motion as this camera's pictures show it: with the true zeros, and late."""
+        latency = self.cameras[camera].latency
+        return delayed(self.true_motion(recorded), 0.0 if latency is None else latency.value)
+
+    def joints_seen(self, camera: str, recorded: np.ndarray) -> np.ndarray:
+        """`motion_seen` for one episode's (t joints) positions."""
+        joints = self.motion_seen(camera, Motion(joint_positions=recorded)).joint_positions
+        assert joints is not None
+        return joints
+
+    def base_from_camera(self, camera: str, episode: int, recorded: Motion) -> np.ndarray:
+        """A camera's (t 4 4) poses in an episode whose motion is `recorded`. They are NaN where none is trusted."""
+        poses = np.full((len(recorded), 4, 4), np.nan)
+        for group in (x for x in self.cameras[camera].groups if x.estimate.trusted):
+            for piece in (x for x in group.pieces if x.episode == episode):
+                poses[piece.frames] = group.estimate.pose
+        hands = self.motion_seen(camera, recorded).base_from_ee if self.cameras[camera].mount == "wrist" else None
+        return poses if hands is None else hands @ poses
 
     def groups(self) -> Iterator[tuple[str, Group]]:
         """Every group, after its camera's name."""

@@ -1,6 +1,7 @@
 """The best body that a recording's robot state and model allow."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -39,13 +40,19 @@ def holds_together(motion: Motion, robot: Robot | None) -> bool:
         return True
     ee = motion.base_from_ee.astype(float)
     if robot is not None and motion.joint_positions is not None:
-        links = robot.base_from_links(motion.joint_positions)
-        offsets = np.linalg.inv(np.stack(list(links.values()))) @ ee
-        metres, radians = (np.quantile(x, 0.8, axis=1) for x in apart(offsets, offsets[:, [len(ee) // 2]], np.zeros(3)))
-        near = np.linalg.norm(offsets[:, 0, :3, 3], axis=1) < _FURTHEST_TOOL
-        return bool((near & (metres < _LOOSE[0]) & (radians < _LOOSE[1])).any())
+        return bool(hand_links(motion, robot))
     if motion.joint_origins is not None:
         offsets = np.einsum("tji,tnj->nti", ee[:, :3, :3], motion.joint_origins[:, -3:] - ee[:, None, :3, 3])
         spread = np.quantile(np.linalg.norm(offsets - np.median(offsets, 1, keepdims=True), axis=2), 0.8, axis=1)
         return bool(((spread < _LOOSE[0] / 3) & (np.linalg.norm(offsets[:, 0], axis=1) < _FURTHEST_TOOL)).any())
     return True
+
+
+def hand_links(motion: Motion, robot: Robot) -> list[str]:
+    """The links to which the stored end effector stays fixed."""
+    assert motion.base_from_ee is not None and motion.joint_positions is not None
+    links = robot.base_from_links(motion.joint_positions)
+    offsets = np.linalg.inv(np.stack(list(links.values()))) @ motion.base_from_ee.astype(float)
+    metres, radians = (np.quantile(x, 0.8, axis=1) for x in apart(offsets, offsets[:, [len(motion) // 2]], np.zeros(3)))
+    near = np.linalg.norm(offsets[:, 0, :3, 3], axis=1) < _FURTHEST_TOOL
+    return list(compress(links, near & (metres < _LOOSE[0]) & (radians < _LOOSE[1])))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from textwrap import shorten
 from typing import Annotated
 
 from tyro.conf import Positional
@@ -10,8 +9,6 @@ from tyro.conf import Positional
 from anyview.calibration.settings import Reading, SourceSettings
 from anyview.cli.commands import FLAT, Command, Parallel, Result
 from anyview.errors import AnyviewError
-
-_MOST_LINES = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,48 +82,61 @@ class Check(Parallel):
 
 @dataclass(frozen=True, kw_only=True)
 class Calibrate(Parallel):
-    """Recover the cameras' poses from the arm's own motion. Nothing is written without --apply or --out.
+    """Find the cameras, the joints' zeros and the latency from the arm. Nothing is written without --apply or --out.
 
-    Example: anyview calibrate data/lift --robot panda.urdf --apply
+    Example: anyview calibrate data/pick --page cameras.html
     """
 
     source: Positional[Path]
     """A dataset in any format that `import` reads."""
     settings: Annotated[SourceSettings, FLAT]
     marker: float | None = None
-    """In place of depth, use the marker that `anyview board` prints. This is its side in metres."""
+    """In place of the arm, use the marker that `anyview board` prints. This is its side in metres."""
     apply: bool = False
-    """Write the trusted poses into the source, and archive what it had."""
+    """Write the trusted poses, lenses and joint zeros into the source, and archive what it had."""
     out: Path | None = None
     """Write a corrected copy of the dataset here, undistorted and with its depth aligned."""
     undo: bool = False
     """Put back what the source had before --apply."""
+    page: Path | None = None
+    """An HTML page to write, with the robot's model drawn over the pictures."""
+    overwrite: bool = False
+    """Replace the page if it exists."""
     workers: int | None = None
     """Processes. By default, one a core."""
 
     def run(self) -> Result:
-        from anyview.repair.calibrate import calibrate, undo_calibration
+        from anyview.files import require_new
+        from anyview.repair.calibrate import run_calibration, undo_calibration
 
         if self.undo:
-            if self.apply or self.out:
-                raise AnyviewError("--undo goes with neither --apply nor --out.")
+            if self.apply or self.out or self.page:
+                raise AnyviewError("--undo goes with none of --apply, --out and --page.")
             return undo_calibration(self.source)
-        return calibrate(
-            self.source, self.settings, marker=self.marker, apply=self.apply, out=self.out, workers=self.workers
-        )
+        if self.page is not None:
+            require_new(self.page, ".html", self.overwrite)
+        done = run_calibration(self.source, self.settings, None, self.marker, self.apply, self.out, self.workers)
+        if self.page is not None:
+            from anyview.report.overlay import write_overlay_page
+
+            write_overlay_page(self.page, done.source, done.calibration)
+        return done.result
 
     def summary(self, result: Result) -> str:
+        from anyview.calibration.summary import episodes_in_words, summary_lines
+
         if self.undo:
             return f"Restored {', '.join(result['restored'])}."
-        entries = sorted(result["cameras"], key=lambda entry: entry["trusted"])
-        lines = [f"{x['name']}, {_episodes(x['episodes'])}: {_verdict(x)}" for x in entries[:_MOST_LINES]]
-        lines += [f"And {len(entries) - _MOST_LINES} more; --json has them all."] * (len(entries) > _MOST_LINES)
-        lines += [f"{name} is not calibrated. {why}" for name, why in result["skipped"].items()]
+        lines = summary_lines(result)
+        if self.apply and any(x is not None and x["value"] != 1 for x in result["depth_scale"].values()):
+            lines.append("The depth keeps its scale, so the written poses are right near the hand. --out rescales it.")
         lines += [
-            f"Training will leave out {_episodes(x)} for {name}."
+            f"Training will leave out {episodes_in_words(x)} for {name}."
             for name, x in result["untrusted"].items()
             if x and result["written"]
         ]
+        if self.page is not None:
+            lines.append(f"Page: {self.page}")
         return "\n".join(
             [*lines, f"Wrote {result['written']}." if result["written"] else "Nothing is written without --apply."]
         )
@@ -180,22 +190,9 @@ class Lens(Command):
 
 
 def check_lines(result: Result) -> list[str]:
-    lines = [f"{x['camera']}, {_episodes(x['episodes'])}: {x['message']}" for x in result["findings"]]
-    lines += [f"{name}, {_episodes(x)}: too little shows to judge." for name, x in result["unverified"].items() if x]
-    return lines + ["No fault found."] * result["ok"]
+    from anyview.calibration.summary import episodes_in_words
 
-
-def _episodes(numbers: list[int]) -> str:
-    listed = shorten(", ".join(map(str, numbers[:30])), 40, placeholder=f" … ({len(numbers)})")
-    return f"episode{'s' * (len(numbers) > 1)} {listed}"
-
-
-def _verdict(entry: Result) -> str:
-    def amounts(part: Result) -> str:
-        return f"{1000 * part['metres']:.1f} mm and {part['degrees']:.2f}°"
-
-    if not entry["trusted"]:
-        return f"not trusted. {entry['reason']}"
-    place = ", ".join(f"{row[3]:.3f}" for row in (entry["base_from_camera"] or entry["ee_from_camera"])[:3])
-    change = f"; the stored pose is off by {amounts(entry['change'])}" if entry["change"] else ""
-    return f"trusted, at ({place}) m, give or take {amounts(entry['uncertainty'])}{change}."
+    lines = [f"{x['camera']}, {episodes_in_words(x['episodes'])}: {x['message']}" for x in result["findings"]]
+    unclear = {name: episodes_in_words(x) for name, x in result["unverified"].items() if x}
+    lines += [f"{name}, {episodes}: too little shows to judge." for name, episodes in unclear.items()]
+    return [*lines, "No fault found."] if result["ok"] else lines

@@ -111,7 +111,7 @@ def _encode(reader: Reader, prepare: Preparation, name: str) -> EncodedEpisode |
     """The episode, or the reason why it is left out."""
     try:
         videos = {key: video for key, video in reader.videos(name).items() if key in prepare.unchanged}
-        return encode_parts(map(prepare, reader.parts(name)), videos)
+        return encode_parts(prepare.each_part(name, reader.parts(name)), videos)
     except Exception as error:
         return _reason(error)
 

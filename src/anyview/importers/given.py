@@ -13,8 +13,10 @@ from anyview.calibration.edges import edge_agreement
 from anyview.calibration.formats.entry import Entry
 from anyview.calibration.formats.read import read_calibration
 from anyview.calibration.lens import Lens, align_depth
+from anyview.calibration.result import JointOffsets
 from anyview.calibration.settings import SourceSettings
 from anyview.episode.episode import Mount
+from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_choice
 
 log = logging.getLogger(__name__)
@@ -31,10 +33,12 @@ class Given:
     depth_lens: Lens | None = None
     """Where the depth is not on the colour grid."""
     colour_from_depth: np.ndarray | None = None
+    joint_offsets: dict[str, tuple[float, float]] = field(default_factory=dict)
+    depth_scale: float = 1.0
 
     @property
     def changes_pictures(self) -> bool:
-        return self.depth_lens is not None or (self.lens is not None and self.lens.distorts)
+        return self.depth_scale != 1 or self.depth_lens is not None or (self.lens is not None and self.lens.distorts)
 
     def fitted(self, camera: str, rgb: np.ndarray, depth: np.ndarray | None) -> Given:
         """For pictures like these. Whether their depth is aligned already is told by its size, or else its edges."""
@@ -60,6 +64,8 @@ class Given:
         return apart
 
     def pinhole(self, rgb: np.ndarray, depth: np.ndarray | None, colour: bool = True) -> tuple[np.ndarray, ...]:
+        if depth is not None and self.depth_scale != 1:
+            depth = depth / self.depth_scale
         if self.lens is None:
             return rgb, depth  # type: ignore[return-value]
         if depth is not None and self.depth_lens is not None:
@@ -93,6 +99,22 @@ def mounts_with(mounts: Mapping[str, Mount], given: Mapping[str, Given], setting
     return {name: "wrist" if name in wrists else mount for name, mount in mounts.items()}
 
 
+def offsets_with(given: Mapping[str, Given], robot: Robot | None) -> JointOffsets | None:
+    """The joint zeros that the files' poses were fitted with, for a source whose joints are `robot`'s."""
+    fitted = [own.joint_offsets for own in given.values() if own.joint_offsets]
+    if not fitted:
+        return None
+    if len({tuple((name, value) for name, (value, _) in own.items()) for own in fitted}) > 1:
+        raise AnyviewError("The files' poses were fitted with different joint zeros. Calibrate the cameras together.")
+    names = [] if robot is None else [joint.joint_name for joint in robot.joints]
+    if not fitted[0].keys() <= set(names):
+        raise AnyviewError(
+            f"The file's pose holds only with its offsets of the joints {', '.join(fitted[0])}. "
+            "Give the --robot that it was calibrated with."
+        )
+    return JointOffsets(*np.transpose([fitted[0].get(name, (0.0, np.nan)) for name in names]))
+
+
 def _choose(entries: list[Entry], name: str, file: str) -> list[Entry]:
     """One camera's entry, or its colour stream's and its depth stream's."""
     own = [entry for entry in entries if not name or name in (entry.name, entry.name.rpartition("/")[0])]
@@ -119,4 +141,5 @@ def _with_entry(given: Given, entry: Entry, settings: SourceSettings) -> Given:
     if entry.stored is not None:
         entry.require_settled(settings, ("mount",))
         given = replace(given, poses=entry.readings(settings), mount=entry.settled("mount", settings))
+        given = replace(given, joint_offsets=entry.joint_offsets, depth_scale=entry.depth_scale)
     return replace(given, lens=lens or given.lens)

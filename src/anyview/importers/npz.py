@@ -15,7 +15,12 @@ from anyview.files import replacing
 from anyview.importers.reader import Reader
 
 CAMERA = "camera"
-_CALIBRATION = {keys.intrinsics(CAMERA): "K", keys.extrinsics(CAMERA): "base_from_camera"}
+_CAMERA_ARRAYS = {keys.intrinsics(CAMERA): "K", keys.extrinsics(CAMERA): "base_from_camera"}
+_CALIBRATION = _CAMERA_ARRAYS | {
+    keys.EE_POSE: "base_from_ee",
+    keys.JOINT_POSITIONS: "joint_positions",
+    keys.JOINT_ORIGINS: "joint_origins",
+}
 _ORIGINAL = "_original"
 _KEYS = ("rgb", "depth_mm", "K", "base_from_camera", "base_from_ee", "joint_positions", "joint_origins")
 
@@ -86,9 +91,8 @@ def rewrite_npz(path: Path, columns: Mapping[str, np.ndarray] | None) -> list[st
                 members[key] = members.pop(key + _ORIGINAL)
             else:
                 members.setdefault(key + _ORIGINAL, members.get(key, _NOTHING))
-                members[key] = _as_npy(
-                    columns[column][0] if (columns[column] == columns[column][0]).all() else columns[column]
-                )
+                once = column in _CAMERA_ARRAYS and (columns[column] == columns[column][0]).all()
+                members[key] = _as_npy(columns[column][0] if once else columns[column])
         for key, content in members.items():
             if content != _NOTHING or key not in changed:
                 copy.writestr(f"{key}.npy", content)

@@ -1,17 +1,20 @@
 """What an import does to every episode, whatever its format: cameras, calibration, kinematics and size."""
 
 import logging
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from anyview.calibration.corrections import with_offsets
 from anyview.calibration.lens import rescaled, resize
 from anyview.calibration.sanity import require_metres
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Footage
+from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_choice
-from anyview.importers.given import Given, mounts_with, read_given
+from anyview.importers.given import Given, mounts_with, offsets_with, read_given
 from anyview.importers.joints import read_joints
 from anyview.importers.reader import Reader
 from anyview.importers.robots import read_robot
@@ -38,6 +41,9 @@ class Preparation:
         self._joints = read_joints(sample, reader.names, model, settings)
         robot = reader.robot if model is None else self._cut(model, sample)
         self.robot = None if robot is None else without_meshes(robot)
+        self.offsets = offsets_with(self.given, self.robot)
+        self.retouch: Callable[[Episode, str, int], Episode] | None = None
+        """A last step for a run of frames, which is told the episode's name and the run's first frame."""
         self.names = dict(reader.names)
         if self._joints is not None and self._joints.names:
             self.names[keys.JOINT_POSITIONS] = self._joints.names
@@ -49,22 +55,32 @@ class Preparation:
             if same_size and not self.given.get(name, Given()).changes_pictures:
                 self.unchanged |= {keys.rgb(name), keys.depth(name)}
 
+    def each_part(self, name: str, parts: Iterable[Episode]) -> Iterator[Episode]:
+        """Prepare one episode's runs of frames."""
+        start = 0
+        for part in map(self, parts):
+            yield part if self.retouch is None else self.retouch(part, name, start)
+            start += len(part)
+
     def __call__(self, episode: Episode) -> Episode:
         require_sound(episode)
         joints, hand = episode.joint_positions if self._joints is None else self._joints(episode), episode.base_from_ee
         if hand is None and self.robot is not None and joints is not None:
             hand = self.robot.first_joints(joints.shape[1]).base_from_ee(joints)
+        motion = Motion(hand, joints, episode.joint_origins)
+        if self.offsets is not None:
+            motion = with_offsets(motion, self.robot, self.offsets.values)
         if lacking := self.mounts.keys() - episode.cameras.keys():
             raise AnyviewError(f"It lacks camera {min(lacking)!r}, which the first episode has.")
         return Episode(
-            {name: self._footage(name, episode.cameras[name], hand) for name in self.mounts},
+            {name: self._footage(name, episode.cameras[name], motion.base_from_ee) for name in self.mounts},
             episode.action,
             episode.state,
-            hand,
-            joints,
+            motion.base_from_ee,
+            motion.joint_positions,
             episode.task if self.settings.task is None else self.settings.task,
             self.settings.lab or episode.lab,
-            episode.joint_origins,
+            motion.joint_origins,
         )
 
     def _footage(self, name: str, footage: Footage, hand: np.ndarray | None) -> Footage:

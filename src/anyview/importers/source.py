@@ -10,8 +10,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from anyview.calibration.result import Calibration, JointOffsets
 from anyview.calibration.robots import completed, holds_together
 from anyview.calibration.settings import SourceSettings
+from anyview.calibration.storage import Document, from_document, load_calibration
 from anyview.episode import keys
 from anyview.episode.episode import Footage
 from anyview.episode.motion import Motion
@@ -19,7 +21,7 @@ from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.files import read_json
 from anyview.importers.conversion import Conversion
-from anyview.importers.given import Given, mounts_with, read_given
+from anyview.importers.given import Given, mounts_with, offsets_with, read_given
 from anyview.importers.lerobot import is_current
 from anyview.importers.npz import as_matrices, read_npz
 from anyview.importers.robots import read_robot
@@ -27,7 +29,7 @@ from anyview.importers.settings import ImportSettings
 from anyview.robots.catalogue import CATALOGUE, load_robot, names_for
 from anyview.robots.hypotheses import hypotheses_for
 from anyview.robots.joint_map import Hypothesis, JointMap
-from anyview.store import layout
+from anyview.store import layout, repairs
 from anyview.store.catalogue import names_in
 from anyview.store.dataset import Dataset
 from anyview.store.episodes import Episodes
@@ -35,7 +37,7 @@ from anyview.store.episodes import Episodes
 _ANY_RATE = 1  # For a format that states none. Nothing that reads a source uses it.
 _EPISODES_FOR_WORKERS = 8
 _BY_IMPORT = "`anyview import` takes them from other keys."
-_MOTION_KEYS = (keys.EE_POSE, keys.JOINT_POSITIONS, keys.JOINT_ORIGINS)
+MOTION_KEYS = (keys.EE_POSE, keys.JOINT_POSITIONS, keys.JOINT_ORIGINS)
 
 
 class Source(Episodes):
@@ -50,10 +52,12 @@ class Source(Episodes):
         settings: SourceSettings | None = None,
         robot: Robot | None = None,
         episodes: int | None = None,
+        as_recorded: bool = False,
     ) -> None:
         """`robot` goes before the one that the settings name, and that before the dataset's own.
 
-        A caller that needs only the first so many `episodes` spares the import of the rest.
+        A caller that needs only the first so many `episodes` spares the import of the rest. With `as_recorded`, the
+        joints and the intrinsics that `calibrate` fitted and wrote give way to what was there before.
         """
         self.path, self.settings = Path(path), settings or SourceSettings()
         if not self.path.exists():
@@ -70,6 +74,17 @@ class Source(Episodes):
             self.columns = {key: x for key, x in self._arrays.items() if not key.startswith(keys.rgb(""))}
         else:
             self.columns, self.bounds, mounts = dict(self.dataset.columns), self.dataset.bounds, self.dataset.mounts
+        record = {} if self.dataset is None else layout.read_repair(root)
+        self.fitted_keys: list[str] = record.get("fitted", [])
+        """The columns that `calibrate` has filled in or corrected, other than by finding a camera's pose."""
+        self.applied: Calibration | None = None
+        """What `calibrate` wrote into the dataset. The columns have its joint map and zeros; a live robot does not."""
+        self._as_recorded = as_recorded
+        if as_recorded:
+            self._restore_fitted()
+        elif "mounts" in record:
+            self.applied = self._read_applied(record, root / layout.REPAIR)
+            mounts = mounts | {name: mount for name, mount in self.applied.mounts.items() if name in mounts}
         self.reshaped = self._reshape_matrices(mounts)
         """The keys of matrices that a dataset stores flat, or as 3×4 poses."""
         if not mounts:
@@ -100,12 +115,17 @@ class Source(Episodes):
         if not self.in_place:
             path, settings = Path(self._scratch.name), SourceSettings(robot=settings.robot)
         chosen = None if self.robot is None else (self.robot.name, self.joint_map)
-        return _opened, (path, settings, self._given_robot, tuple(self.used.items()), chosen)
+        return _opened, (path, settings, self._given_robot, tuple(self.used.items()), chosen, self._as_recorded)
 
     @property
     def fps(self) -> float | None:
         """None where the frames are stills, or the format states no rate."""
         return None if self.dataset is None or self.dataset.fps == _ANY_RATE else self.dataset.fps
+
+    @property
+    def given_offsets(self) -> JointOffsets | None:
+        """The joint zeros with which the poses in the user's files were fitted."""
+        return offsets_with(self.given, self.robot)
 
     def size(self, camera: str) -> tuple[int, int]:
         """The (height, width) of a camera's pictures."""
@@ -134,7 +154,7 @@ class Source(Episodes):
 
     @cached_property
     def stored_motion(self) -> Motion:
-        return Motion(*(self.columns.get(key) for key in _MOTION_KEYS))
+        return Motion(*(self.columns.get(key) for key in MOTION_KEYS))
 
     @cached_property
     def whole_motion(self) -> Motion:
@@ -147,7 +167,7 @@ class Source(Episodes):
                 f"{self.path} does not say where the arm is. It needs {keys.EE_POSE}, joint origins, or "
                 f"its joints and a robot that --robot names. {self.no_robot or _BY_IMPORT}"
             )
-        for key in (key for key in _MOTION_KEYS if key in self.columns and not np.isfinite(self.columns[key]).all()):
+        for key in (key for key in MOTION_KEYS if key in self.columns and not np.isfinite(self.columns[key]).all()):
             raise AnyviewError(f"{key} has NaN or infinite values.")
         if keys.EE_POSE in self.columns and not np.linalg.det(self.columns[keys.EE_POSE]).all():
             raise AnyviewError(f"{keys.EE_POSE} is all zero, or otherwise no pose, in some frames.")
@@ -175,6 +195,18 @@ class Source(Episodes):
         with conversion.writer(Path(self._scratch.name), fps=_ANY_RATE) as writer:
             conversion.fill(writer, None if len(conversion.names) >= _EPISODES_FOR_WORKERS else 1)
         return {name: Given(poses=x.poses, mount=x.mount) for name, x in conversion.preparation.given.items()}
+
+    def _restore_fitted(self) -> None:
+        originals = repairs.read_originals(self.dataset) if self.dataset is not None and self.fitted_keys else {}
+        for key in originals.keys() & self.fitted_keys:
+            self.columns[key] = originals[key]
+            if not len(originals[key]):
+                del self.columns[key]
+
+    @staticmethod
+    def _read_applied(record: Document, path: Path) -> Calibration:
+        """The robot's model is kept only where the joints were read from the state."""
+        return from_document(record, path) if record.get("joint_map") is None else load_calibration(path)
 
     def _reshape_matrices(self, cameras: Iterable[str]) -> list[str]:
         sides = {keys.EE_POSE: 4} | {
@@ -215,7 +247,7 @@ class Source(Episodes):
             return self._readings(self.settings.robot)
         if self.dataset is None:
             return []
-        own = self.dataset.notes.robot
+        own = (self.applied and self.applied.robot) or self.dataset.notes.robot
         stored = [] if own is None or joints is None else [Hypothesis(own.moved_by(joints))]
         if stored and any(link.shapes for link in stored[0].robot.links):
             return stored
@@ -229,7 +261,8 @@ class Source(Episodes):
             found = [x for x in found if len(load_robot(x.robot.name).joints) == joints.shape[1]] or found
         if keys.EE_POSE in self.columns:
             found = [x for x in found if self._agrees_with_hand(x)]
-        unknown = f"Its robot_type, {robot_type!r}, names no robot that fits it. --robot takes {', '.join(CATALOGUE)} or a file."
+        choices = f"--robot takes {', '.join(CATALOGUE)} or a file."
+        unknown = f"Its robot_type, {robot_type!r}, names no robot that fits it. {choices}"
         self.no_robot = None if found or stored else self.no_robot or unknown
         return found or stored
 
@@ -262,9 +295,10 @@ def _opened(
     robot: Robot | None,
     poses: tuple[tuple[str, tuple[float, ...]], ...],
     chosen: tuple[str, JointMap | None] | None,
+    as_recorded: bool,
 ) -> Source:
     logging.getLogger("anyview").setLevel(logging.ERROR)  # The first process has said it all.
-    source = Source(path, settings, robot)
+    source = Source(path, settings, robot, as_recorded=as_recorded)
     if chosen is not None:
         alike = next(x for x in source.hypotheses if x.robot.name == chosen[0])
         source.use_hypothesis(replace(alike, joint_map=chosen[1]))

@@ -1,4 +1,4 @@
-"""Let the data decide what a calibration file leaves open."""
+"""Let the pictures decide what a dataset or a calibration file leaves open."""
 
 import logging
 
@@ -11,6 +11,12 @@ from anyview.importers.source import Source
 log = logging.getLogger(__name__)
 
 _NEAR = 0.3, 25.0  # Metres and degrees. Two readings of one matrix are a quarter turn or more apart, as a rule.
+
+
+def settle_joints(source: Source) -> None:
+    """Choose how the joints are read, where the dataset allows more than one way."""
+    if len(source.hypotheses) > 1:
+        raise AnyviewError(f"The joints may be those of {' or '.join(map(str, source.hypotheses))}. Pass --robot.")
 
 
 def settle_readings(source: Source, solved: Calibration | None = None, workers: int | None = None) -> None:

@@ -14,8 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from anyview.calibration.storage import robot_file
+from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.files import alone_in, read_json, remove, replacing, write_json
+from anyview.robots.storage import save_robot
 from anyview.store import layout
 from anyview.store.dataset import Dataset
 from anyview.store.encoding import as_table, encode_numbers
@@ -24,17 +27,25 @@ from anyview.store.statistics import describe
 _ORIGINALS = "meta/calibration_originals.npz"
 
 
-def apply_columns(dataset: Dataset, columns: Mapping[str, np.ndarray], record: dict[str, Any]) -> None:
-    """`columns` have a row a frame. The archive keeps each column as it was before its first repair."""
+def apply_columns(
+    dataset: Dataset, columns: Mapping[str, np.ndarray | None], record: dict[str, Any], robot: Robot | None = None
+) -> None:
+    """Write `columns`, which have a row a frame or are None to be dropped. The archive keeps each as it first was.
+
+    `robot` is the model whose joints they hold, where the dataset itself does not say.
+    """
     root = dataset.root
     with alone_in(root):
-        originals, before = _originals(dataset), layout.read_repair(root)
+        originals, before = read_originals(dataset), layout.read_repair(root)
         # A column that was not there is archived as empty.
         fresh = {key: dataset.columns.get(key, np.empty(0)) for key in columns if key not in originals}
         with replacing(root / _ORIGINALS) as draft, draft.open("wb") as file:
             np.savez_compressed(file, allow_pickle=False, bounds=dataset.bounds, **originals, **fresh)
         record = record | {"untrusted": before.get("untrusted", {}) | record["untrusted"]}
-        note(root, record, complete=False)
+        if robot is not None:
+            save_robot(robot, robot_file(root / layout.REPAIR))
+        # Until it is complete, what an earlier repair fitted may still be there.
+        note(root, record | {"fitted": [*before.get("fitted", []), *record.get("fitted", [])]}, complete=False)
         _rewrite(dataset, columns)
         note(root, record, complete=True)
 
@@ -51,17 +62,18 @@ def undo(dataset: Dataset) -> list[str]:
     """Put back the columns as they were before any repair, and return their keys."""
     root = dataset.root
     with alone_in(root):
-        if not (originals := _originals(dataset)):
+        if not (originals := read_originals(dataset)):
             raise AnyviewError(f"{root} has no repair to undo.")
-        note(root, {"untrusted": {}}, complete=False)
+        note(root, {"untrusted": {}, "fitted": layout.read_repair(root).get("fitted", [])}, complete=False)
         _rewrite(dataset, {key: values if len(values) else None for key, values in originals.items()})
         remove(root / layout.REPAIR)
+        remove(robot_file(root / layout.REPAIR))
         remove(root / _ORIGINALS)
     return list(originals)
 
 
-def _originals(dataset: Dataset) -> dict[str, np.ndarray]:
-    """Episodes that were added since the archive was made are still as they were recorded."""
+def read_originals(dataset: Dataset) -> dict[str, np.ndarray]:
+    """Read the archived columns, with the episodes that were added since. One that was not there is empty."""
     if not (dataset.root / _ORIGINALS).exists():
         return {}
     with np.load(dataset.root / _ORIGINALS, allow_pickle=False) as file:

@@ -46,7 +46,7 @@ def _entries(name: str, fields: Fields, parent: Fields) -> list[Entry]:
     if isinstance(fields.get("cameras"), list):
         if number(fields.get("format_version", 1), "format_version") > CAMERAS_VERSION:
             raise AnyviewError(f"Its format version is past {CAMERAS_VERSION}. Upgrade anyview.")
-        return [_own(x) for x in fields["cameras"][:MOST_NUMBERS] if x.get("trusted") != "false"]
+        return [_own(x, fields) for x in fields["cameras"][:MOST_NUMBERS] if x.get("trusted") != "false"]
     if "tracking_base_frame" in fields.get("parameters", fields):
         return [_easy_handeye(name, fields)]
     if "wrist_cam_extrinsics" in fields:
@@ -145,13 +145,28 @@ def droid_pose(values: Any) -> np.ndarray:
     return rigid(Rotation.from_euler("xyz", pose[3:]).as_matrix(), pose[:3])
 
 
-def _own(camera: Fields) -> Entry:
-    """The JSON that `camera`, `lens` and `calibrate` print."""
+def _own(camera: Fields, document: Fields) -> Entry:
+    """Read one camera of the JSON that `camera`, `lens` and `calibrate` print."""
     fields = {key.lower(): value for key, value in camera.items() if value != "null"}
     lens: Lens | None = _camera_info(fields["name"], fields).lens if "k" in fields else None
     pose = _first(fields, ("ee_from_camera", "base_from_camera"))
     pose = None if pose is None else numbers(pose, "a pose", 16).reshape(4, 4)
-    return Entry(fields["name"], lens, pose, "optical", mount="wrist" if "ee_from_camera" in fields else "static")
+    offsets = {name: _term(x, f"{name}'s offset") for name, x in document.get("joint_offsets", {}).items()}
+    scale = document.get("depth_scale", {}).get(fields["name"], "null")
+    return Entry(
+        fields["name"],
+        lens,
+        pose,
+        "optical",
+        mount="wrist" if "ee_from_camera" in fields else "static",
+        joint_offsets={name: x for name, x in offsets.items() if x[0]},
+        depth_scale=1.0 if scale == "null" else _term(scale, "the depth scale")[0],
+    )
+
+
+def _term(fields: Fields, what: str) -> tuple[float, float]:
+    """A fitted value and its standard error."""
+    return number(fields["value"], what), np.nan if fields["std"] == "null" else number(fields["std"], what)
 
 
 def _has_region(fields: Fields) -> bool:

@@ -13,7 +13,7 @@ from anyview.calibration.lens import LENS_FIELDS, Lens
 from anyview.calibration.sanity import require_poses
 from anyview.calibration.settings import Axes, Direction, Reading
 from anyview.episode.episode import Mount
-from anyview.errors import AnyviewError
+from anyview.errors import AnyviewError, require_range
 from anyview.geometry.placement import rigid
 
 CAMERAS_VERSION = 1
@@ -45,8 +45,13 @@ class Entry:
     colour_from_depth: np.ndarray | None = None
     """For a depth stream."""
     notes: list[str] = field(default_factory=list)
+    joint_offsets: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """By joint: what must be added to it for the pose to hold, and the standard error of that."""
+    depth_scale: float = 1.0
+    """What the depth must be divided by for the pose to hold."""
 
     def __post_init__(self) -> None:
+        require_range(f"The depth scale of camera {self.name!r}", self.depth_scale, 0.5, 2)
         if self.stored is not None:
             require_poses(f"Camera {self.name!r}: the pose's values", self.stored[None])
             object.__setattr__(self, "stored", rigid(_tidy(self.stored[:3, :3]), self.stored[:3, 3]))
