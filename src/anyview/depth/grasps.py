@@ -1,0 +1,53 @@
+"""When the demonstrations close and open the hand, from the fingers' joints."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from anyview.depth.workspace import Grip
+from anyview.episode.robot import Robot
+from anyview.robots.kinematics import moved_links
+from anyview.robots.mesh import robot_mesh
+
+_LEAST_TRAVEL = 0.1  # Of a finger joint's range. Fingers that move less are not being used.
+_SHUT = 0.04  # Of that range. Fingers this near its end hold nothing.
+_SQUEEZE = 0.15  # Of their travel. Fingers that close this much further than in any demonstration have missed.
+
+
+@dataclass(frozen=True, eq=False)
+class Grasps:
+    grip: Grip
+    closed: np.ndarray
+    """For each frame, whether the fingers are past the middle of their travel."""
+
+
+def hand_links(robot: Robot) -> np.ndarray:
+    """For each link, whether the arm's last joint moves it."""
+    wrist = [link for link in robot.chain() if link.joint != "fixed"][-1]
+    return moved_links(robot)[:, robot.joints.index(wrist)]
+
+
+def find_grasps(robot: Robot, joint_positions: np.ndarray) -> Grasps | None:
+    """None if the recorded joints have no finger that moves. `joint_positions` is (frames joints)."""
+    on_hand, arm = hand_links(robot), {link.name for link in robot.chain()}
+    fingers = [i for i, x in enumerate(robot.joints) if x.name not in arm and on_hand[robot.links.index(x)]]
+    low, high = np.quantile(joint_positions, [0.02, 0.98], axis=0)
+    travel = {i: (high[i] - low[i]) / (np.ptp(robot.joints[i].limits) or np.inf) for i in fingers}
+    if not fingers or travel[joint := max(fingers, key=travel.__getitem__)] < _LEAST_TRAVEL:
+        return None
+    readings, middle = joint_positions[:, joint], float(low[joint] + high[joint]) / 2
+    at_low, at_high = (_opening(robot, joint_positions[i], fingers) for i in (readings.argmin(), readings.argmax()))
+    squeeze, (least, most) = _SQUEEZE * (high[joint] - low[joint]), robot.joints[joint].limits
+    empty = _SHUT * (most - least)
+    if at_low < at_high:
+        return Grasps(Grip(joint, float(max(low[joint] - squeeze, least + empty)), middle), readings < middle)
+    return Grasps(Grip(joint, middle, float(min(high[joint] + squeeze, most - empty))), readings > middle)
+
+
+def _opening(robot: Robot, joint_positions: np.ndarray, fingers: list[int]) -> float:
+    """How far the fingers' surfaces are from the hand's axis, on average. Only its order matters."""
+    mesh, hand = robot_mesh(robot), robot.base_from_ee(joint_positions)
+    points = mesh.posed(joint_positions)[moved_links(robot)[mesh.link_of_vertex][:, fingers].any(1)]
+    return float(np.linalg.norm((points - hand[:3, 3]) @ hand[:3, :2], axis=1).sum())
