@@ -6,7 +6,8 @@ Rig N is a dataset OUT/N from one `wide` camera. OUT/N.json has its truth, which
 """
 
 import json
-import os
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,8 +16,10 @@ import tyro
 
 from anyview.episode import keys
 from anyview.files import write_json
+from anyview.sim.base import SimEnv, episode_seed
 from anyview.sim.catalogue import make_env, shared_env
-from anyview.sim.demonstrate import demonstrate
+from anyview.sim.demonstrate import MOST_ATTEMPTS
+from anyview.sim.hardware import RigTruth
 from anyview.sim.record import record
 from anyview.sim.rig import parse_cameras
 from anyview.sim.settings import SimSettings
@@ -63,29 +66,36 @@ def record_rig(
 def _truth(folder: Path, task: str, settings: SimSettings, size: tuple[int, int]) -> Truth:
     env = shared_env(task, parse_cameras(settings.cameras, size), settings)
     env.reset(seed=0)
-    rig, recorded = env.rig_truth, Dataset(folder).columns
-    joints, hands = recorded[keys.JOINT_POSITIONS], recorded[keys.EE_POSE]
-    if settings.hardware == "cheap":  # The physics is the same in the plain world, and quick with a tiny camera.
-        twin, arms, readings = make_env(task, parse_cameras("wrist", (8, 8)), replace(settings, world="plain")), [], []
-        for episode in range(settings.episodes):
-            actions = demonstrate(twin, settings.seed, episode, settings.lab).columns()[keys.ACTION]
-            twin.reset(seed=twin.np_random_seed)
-            for action in actions:
-                arms.append(twin.rig_truth)
-                readings.append(twin.senses()[keys.JOINT_POSITIONS])
-                twin.advance(action)
-        np.testing.assert_allclose(readings, joints, atol=1e-6)
+    rig, dataset = env.rig_truth, Dataset(folder)
+    joints, hands = dataset.columns[keys.JOINT_POSITIONS], dataset.columns[keys.EE_POSE]
+    if settings.hardware == "cheap":  # The physics is the same in the plain world and with no camera.
+        blind = make_env(task, (), replace(settings, world="plain"))
+        arms = [x for episode in range(len(dataset)) for x in _replay(blind, dataset, settings.seed, episode)]
         joints, hands = np.array([x.joint_positions for x in arms]), np.array([x.base_from_ee for x in arms])
     camera = rig.cameras[CAMERA]
     lens = camera.intrinsics, camera.distortion, np.array(camera.latency)
     return Truth(camera.base_from_camera, *lens, rig.joint_offsets, joints, hands[:, :3, 3])
 
 
+def _replay(env: SimEnv, dataset: Dataset, seed: int, episode: int) -> Iterator[RigTruth]:
+    """Find the attempt that was recorded, run its actions again, and give the truth at each frame."""
+    rows = slice(*dataset.bounds[episode : episode + 2])
+    readings, actions = dataset.columns[keys.JOINT_POSITIONS][rows], dataset.columns[keys.ACTION][rows]
+    for attempt in range(MOST_ATTEMPTS):
+        first, _ = env.reset(seed=episode_seed("train", seed, episode, attempt))
+        if np.array_equal(first[keys.JOINT_POSITIONS], readings[0]):
+            break
+    for reading, action in zip(readings, actions, strict=True):
+        np.testing.assert_allclose(env.senses()[keys.JOINT_POSITIONS], reading, atol=1e-6)
+        yield env.rig_truth
+        env.advance(action)
+
+
 def main(out: tyro.conf.Positional[Path], rigs: tuple[int, ...], task: str | None = None, episodes: int = 10) -> None:
     for rig in rigs:
-        start = sum(os.times()[:4])
+        start = time.process_time()
         frames = len(record_rig(out, rig, task, episodes)[1].fingertips)
-        seconds = sum(os.times()[:4]) - start
+        seconds = time.process_time() - start
         print(
             f"Rig {rig}: {frames} frames in {seconds:.1f} CPU-seconds, {1000 * seconds / frames:.0f} ms each",
             flush=True,

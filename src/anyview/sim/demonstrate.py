@@ -12,7 +12,7 @@ _TREMOR = np.array([0.001] * 3 + [0.004] * 3)
 _SLIP = np.array([0.009, 0.009, 0.004, 0.01, 0.01, 0.04])
 _SLIP_CHANCE, _SLIP_STEPS = 0.06, 3
 _FOLLOW_THROUGH = 6  # Steps past success, so that the last action chunks are whole.
-_MOST_ATTEMPTS = 20
+MOST_ATTEMPTS = 20
 
 
 def run_expert(env: SimEnv, seed: int, lab: int | None = None) -> dict[str, np.ndarray]:
@@ -36,9 +36,9 @@ def run_expert(env: SimEnv, seed: int, lab: int | None = None) -> dict[str, np.n
 
 def demonstrate(env: SimEnv, seed: int, episode: int, lab: int | None = None) -> Episode:
     """A successful demonstration, which depends on `seed`, `episode` and `lab` alone."""
-    for attempt in range(_MOST_ATTEMPTS):
+    for attempt in range(MOST_ATTEMPTS):
         columns = run_expert(env, episode_seed("train", seed, episode, attempt), lab)
         if env.succeeded:
             mounts = {camera.name: camera.mount for camera in env.cameras}
             return Episode.from_columns(columns, mounts, env.instruction, f"lab-{env.lab}")
-    raise RuntimeError(f"The expert failed {_MOST_ATTEMPTS} times in a row.")
+    raise RuntimeError(f"The expert failed {MOST_ATTEMPTS} times in a row.")

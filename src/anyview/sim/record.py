@@ -1,6 +1,8 @@
 """Record scripted demonstrations into a dataset."""
 
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ from anyview.sim.rough_model import without_meshes
 from anyview.sim.settings import SimSettings
 from anyview.store.encoding import EncodedEpisode, EncodedVideo, encode_parts
 from anyview.store.writer import DatasetWriter
-from anyview.workers import in_order, process_pool, worker_count
+from anyview.workers import in_order, on_cluster, process_pool, worker_count
 
 
 def record(
@@ -40,10 +42,11 @@ def record(
     count = worker_count(workers, settings.episodes)
     source = {"task": task if ":" in task else task.lower(), "size": size, **settings.identity()}
     del source["episodes"]
-    with DatasetWriter(out, spec.rate, spec, robot, labels, source, resume) as writer, process_pool(count) as pool:
-        episodes = in_order(
-            pool, partial(_episode, task, cameras, settings), range(len(writer), settings.episodes), 2 * count
-        )
+    with DatasetWriter(out, spec.rate, spec, robot, labels, source, resume) as writer, ExitStack() as stack:
+        job, numbers = partial(_episode, task, cameras, settings), range(len(writer), settings.episodes)
+        episodes: Iterator[EncodedEpisode] = map(job, numbers)  # One worker would only load everything again.
+        if count > 1 or on_cluster():
+            episodes = in_order(stack.enter_context(process_pool(count)), job, numbers, 2 * count)
         for episode in tqdm(episodes, "Recording", settings.episodes, initial=len(writer), disable=None):
             writer.add(episode)
     names = [camera.name for camera in cameras]

@@ -110,7 +110,7 @@ def _walls_and_furniture(centre: np.ndarray, targets: np.ndarray, rng: np.random
     placed = [
         (inside_out(box(half, (0.6, 1.0), 16)), _upright((0, 0, 0), rng.uniform(-0.3, 0.3)) @ rigid(None, middle))
     ]
-    for azimuth in np.radians([-135, -80, 0, 80, 135] + rng.uniform(-20, 20, 5)):
+    for azimuth in np.radians(rng.uniform(-20, 20, 5) + np.array([-135, -80, 0, 80, 135])):
         half = rng.uniform((0.15, 0.2, 0.3), (0.3, 0.5, 0.9))
         middle = (_BEYOND_THE_CAMERAS + half[0], 0, half[2] - TABLE_HEIGHT)
         placed.append((box(half, (0.25, 0.9), 4), _upright(centre, azimuth) @ rigid(None, middle)))

@@ -86,7 +86,7 @@ class ClutteredWorld:
     def furnish(
         self, data: mujoco.MjData, lab: int, rng: np.random.Generator, look: np.random.Generator | None, fixed: bool
     ) -> None:
-        """Lay out a new episode about the task's objects, as they now stand. `lab` seeds the errors of the arm's shapes."""
+        """Lay out a new episode about the task's objects, as they now stand. `lab` seeds the arm's shape errors."""
         errors = np.random.default_rng([lab, _SHAPE_ERRORS])
         self._shape_errors = np.array([misshapen(link.vertices, errors) for link in self._links.values()])
         colours, hand = self._model.geom_rgba[self._geoms, :3], data.site("ee").xpos

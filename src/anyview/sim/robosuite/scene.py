@@ -12,9 +12,9 @@ from anyview.episode.episode import Mount
 from anyview.episode.robot import Link, Robot
 from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.placement import rigid
+from anyview.robots.mjcf import as_pose, from_mujoco, links_of
 from anyview.sim.arm import STATE_NAMES
 from anyview.sim.base import Observation, Workspace
-from anyview.robots.mjcf import as_pose, from_mujoco, links_of
 from anyview.sim.rig import Stand
 from anyview.sim.tasks.lift import SPREAD
 from anyview.sim.tasks.task import box_corners
