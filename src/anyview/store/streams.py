@@ -17,6 +17,7 @@ from anyview.errors import AnyviewError
 from anyview.store.catalogue import Catalogue
 
 _METRES_IN = {"m": 1.0, "mm": 0.001}
+_DECODED_THROUGH = 3  # Frames. A gap up to this is quicker to decode than to seek over.
 STRICT = {"err_detect": "explode"}
 """Options under which FFmpeg's decoders report damage. By default they paint over it."""
 
@@ -49,6 +50,11 @@ class Stream:
             videos = {episode: catalogue.video(key, episode) for episode in rows}
             rows = {episode: (x.path, round(x.start * catalogue.fps)) for episode, x in videos.items()}
         return cls(key, catalogue.features[key], rows, catalogue.fps)
+
+    @property
+    def identity(self) -> str:
+        """What tells its frames from the dataset's others in the cache."""
+        return self.key
 
     @cached_property
     def dtype(self) -> np.dtype:
@@ -97,29 +103,26 @@ class Stream:
         path, first = self._places[episode]
         wanted = first + np.unique(numbers)
         try:
-            frames = list((self._video_runs if self._video else self._images)(path, wanted))
+            frames = list((self._video_frames if self._video else self._images)(path, wanted))
         except (OSError, ValueError, IndexError, av.FFmpegError, pa.ArrowException, cv2.error) as error:
             raise AnyviewError(f"Cannot read {self.key} of episode {episode} from {path}: {error}") from error
         if len(frames) != len(wanted):
             raise AnyviewError(f"{path} lacks frames of {self.key} in episode {episode}. It may be cut short.")
         return [frames[i] for i in np.searchsorted(wanted - first, numbers)]
 
-    def _video_runs(self, path: Path, wanted: np.ndarray) -> Iterator[np.ndarray]:
-        for run in np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1):
-            yield from self._video_frames(path, int(run[0]), len(run))
-
-    def _video_frames(self, path: Path, first: int, count: int) -> Iterator[np.ndarray]:
+    def _video_frames(self, path: Path, wanted: np.ndarray) -> Iterator[np.ndarray]:
         with av.open(str(path)) as container:
             stream = container.streams.video[0]
             stream.codec_context.options = dict(STRICT)
             assert stream.time_base is not None
-            container.seek(round(first / self._fps / stream.time_base) - 1, stream=stream)
-            for frame in container.decode(stream):
-                number = round(frame.time * self._fps)
-                if first <= number < first + count:
-                    yield frame.to_ndarray(format="gray12le" if self.is_depth else "rgb24")
-                if number >= first + count - 1:
-                    return
+            for run in np.split(wanted, np.flatnonzero(np.diff(wanted) > _DECODED_THROUGH) + 1):
+                container.seek(round(int(run[0]) / self._fps / stream.time_base) - 1, stream=stream)
+                for frame in container.decode(stream):
+                    number = round(frame.time * self._fps)
+                    if number in run:
+                        yield frame.to_ndarray(format="gray12le" if self.is_depth else "rgb24")
+                    if number >= run[-1]:
+                        break
 
     def _images(self, path: Path, wanted: np.ndarray) -> Iterator[np.ndarray]:
         flags = cv2.IMREAD_UNCHANGED if self.is_depth else cv2.IMREAD_COLOR_RGB

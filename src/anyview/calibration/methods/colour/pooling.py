@@ -1,0 +1,114 @@
+"""Sort a camera's segments into placements: those between which it did not move."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from anyview.calibration.locate import Estimate
+from anyview.calibration.methods.colour.bundle import Arm, Bundle, Priors, View, adjust
+from anyview.calibration.methods.colour.camera import Camera
+from anyview.calibration.methods.colour.clips import Clip
+from anyview.calibration.methods.colour.equations import Prior
+from anyview.calibration.methods.colour.locate import JUDGING_WIDTH, Location, Locator
+from anyview.calibration.methods.colour.priors import Freedom
+from anyview.calibration.methods.colour.scene import Match, Scene, match_scenes
+from anyview.calibration.methods.colour.video import LEAST_FRAMES, Segment, Video
+from anyview.geometry.placement import rigid
+
+SEARCH_FRAMES = 16
+_RECENT = 6  # Placements that a segment is tried against, besides those that were given.
+_LEAST_EVIDENCE = 12.0  # Clear edges, in all of a clip's frames, below which the arm says nothing.
+# The picture widths by which the outline may be off in the same placement, and the least agreement. The second pair
+# holds where the background stood still, or the placement is known only roughly.
+_STRICT, _LOOSE = (0.002, 0.3), (0.006, 0.2)
+_RETRIES = (2, 3, 6, 12)  # The numbers of segments at which a placement that was not found is looked for again.
+
+
+@dataclass(eq=False)
+class Placement:
+    """Where a camera stood during some segments."""
+
+    video: Video
+    location: Location | None
+    segments: list[Segment] = field(default_factory=list)
+    scene: Scene | None = None
+    """Its latest background, while it may yet gain segments."""
+    given: tuple[float, ...] | None = None
+    estimate: Estimate | None = None
+    """Once it is refined."""
+
+    @property
+    def found(self) -> bool:
+        return self.location is not None and self.location.found
+
+
+class Pool:
+    def __init__(self, video: Video, arm: Arm, freedom: Freedom | None, known: Sequence[Placement] = ()) -> None:
+        """Without `freedom`, the arm's terms are settled. The `known` placements start with no segments."""
+        self.video, self._arm, self._freedom = video, arm, freedom
+        self._known = [replace(x, segments=[]) for x in known]
+        self._placements, self._recent = list(self._known), self._known[:0]
+
+    @property
+    def placements(self) -> list[Placement]:
+        return [x for x in self._placements if x.segments]
+
+    def add(self, episode: int) -> None:
+        for segment in self.video.segments(episode):
+            scene = self.video.scene(episode, segment.frames.start)
+            placement = self._place(segment, scene)
+            placement.segments.append(segment)
+            if not segment.still:
+                continue
+            placement.scene, self._recent = scene, [placement, *(x for x in self._recent if x is not placement)]
+            if len(self._recent) > _RECENT and (oldest := self._recent.pop()) not in self._known:
+                oldest.scene = None
+            if not placement.found and len(placement.segments) in _RETRIES:
+                placement.location = self._locate(placement.segments, [])
+
+    def _place(self, segment: Segment, scene: Scene) -> Placement:
+        """The arm decides, since a camera may ride on the robot's cart. Where it says little, the background does."""
+        clip, given, guesses = self.video.clip([segment], LEAST_FRAMES), self.video.given_terms(segment), []
+        candidates = [x for x in dict.fromkeys(self._recent + self._known) if x.given == given]
+        for placement in sorted(candidates, key=lambda x: not x.found):
+            match = match_scenes(placement.scene, scene) if placement.scene and segment.still else None
+            unmoved = match is not None and not match.shift
+            if placement.location is None or not placement.found:
+                agrees = None
+            else:
+                loose = unmoved or (match is None and self._freedom is not None)
+                agrees = _agrees(placement.location, clip, *(_LOOSE if loose else _STRICT))
+                camera = placement.location.camera
+                guesses.append((match is None, len(guesses), camera if match is None else _turned(camera, match)))
+            if agrees or (agrees is None and unmoved):
+                return placement
+        location = self._locate([segment], [x for *_, x in sorted(guesses)[:2]]) if segment.still else None
+        self._placements.append(Placement(self.video, location, given=given))
+        return self._placements[-1]
+
+    def _locate(self, segments: Sequence[Segment], guesses: Sequence[Camera]) -> Location | None:
+        clips = self.video.flow_clips(segments, SEARCH_FRAMES)
+        locator = Locator(self._arm, self._freedom, self.video.given_terms(segments[0]), *clips)
+        return locator.locate(guesses, seed=len(segments))
+
+
+def _agrees(location: Location, clip: Clip, most_shift: float, least_agreement: float) -> bool | None:
+    """Whether the arm is where this camera would show it. None if too little of it shows to tell."""
+    held = Prior(location.camera.terms, np.zeros_like(location.camera.terms))
+    start = Bundle(location.arm, [View("", location.camera, clip)])
+    fitted = adjust(start, Priors({"": held}), [(JUDGING_WIDTH, (2, 1.5, 1))])
+    if (lines := fitted.contours[0]).evidence < _LEAST_EVIDENCE:
+        # An arm that should be in plain view, and has no edges, is not there.
+        return None if lines.moving.sum() < 10 * _LEAST_EVIDENCE else False
+    return fitted.shift <= most_shift and lines.agreement >= least_agreement
+
+
+def _turned(camera: Camera, match: Match) -> Camera:
+    """The camera, turned on the spot as the background says."""
+    before, after = (camera.rays(x, match.size) for x in (match.before, match.after))
+    turn = Rotation.align_vectors(*(x / np.linalg.norm(x, axis=1, keepdims=True) for x in (after, before)))[0]
+    return replace(camera, camera_from_base=rigid(turn.as_matrix()) @ camera.camera_from_base)

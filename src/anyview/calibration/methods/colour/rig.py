@@ -1,0 +1,160 @@
+"""Fit located placements together, so that they share their cameras' lenses and the arm's zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Priors, View, adjust
+from anyview.calibration.methods.colour.camera import Term
+from anyview.calibration.methods.colour.equations import Prior
+from anyview.calibration.methods.colour.locate import JUDGING_WIDTH, Location
+from anyview.calibration.methods.colour.pooling import Placement
+from anyview.calibration.methods.colour.priors import Freedom, camera_prior, only_shown_faults
+from anyview.calibration.methods.colour.verdict import covariance_of, judge
+from anyview.calibration.methods.colour.video import WIDTH
+from anyview.calibration.result import JointOffsets, Measured
+
+_ALL_FRAMES, _FEWEST_FRAMES, _MOST_FRAMES = 160, 14, 48  # In all views together, and in one.
+_APPROACH = [(160, (3, 2, 1.5)), (JUDGING_WIDTH, (3, 2, 1.5)), (JUDGING_WIDTH, (2, 1.5, 1)), (WIDTH, (2, 1.5, 1))]
+_SETTLE = [(JUDGING_WIDTH, (2, 1.5, 1)), (WIDTH, (2, 1.5, 1)), (WIDTH, (1.5, 1))]
+_SAME_FOCAL = 0.03  # What two fits of one lens differ by, beyond their standard errors.
+_OVERCOUNT = 2.0  # Those standard errors take the model's shapes as exact.
+_TIED = 0.9  # The correlation above which two terms cannot be told apart.
+_LOOSE_ZERO, _LOOSE_FOCAL = np.radians(0.5), 0.01  # Standard errors that are worth explaining.
+
+
+@dataclass(frozen=True, eq=False)
+class Rig:
+    """The arm's terms and the cameras' lenses, with the covariance of the bundle that gave them."""
+
+    bundle: Bundle
+    """Without its pictures."""
+    covariance: np.ndarray
+    lenses: dict[str, Placement]
+    """The largest placement of each lens, under the name of its views."""
+    fitted_zeros: np.ndarray
+
+    @property
+    def arm(self) -> Arm:
+        return self.bundle.arm
+
+    def refine(self, placement: Placement) -> None:
+        """Give a further placement its estimate. Its lens is a known one, or is fitted if it is clearly another."""
+        assert placement.location is not None
+        known = _lens_of(placement, self.lenses)
+        prior = camera_prior(placement.given, self.arm.trajectory.fps)
+        if known is not None:
+            prior = Prior(self._terms(known), np.zeros(len(Term)))
+        start = Bundle(self.arm, [_view(placement, known or "", prior.mean if known else None, _MOST_FRAMES // 2)])
+        bundle, priors, doubt = _fit(start, Priors({known or "": prior}, shapes=True), Freedom(zeros=False))
+        own, theirs = bundle.arm_columns(), self.bundle.arm_columns()
+        if known is not None:
+            own, theirs = np.r_[bundle.camera_columns(known), own], np.r_[self.bundle.camera_columns(known), theirs]
+        doubt[np.ix_(own, own)] = self.covariance[np.ix_(theirs, theirs)]
+        _record(placement, bundle, 0, covariance_of(bundle, priors, doubt))
+
+    def latency(self, camera: str) -> Measured | None:
+        name = next((x for x, placement in self.lenses.items() if placement.video.camera == camera), None)
+        if name is None or self.arm.trajectory.fps is None:
+            return None
+        column = self.bundle.camera_columns(name)[Term.LATENCY]
+        return Measured(float(self._terms(name)[Term.LATENCY]), float(np.sqrt(self.covariance[column, column])))
+
+    def joint_offsets(self) -> JointOffsets:
+        std = np.sqrt(np.diag(self.covariance))[self._zero_columns]
+        values = np.where(self.fitted_zeros, self.arm.terms[JointTerm.ZERO], 0).round(9)
+        return JointOffsets(values, np.where(self.fitted_zeros, std, np.nan))
+
+    def inseparable(self) -> list[tuple[str, str]]:
+        """The pairs of loosely known terms of which one can stand in for the other."""
+        joints, deviations = self.arm.trajectory.robot.joints, np.sqrt(np.diag(self.covariance))
+        zeros = [f"{joint.joint_name}'s zero" for joint in joints]
+        names = {self._zero_columns[i]: zeros[i] for i in np.flatnonzero(self.fitted_zeros)}
+        loose, hidden = [x for x in names if deviations[x] > _LOOSE_ZERO], []
+        for number, view in enumerate(self.bundle.views):
+            camera, focal = self.lenses[view.name].video.camera, self.bundle.camera_columns(view.name)[Term.FOCAL]
+            names |= {focal: f"{camera}'s focal length", self.bundle.twist_columns(number)[5]: f"{camera}'s distance"}
+            loose += [focal] if deviations[focal] > _LOOSE_FOCAL else []
+            hidden.append((zeros[self.arm.trajectory.arm[0]], f"{camera}'s azimuth"))
+        tied = np.abs(self.covariance) > _TIED * np.outer(deviations, deviations)
+        pairs = [(names[i], names[j]) for i in loose for j in names if tied[i, j] and (i < j or j not in loose)]
+        return list(dict.fromkeys(hidden + pairs))
+
+    @property
+    def _zero_columns(self) -> np.ndarray:
+        return self.bundle.arm_columns().reshape(self.arm.terms.shape)[JointTerm.ZERO]
+
+    def _terms(self, name: str) -> np.ndarray:
+        return next(view.camera.terms for view in self.bundle.views if view.name == name)
+
+
+def fit_rig(placements: Sequence[Placement], freedom: Freedom) -> Rig | None:
+    """Give each placement that was found its estimate. None if none was, or none fits."""
+    found = sorted((x for x in placements if x.found), key=lambda x: -len(x.segments) * _location(x).score)
+    if not found:
+        return None
+    lenses, views, arm = dict[str, Placement](), [], _location(found[0]).arm
+    for placement in found:
+        if (name := _lens_of(placement, lenses)) is None:
+            lenses[name := f"{placement.video.camera} {len(lenses)}"] = placement
+        share = _ALL_FRAMES * len(placement.segments) // sum(len(x.segments) for x in found)
+        frames = int(np.clip(share, _FEWEST_FRAMES, _MOST_FRAMES))
+        views.append(_view(placement, name, _location(lenses[name]).camera.terms, frames))
+    cameras = {name: camera_prior(x.given, arm.trajectory.fps) for name, x in lenses.items()}
+    bundle, priors, doubt = _fit(Bundle(arm, views), Priors(cameras, freedom.prior(arm, True), shapes=True), freedom)
+    covariance = covariance_of(bundle, priors, doubt)
+    for number, placement in enumerate(found):
+        _record(placement, bundle, number, covariance)
+    if not all(x.found for x in found):  # One that no longer fits has pulled at the others.
+        return fit_rig(found, freedom)
+    bare = [replace(view, clip=view.clip.take([])) for view in bundle.views]
+    fitted = freedom.prior(arm, fine=False).std[JointTerm.ZERO] > 0
+    return Rig(replace(bundle, views=bare, contours=[]), covariance, lenses, fitted)
+
+
+def _fit(start: Bundle, priors: Priors, freedom: Freedom) -> tuple[Bundle, Priors, np.ndarray]:
+    """Fit every term, and again with only the faults that show. Also returns the priors and the doubt that remain."""
+    bundle = adjust(start, priors, _APPROACH)
+    priors, doubt = only_shown_faults(bundle, priors, freedom)
+    return adjust(bundle, priors, _SETTLE), priors, np.diag(doubt)
+
+
+def _view(placement: Placement, name: str, terms: np.ndarray | None, frames: int) -> View:
+    """A placement's frames, seen through a lens with these terms from where the arm keeps its size in the picture."""
+    location = _location(placement)
+    clip, camera = placement.video.clip([x for x in placement.segments if x.still] or placement.segments, frames), location.camera
+    if terms is not None:
+        hand = location.arm.trajectory.robot.base_from_ee(location.arm.joints(clip.rows, 0))[:, :, 3].mean(0)
+        zoom = terms[Term.FOCAL] - camera.terms[Term.FOCAL]
+        twist = np.array([0, 0, 0, 0, 0, zoom])
+        anchor = (camera.camera_from_base @ hand)[:3]
+        twist[3:5] = anchor[:2] / max(anchor[2], 0.05) * np.expm1(-zoom)
+        camera = replace(camera.moved(twist, anchor), terms=terms)
+    return View(name, camera, clip)
+
+
+def _lens_of(placement: Placement, lenses: dict[str, Placement]) -> str | None:
+    """The known lens of this camera whose focal length the placement may have."""
+    own = _location(placement)
+    for name, other in lenses.items():
+        if other.video is placement.video and other.given == placement.given:
+            difference = own.camera.terms[Term.FOCAL] - _location(other).camera.terms[Term.FOCAL]
+            if abs(difference) < _SAME_FOCAL + 3 * _OVERCOUNT * np.hypot(own.focal_std, _location(other).focal_std):
+                return name
+    return None
+
+
+def _record(placement: Placement, bundle: Bundle, number: int, covariance: np.ndarray) -> None:
+    camera, location = bundle.views[number].camera, _location(placement)
+    estimate = judge(bundle, number, covariance, location.rivalled)
+    lens = camera.lens(placement.video.size) if placement.given is None else None
+    placement.estimate = replace(estimate, lens=lens)
+    placement.location = replace(location, camera=camera, arm=bundle.arm, agreement=estimate.agreement or 0.0)
+
+
+def _location(placement: Placement) -> Location:
+    assert placement.location is not None
+    return placement.location

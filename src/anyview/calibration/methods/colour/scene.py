@@ -1,0 +1,129 @@
+"""What the background says about a camera: whether it moved between two pictures, and whether it rides on the arm."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from anyview.calibration.lens import resize
+
+_WIDTH = 320
+_STILL = 0.6  # Pixels at that width: about what compression and a change of light do to a corner.
+_LEAST_CORNERS, _LEAST_SHARE = 12, 0.15
+_LEAST_SPREAD = 0.15  # Of the picture's area. Corners that lie closer together may be one thing that moved.
+_PATCH = np.mgrid[-4:5, -4:5].reshape(2, -1).T.astype(np.float32)
+_ALIKE = 0.85  # The correlation of two patches that show the same thing.
+_CELL, _TEXTURED = 16, 6.0  # Pixels, and the standard deviation of a cell's grey levels.
+
+
+class Scene:
+    """A picture, small and grey."""
+
+    def __init__(self, rgb: np.ndarray) -> None:
+        size = round(_WIDTH * rgb.shape[0] / rgb.shape[1]), _WIDTH
+        self.grey = cv2.cvtColor(resize(rgb, size), cv2.COLOR_RGB2GRAY)
+
+    @cached_property
+    def corners(self) -> np.ndarray:
+        found = cv2.goodFeaturesToTrack(self.grey, 200, 0.01, 9)
+        return np.empty((0, 2), np.float32) if found is None else found[:, 0]
+
+    @cached_property
+    def features(self) -> tuple[np.ndarray, np.ndarray | None]:
+        points, descriptors = cv2.ORB.create(600, edgeThreshold=15, fastThreshold=8).detectAndCompute(self.grey, None)  # type: ignore[call-overload]
+        return np.array([x.pt for x in points], np.float32), descriptors
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """Points of the background in two pictures of this size."""
+
+    before: np.ndarray
+    after: np.ndarray
+    size: tuple[int, int]
+
+    @property
+    def shift(self) -> float:
+        """In picture widths. It is exactly 0 for a camera that stood still."""
+        pixels = float(np.median(np.linalg.norm(self.after - self.before, axis=1)))
+        return pixels / _WIDTH if pixels > _STILL else 0.0
+
+
+def picture_shift(reference_rgb: np.ndarray, rgb: np.ndarray) -> float | None:
+    """How many of its pixels `rgb` has moved: 0 if the camera stands where it stood, None if nothing tells."""
+    found = match_scenes(Scene(reference_rgb), Scene(rgb))
+    return None if found is None else found.shift * rgb.shape[1]
+
+
+def match_scenes(before: Scene, after: Scene) -> Match | None:
+    """Find the background of one picture in another, if enough of it is there."""
+    if before.grey.shape != after.grey.shape or len(before.corners) < _LEAST_CORNERS:
+        return None
+    start, end = _tracked(before, after.grey)
+    still = np.linalg.norm(end - start, axis=1) < _STILL
+    found = _widespread(before, start[still], end[still]) or _consistent(before, start, end)
+    if found is None and (homography := _by_features(before, after)) is not None:
+        back = cv2.warpPerspective(after.grey, np.linalg.inv(homography), after.grey.shape[::-1])
+        start, end = _tracked(before, back)
+        if len(end):
+            found = _consistent(before, start, cv2.perspectiveTransform(end[None], homography)[0])
+    return found
+
+
+def persistence(before: Scene, after: Scene) -> float:
+    """The share of the textured parts of one picture that are in the same place in the other. It is 1 if none is."""
+    rows, columns = (side // _CELL for side in before.grey.shape)
+    first, second = (
+        x.grey[: rows * _CELL, : columns * _CELL].reshape(rows, _CELL, columns, _CELL).swapaxes(1, 2).reshape(-1, _CELL**2)
+        for x in (before, after)
+    )
+    textured = np.maximum(first.std(1), second.std(1)) > _TEXTURED
+    return float((_correlation(first, second)[textured] > 0.7).mean()) if textured.any() else 1.0
+
+
+def _tracked(before: Scene, grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The corners that Lucas-Kanade finds again and that look the same, and where they are now."""
+    gain = before.grey.mean() / max(grey.mean(), 1)
+    levelled = cv2.convertScaleAbs(grey, alpha=gain)
+    near = cv2.calcOpticalFlowPyrLK(before.grey, levelled, before.corners, None, winSize=(11, 11), maxLevel=1)[0]  # type: ignore[call-overload]
+    first, second = (
+        cv2.remap(picture, places[:, None] + _PATCH, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+        for picture, places in [(before.grey, before.corners), (grey, near)]
+    )
+    alike = _correlation(first, second) > _ALIKE
+    return before.corners[alike], near[alike]
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    first, second = (x - x.mean(1, keepdims=True) for x in (first, second))
+    return (first * second).mean(1) / (first.std(1) * second.std(1) + 1)
+
+
+def _consistent(scene: Scene, start: np.ndarray, end: np.ndarray) -> Match | None:
+    if len(start) < _LEAST_CORNERS:
+        return None
+    inliers = cv2.findHomography(start, end, cv2.RANSAC, 1.5, maxIters=300)[1].ravel() > 0
+    return _widespread(scene, start[inliers], end[inliers]) if inliers.mean() > 0.5 else None
+
+
+def _widespread(scene: Scene, start: np.ndarray, end: np.ndarray) -> Match | None:
+    if len(start) < max(_LEAST_CORNERS, _LEAST_SHARE * len(scene.corners)):
+        return None
+    wide = cv2.contourArea(cv2.convexHull(start)) > _LEAST_SPREAD * scene.grey.size
+    return Match(start, end, (scene.grey.shape[0], scene.grey.shape[1])) if wide else None
+
+
+def _by_features(before: Scene, after: Scene) -> np.ndarray | None:
+    """A rough homography, however far the picture has moved."""
+    (start, first), (end, second) = before.features, after.features
+    if first is None or second is None or len(second) < 2:
+        return None
+    pairs = cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(first, second, k=2)
+    clear = np.array([(a.queryIdx, a.trainIdx) for a, b in pairs if a.distance < 0.8 * b.distance])
+    if len(clear) < _LEAST_CORNERS:
+        return None
+    homography = cv2.findHomography(start[clear[:, 0]], end[clear[:, 1]], cv2.RANSAC, 3.0, maxIters=500)[0]
+    return homography if homography is not None and np.linalg.det(homography) > 0 else None
