@@ -59,25 +59,13 @@ def overlay(
     if pose is None or lens is None:
         return picture
 
-    recorded = motion.joint_positions[source.rows(episode)]
-    joints = _joints_seen(calibration, camera, recorded)[frame]
-    if result.mount == "wrist":  # The recorded end effector need not be the model's, but it is fixed to it.
-        assert motion.base_from_ee is not None
-        model_from_recorded = np.linalg.solve(
-            robot.base_from_ee(recorded[frame]), motion.base_from_ee[source.rows(episode)][frame]
-        )
-        pose = robot.base_from_ee(joints) @ model_from_recorded @ pose
+    seen = calibration.motion_seen(camera, motion.take(source.rows(episode))).take([frame])
+    assert seen.joint_positions is not None and seen.base_from_ee is not None
+    joints, pose = seen.joint_positions[0], seen.base_from_ee[0] @ pose if result.mount == "wrist" else pose
     undistorted = camera in source.given and source.given[camera].lens is not None
     intrinsics = rescaled(lens.intrinsics, stored.shape[:2], size)
     shown = Lens(intrinsics, size) if undistorted else Lens(intrinsics, size, lens.distortion, lens.model)
     return draw_robot(picture, robot, joints, pose, shown, GREEN if group.estimate.trusted else RED)
-
-
-def _joints_seen(calibration: Calibration, camera: str, recorded: np.ndarray) -> np.ndarray:
-    latency, frames = calibration.cameras[camera].latency, np.arange(len(recorded))
-    times = frames - (0.0 if latency is None else latency.value)
-    joints = np.stack([np.interp(times, frames, joint) for joint in recorded.T], axis=1)
-    return joints if calibration.joint_offsets is None else joints + calibration.joint_offsets.values
 
 
 def _describe_zeros(calibration: Calibration) -> list[dict[str, Any]]:
