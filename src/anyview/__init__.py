@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from anyview.episode.episode import Footage as Footage
     from anyview.episode.robot import Robot as Robot
     from anyview.errors import AnyviewError as AnyviewError
+    from anyview.evaluation.evaluate import evaluate as evaluate
+    from anyview.evaluation.recorded import evaluate_recorded as evaluate_recorded
     from anyview.geometry.camera import Camera as Camera
     from anyview.geometry.canonical import CanonicalViews as CanonicalViews
     from anyview.geometry.canonical import VirtualCamera as VirtualCamera
@@ -31,8 +33,12 @@ if TYPE_CHECKING:
     from anyview.serving.client import RemotePolicy as RemotePolicy
     from anyview.serving.live import load_policy as load_policy
     from anyview.serving.robots import CalibratedRobot as CalibratedRobot
+    from anyview.sim.record import record as record
+    from anyview.sim.settings import SimSettings as SimSettings
     from anyview.store.dataset import Dataset as Dataset
     from anyview.store.writer import DatasetWriter as DatasetWriter
+    from anyview.training.settings import TrainSettings as TrainSettings
+    from anyview.training.train import train as train
     from anyview.workers import cluster as cluster
 
 _HOMES = {
@@ -50,19 +56,25 @@ _HOMES = {
     "RemotePolicy": "serving.client",
     "Robot": "episode.robot",
     "Rope3D": "geometry.rope",
+    "SimSettings": "sim.settings",
     "SourceSettings": "calibration.settings",
     "Tracker": "calibration.tracker",
+    "TrainSettings": "training.settings",
     "View": "geometry.view",
     "VirtualCamera": "geometry.canonical",
     "calibrate": "repair.calibrate",
     "check": "repair.check",
     "cluster": "workers",
+    "evaluate": "evaluation.evaluate",
+    "evaluate_recorded": "evaluation.recorded",
     "import_dataset": "repair.importing",
     "load_policy": "serving.live",
     "pointmap": "geometry.maps",
     "raymap": "geometry.maps",
+    "record": "sim.record",
     "redraw": "geometry.redraw",
     "rope_attention": "geometry.rope",
+    "train": "training.train",
 }
 __all__ = list(_HOMES)
 

@@ -76,14 +76,7 @@ def claim(folder: Path, record: str, settings: dict[str, Any], resume: bool) -> 
     A folder with anything in it is refused, unless `resume` is set and the same job left it there.
     """
     settings = json.loads(json.dumps(settings))
-    if folder.is_file():
-        raise AnyviewError(f"{folder} is a file. Name a folder to write to.")
-    used = any(path.is_file() and path.name != _LOCK and path.suffix != ".partial" for path in folder.rglob("*"))
-    if used and not (folder / record).exists():
-        raise AnyviewError(f"{folder} already holds other files. Choose an empty or new folder.")
-    if used and not resume:
-        raise AnyviewError(f"{folder} already exists. Pass --resume to go on with it, or choose another folder.")
-    if used:
+    if used := require_free(folder, record, resume):
         before = read_json(folder / record)
         require_version(folder / record, before.get("format_version"), settings["format_version"])
         if changed := list(_differences(before, settings)):
@@ -93,6 +86,18 @@ def claim(folder: Path, record: str, settings: dict[str, Any], resume: bool) -> 
         if not used:
             write_json(folder / record, settings)
         yield
+
+
+def require_free(folder: Path, record: str, resume: bool) -> bool:
+    """Refuse a folder that `claim` would refuse whatever the settings. Returns whether a job has been begun in it."""
+    if folder.is_file():
+        raise AnyviewError(f"{folder} is a file. Name a folder to write to.")
+    used = any(path.is_file() and path.name != _LOCK and path.suffix != ".partial" for path in folder.rglob("*"))
+    if used and not (folder / record).exists():
+        raise AnyviewError(f"{folder} already holds other files. Choose an empty or new folder.")
+    if used and not resume:
+        raise AnyviewError(f"{folder} already exists. Pass --resume to go on with it, or choose another folder.")
+    return used
 
 
 @contextmanager

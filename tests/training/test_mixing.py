@@ -11,7 +11,7 @@ from anyview.episode import keys
 from anyview.episode.observation import as_batch, view_of
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
-from anyview.store.mixture import open_datasets
+from anyview.store.mixture import mixed, open_parts
 from anyview.store.repairs import note
 from anyview.training.plan import make_plan
 from anyview.training.settings import TrainSettings
@@ -26,7 +26,7 @@ def other(tmp_path_factory):
 
 
 def plan_for(*roots, **settings):
-    return make_plan(open_datasets(roots), TrainSettings(**settings), {}, "cpu", True)
+    return make_plan(mixed(open_parts(roots)), TrainSettings(**settings), {}, "cpu", True)
 
 
 def test_a_mixture_keeps_each_frames_action_task_and_geometry(recorded, other):
@@ -58,7 +58,7 @@ def test_the_command_trains_on_several_datasets_and_leaves_out_the_untrusted(rec
 def test_actions_that_mean_different_things_are_not_mixed(other, tmp_path):
     record("push", tmp_path / "poses", SimSettings(episodes=1, actions="ee_absolute"), size=(16, 16), workers=1)
     with pytest.raises(AnyviewError, match=r"cannot be mixed: the action space .*ee_delta.*ee_absolute"):
-        open_datasets([other, tmp_path / "poses"])
+        mixed(open_parts([other, tmp_path / "poses"]))
 
 
 def test_a_fault_names_its_dataset(other, tmp_path):

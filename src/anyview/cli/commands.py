@@ -72,9 +72,9 @@ class Demo(Command):
 
 @dataclass(frozen=True, kw_only=True)
 class Train(Command):
-    """Train a policy on a LeRobot dataset.
+    """Train a policy on a LeRobot dataset. Missing calibration and depth are recovered, and the dataset is not changed.
 
-    Example: anyview train data/lift --policy compact --geometry canonical --out runs/lift
+    Example: anyview train data/lift --out runs/lift
     """
 
     dataset: Positional[tuple[Path, ...]]
@@ -109,7 +109,12 @@ class Train(Command):
 
     def summary(self, result: Result) -> str:
         held_out = "" if result["held_out_loss"] is None else f", held-out loss {result['held_out_loss']:.3f}"
-        return f"Trained {self.out} in {result['seconds']:.0f} s: loss {result['loss']:.3f}{held_out}."
+        trained = f"Trained {self.out} in {result['seconds']:.0f} s: loss {result['loss']:.3f}{held_out}."
+        lines = [f"The geometry is {result['geometry']}. {reason}"] if (reason := result["geometry_reason"]) else []
+        if result["left_out"]:
+            lines.append(f"Episodes left out for want of a trusted pose: {len(result['left_out'])}.")
+        lines += [f"The model over the video: {page}" for page in result["calibration_pages"]]
+        return "\n".join([*lines, trained])
 
 
 @dataclass(frozen=True, kw_only=True)

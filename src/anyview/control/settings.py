@@ -14,6 +14,8 @@ class Tracking:
     """With --self-calibrate, let the arm make a short loop for a lock: 10 cm up or down, 12 cm aside, and a tilt."""
     strict: bool = False
     """With --self-calibrate, trust only a pose that has been fitted well, not a given or a rough one."""
+    check_cameras: bool = True
+    """Use a camera's pose from training only if its picture shows that it still stands there."""
 
     def __post_init__(self) -> None:
         if (self.calibration_move or self.strict) and not self.self_calibrate:

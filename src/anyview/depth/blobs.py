@@ -33,7 +33,7 @@ class Layers:
 
 @dataclass(frozen=True, eq=False)
 class Blobs:
-    """Connected regions of one colour that is not the table's. Lengths are metres on the plane, from below the camera."""
+    """Connected regions of one colour, not the table's. Lengths are metres on the plane, from below the camera."""
 
     pixels: np.ndarray
     """The flat indices of all blobs' pixels."""

@@ -18,8 +18,8 @@ SAME_COLOUR = 0.06
 _SLENDER = 3.0  # The most height over width. A longer outline is more likely something that lies down.
 _OVERHEAD = 0.25  # Level distance over the camera's height. From a steeper view, an outline says nothing of height.
 _SIZE_RANGE = 0.6, 1.5  # A whole blob's width over that of the known object that it is taken for.
-_HEIGHT_NOISE = 0.03  # Metres by which one picture may misjudge that object's height.
-_GRASP_RADIUS, _LARGEST_HELD = 0.025, 0.15  # Metres: around the fingertips, and across what they hold.
+_HEIGHT_NOISE = 0.03  # Metres by which one picture may overrate its height. Other objects may hide any of it.
+_GRASP_RADIUS, _LARGEST_HELD = 0.03, 0.15  # Metres: around the fingertips, and across what they hold.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,8 @@ class Cylinders:
     height: np.ndarray
     real: np.ndarray
     """Whether it is more than noise or a sliver of the arm."""
+    scale: np.ndarray
+    """Below 1, it is that much nearer to the camera and smaller, and so off the table."""
 
 
 class PlaneDepth:
@@ -50,7 +52,7 @@ class PlaneDepth:
         return split(image, self._mesh, self.workspace)
 
     def stand(self, image: PosedImage, blobs: Blobs) -> Cylinders:
-        """Put each blob's nearest edge on the table, make it as deep as it is wide, and give it the height that is left.
+        """Put each blob's nearest edge on the table, make it as deep as it is wide, and tall enough for the rest.
 
         A blob with the colour of a known object takes that one's size, so it stands right even if its foot is hidden.
         """
@@ -59,14 +61,15 @@ class PlaneDepth:
         height = np.where(overhead, 0, np.minimum(blobs.height(above), _SLENDER * width)) * (width < LARGEST_OBJECT)
         height, known = np.minimum(height, LARGEST_OBJECT), np.zeros(len(blobs), bool)
         for thing in self.workspace.objects:
-            same_size = (width > _SIZE_RANGE[0] * thing.width) & (np.abs(height - thing.height) < _HEIGHT_NOISE)
+            same_size = (width > _SIZE_RANGE[0] * thing.width) & (height < thing.height + _HEIGHT_NOISE)
             fits = (width < _SIZE_RANGE[1] * thing.width) & (same_size | ~blobs.whole)
             match = (np.abs(blobs.chromaticity - thing.chromaticity).max(1) < SAME_COLOUR) & (fits | overhead) & ~known
             width, height = np.where(match, thing.width, width), np.where(match, thing.height, height)
             known |= match
         by_top = np.minimum(blobs.near, blobs.far * (1 - height / above) - width)
         near = np.where(blobs.far_hidden, (blobs.near + by_top) / 2, by_top)
-        return Cylinders(np.where(known & blobs.near_hidden, near, blobs.near), width, height, blobs.solid | known)
+        near = np.where(known & blobs.near_hidden, near, blobs.near)
+        return Cylinders(near, width, height, blobs.solid | known, np.ones(len(blobs)))
 
     def draw(self, image: PosedImage, layers: Layers, cylinders: Cylinders) -> np.ndarray:
         """The z-depth of the arm, of the table and of the cylinders that stand in the workspace."""
@@ -79,19 +82,19 @@ class PlaneDepth:
         middle = cylinders.near[labels] + radius
         wall = (middle - np.sqrt(np.maximum(radius**2 - (across / along * middle) ** 2, 0))) / along
         top = plane + cylinders.height[labels] / z
-        on_blobs = np.clip(wall, np.maximum(top, 0), plane)
+        on_blobs = np.clip(wall, np.maximum(top, 0), plane) * cylinders.scale[labels]
 
         points = image.position[:2, None] + np.stack([x, y]) * on_blobs
         within = np.abs(points - np.reshape(workspace.centre, (2, 1))).max(0) < workspace.side / 2
         on_blobs *= within & cylinders.real[labels]
         if (held := self._held(image, blobs)) is not None:
-            on_blobs[labels == held[0]] = np.minimum(held[1], plane[labels == held[0]])
+            on_blobs = np.where(held[0][labels], np.minimum(held[1], plane), on_blobs)
         depth = layers.plane * layers.table + layers.arm
         depth.ravel()[blobs.pixels] = on_blobs
         return depth
 
-    def _held(self, image: PosedImage, blobs: Blobs) -> tuple[int, float] | None:
-        """The blob between the closed fingers, if there is one, and their z-depth."""
+    def _held(self, image: PosedImage, blobs: Blobs) -> tuple[np.ndarray, float] | None:
+        """Which blobs are between the closed fingers, if any, and the fingers' z-depth. They may cut one in two."""
         grip = self.workspace.grip
         if grip is None or not grip.holds(image.joint_positions):
             return None
@@ -100,5 +103,9 @@ class PlaneDepth:
         distance = np.hypot(columns - u, rows - v) * depth / image.focal
         if depth <= 0 or not (close := distance < _GRASP_RADIUS).any():
             return None
-        blob = int(np.bincount(blobs.labels[close]).argmax())
-        return (blob, depth) if distance[blobs.labels == blob].max() < _LARGEST_HELD else None
+        colour = blobs.chromaticity[np.bincount(blobs.labels[close]).argmax()]
+        near, large = (
+            np.bincount(blobs.labels[x], minlength=len(blobs)) > 0
+            for x in (distance < 2 * _GRASP_RADIUS, distance > _LARGEST_HELD)
+        )
+        return near & ~large & (np.abs(blobs.chromaticity - colour).max(1) < SAME_COLOUR), depth

@@ -126,7 +126,7 @@ def _known_objects(plane: PlaneDepth, rows: list[int], images: Images) -> tuple[
         kept = blobs.whole & blobs.solid & (np.abs(feet - workspace.centre).max(1) < workspace.side / 2)
         kept &= (sizes.width > 2 * _AGREE) & (sizes.width < LARGEST_OBJECT)
         found.append(np.c_[blobs.chromaticity, sizes.width, sizes.height][kept])
-    left, objects = np.concatenate(found), []
+    left, objects = np.concatenate(found), list[KnownObject]()
     left = left[evenly(len(left), 2000)]  # Every pair is compared.
     while len(left) >= _LEAST_SIGHTINGS and len(objects) < _MOST_OBJECTS:
         alike = np.abs(left[:, None, :2] - left[:, :2]).max(2) < SAME_COLOUR

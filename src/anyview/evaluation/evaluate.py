@@ -44,24 +44,26 @@ def evaluate(
     self_calibrate: bool = False,
     calibration_move: bool = False,
     strict: bool = False,
+    check_cameras: bool = True,
     restored: Mapping[str, TrainedView] | None = None,
     batch_size: int = 32,
     workers: int | None = None,
     films: int = 0,
     progress_bar: bool = True,
 ) -> Evaluation:
-    """The outcome depends on the policy and `settings`, and not on the number of workers.
+    """Run test episodes. The outcome depends on the policy and `settings`, and not on the number of workers.
 
     With `self_calibrate`, a tracker gives the fixed cameras' poses. With `calibration_move` too, the arm may move to
     help it. `restored` gives, for some cameras, the view that the policy is shown in place of their own.
     """
     require_range("--batch-size", batch_size, 1, 256)
+    policy = policy if check_cameras else policy.with_rig(policy.rig, check_cameras=False)
     spec = policy.config.action_spec
     settings = replace(settings, actions=settings.actions or ("ee_delta" if spec is None else spec.space))
     cameras = _cameras_for(policy.config, settings.cameras)
-    lengths = policy.config.n_obs_steps, policy.config.n_action_steps
+    lengths = policy.history, policy.config.n_action_steps
     world = World(task, cameras, settings, *lengths, self_calibrate, calibration_move, strict, restored or {})
-    _require_poses(policy.config, world)
+    _require_poses(policy, world)
     env = shared_env(task, world.cameras, settings, 0)  # Refuses bad settings before any process starts.
     _require_fit(policy.config, env)
     slots = min(batch_size, settings.episodes, env.most_at_once)
@@ -101,6 +103,7 @@ def evaluate(
         "restore_view": bool(restored),
         "held_steps": sum(end.get("held_steps", 0) for end in ends.values()) / settings.episodes,
         "calibration_steps": sum(end.get("calibration_steps", 0) for end in ends.values()) / settings.episodes,
+        "depth": None if policy.rig is None else policy.rig.depth,
         "aux_loss": policy.config.has_aux_loss,
         "device": policy.config.device,
         "seconds": time.perf_counter() - start,
@@ -114,7 +117,8 @@ def fixed_views(config: HostConfig, task: str, settings: SimSettings) -> dict[st
     """The view to restore for a policy that learned from the simulator's `fixed` camera."""
     moved = _cameras_for(config, settings.cameras)
     cameras = tuple(x if x.mount == WRIST else replace(x, placement="fixed") for x in moved)
-    env = shared_env(task, cameras, SimSettings(actions=settings.actions))
+    same = {name: getattr(settings, name) for name in ("actions", "hardware", "lab", "webcam")}
+    env = shared_env(task, cameras, SimSettings(**same))
     env.reset(seed=0)
     return {
         camera.name: TrainedView(camera.intrinsics, env.true_pose(i), camera.size)
@@ -125,7 +129,8 @@ def fixed_views(config: HostConfig, task: str, settings: SimSettings) -> dict[st
 
 def _roll_out(policy: Policy, sims: Simulators, episodes: int, slots: int) -> Iterator[tuple[int, Status]]:
     """Every episode's every status. A slot starts the next episode as soon as its own ends."""
-    waiting, length = iter(range(episodes)), policy.config.n_obs_steps
+    waiting, length = iter(range(episodes)), policy.history
+    wanted = [*policy.required_keys, *policy.optional_keys]
     running = dict(enumerate(islice(waiting, slots)))
     statuses = sims.reset(running)
     live: dict[int, list[Observation]] = {}
@@ -142,8 +147,7 @@ def _roll_out(policy: Policy, sims: Simulators, episodes: int, slots: int) -> It
         statuses = sims.reset(fresh)
         if live:
             history = [
-                {key: np.stack([seen[key] for seen in step]) for key in policy.config.observation_keys}
-                | {keys.TASK: tasks}
+                {key: np.stack([seen[key] for seen in step]) for key in wanted if key in step[0]} | {keys.TASK: tasks}
                 for step in zip(*live.values(), strict=True)
             ]
             statuses |= sims.advance(dict(zip(live, policy.plan(history), strict=True)))
@@ -162,12 +166,14 @@ def _cameras_for(config: HostConfig, text: str) -> tuple[SimCamera, ...]:
     return tuple(SimCamera(name, x, size) for x, (name, size) in zip(placements, config.cameras.items(), strict=True))
 
 
-def _require_poses(config: HostConfig, world: World) -> None:
+def _require_poses(policy: Policy, world: World) -> None:
     Tracking(self_calibrate=world.self_calibrate, calibration_move=world.calibration_move, strict=world.strict)
+    if world.self_calibrate and not world.settings.gives_depth:
+        raise AnyviewError("--self-calibrate tracks cameras by their depth, so not with --no-depth or --webcam.")
     for camera in world.cameras if world.settings.miscalibration == MISSING else ():
         if world.self_calibrate and camera.mount == WRIST:
             raise AnyviewError("The tracker follows fixed cameras only, so a wrist camera's pose cannot be missing.")
-        needs_pose = keys.extrinsics(camera.name) in config.observation_keys or camera.name in world.restored
+        needs_pose = keys.extrinsics(camera.name) in policy.required_keys or camera.name in world.restored
         if needs_pose and not world.self_calibrate:
             raise AnyviewError(f"The policy needs the pose of camera {camera.name!r}. Add --self-calibrate.")
 

@@ -1,7 +1,6 @@
 """A simulator as a robot: it runs what the supervisor says, as a client of the server would."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,6 @@ from anyview.control.restore import TrainedView
 from anyview.control.supervisor import Rig, Supervisor
 from anyview.sim.arm import OPEN
 from anyview.sim.base import Observation, SimEnv
-from anyview.sim.rough_model import roughened
-
-_model = cache(roughened)
 
 
 def sim_rig(
@@ -32,7 +28,7 @@ def sim_rig(
         steps=steps,
         fixed=fixed,
         tracked=fixed * self_calibrate,
-        robot=_model(env.robot),
+        robot=env.rough_robot,
         drive=Drive(env.actions.spec, len(env.actions.names)),
         calibration_move=calibration_move,
         strict=strict,

@@ -1,6 +1,6 @@
 """Refuse an observation that a policy would misread."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from anyview.errors import AnyviewError
 from anyview.policies.config import HostConfig
 
 
-def require_keys(config: HostConfig, observation: Mapping[str, Any], more: tuple[str, ...] = ()) -> None:
-    if absent := [key for key in (*config.observation_keys, *more) if key not in observation]:
+def require_keys(config: HostConfig, observation: Mapping[str, Any], required: Iterable[str]) -> None:
+    if absent := [key for key in required if key not in observation]:
         raise AnyviewError(
             f"The observation lacks {', '.join(absent)}, which this {config.policy} policy with geometry "
             f"{config.geometry.kind!r} needs. It has: {', '.join(observation)}."
@@ -23,8 +23,12 @@ def require_keys(config: HostConfig, observation: Mapping[str, Any], more: tuple
 
 def require_sane_cameras(config: HostConfig, batch: Mapping[str, Tensor]) -> None:
     """The batch may be normalised already, since depth and calibration never are."""
-    require_keys(config, batch)
-    used = set(config.observation_keys)
+    require_keys(config, batch, config.observation_keys)
+    require_sane_geometry(config, batch, set(config.observation_keys))
+
+
+def require_sane_geometry(config: HostConfig, batch: Mapping[str, Tensor], used: Collection[str]) -> None:
+    """Check the intrinsics, poses and depth that are among `used`."""
 
     def matrices(key: str) -> np.ndarray:
         values = batch[key].detach().to("cpu", torch.float32).numpy()
@@ -34,6 +38,7 @@ def require_sane_cameras(config: HostConfig, batch: Mapping[str, Tensor]) -> Non
         if keys.intrinsics(camera) in used:
             height, width = batch[keys.rgb(camera)].shape[-2:]
             require_intrinsics(camera, matrices(keys.intrinsics(camera)), (height, width))
+        if keys.extrinsics(camera) in used:
             require_camera_poses(camera, matrices(keys.extrinsics(camera)))
         if keys.depth(camera) in used:
             if batch[keys.depth(camera)].shape[-2:] != batch[keys.rgb(camera)].shape[-2:]:

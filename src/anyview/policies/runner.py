@@ -1,6 +1,8 @@
 """A trained policy with its processors: observation in, actions out."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +13,8 @@ from lerobot.processor import PolicyProcessorPipeline
 from safetensors import SafetensorError
 
 from anyview.control.chunks import Chunked, Observation, as_history
+from anyview.control.completion import Completion
+from anyview.control.recovered import RIG, RIG_FILES, RecoveredRig
 from anyview.episode import keys
 from anyview.episode.observation import as_batch
 from anyview.errors import AnyviewError
@@ -19,6 +23,7 @@ from anyview.policies.checks import require_keys, require_raw_values, require_sa
 from anyview.policies.config import PREFIX, HostConfig
 from anyview.policies.device import pick_device
 from anyview.policies.hosts import HOSTS, read_config
+from anyview.policies.raw import complete_raw
 from anyview.policies.stock import Stock
 from anyview.policies.vla import VlaHost
 from anyview.policies.weights import CONFIG, find_file
@@ -30,15 +35,40 @@ class Policy(Chunked):
     Values are arrays or tensors, with a batch axis or without. Colour is uint8, or floats in [0, 1], with its channels
     first or last. Depth is floats in metres or integers in millimetres. Actions are in the dataset's own units.
     A vision-language model also needs its instruction, under "task".
+
+    If training recovered the calibration or the depth, the policy does the same with each observation, and
+    `required_keys` lists what is left to give: often only the pictures and the state.
     """
 
     def __init__(
-        self, model: Any, preprocessor: PolicyProcessorPipeline, postprocessor: PolicyProcessorPipeline
+        self,
+        model: Any,
+        preprocessor: PolicyProcessorPipeline,
+        postprocessor: PolicyProcessorPipeline,
+        rig: RecoveredRig | None = None,
     ) -> None:
         self.model, self._before, self._after = model.eval(), preprocessor, postprocessor
         self.model.checks_inputs = False
         self.config: HostConfig = model.config
-        super().__init__(self.config.n_obs_steps)
+        estimates = rig is not None and any(keys.depth(x) in self.config.observation_keys for x in rig.estimated)
+        self.depth_source = rig.depth_source(self.config.device or "cpu") if rig is not None and estimates else None
+        self._use(rig, check_cameras=True)
+
+    def with_rig(self, rig: RecoveredRig | None, check_cameras: bool = True) -> Self:
+        """The same model for another calibration of its rig, or with no check that the cameras stand where they did."""
+        other = copy(self)
+        other._use(rig, check_cameras)
+        return other
+
+    def _use(self, rig: RecoveredRig | None, check_cameras: bool) -> None:
+        self.rig, reads = rig, self.config.observation_keys
+        completion = None if rig is None else Completion(rig, reads, self.depth_source, (), check_cameras)
+        self._completion = completion
+        self.required_keys = reads if completion is None else completion.required_keys
+        self.optional_keys = [] if completion is None else completion.optional_keys
+        self.history = self.config.n_obs_steps + (0 if completion is None else completion.delay)
+        """How many of the latest observations it uses. A late picture shows the arm where earlier joints had it."""
+        Chunked.__init__(self, self.history)
 
     def compile(self) -> Self:
         """On a GPU, make SmolVLA or π0.5 act through a CUDA graph. The first call with each shape records it."""
@@ -49,19 +79,23 @@ class Policy(Chunked):
 
     def reset(self) -> None:
         self.model.reset()
+        if self._completion is not None:
+            self._completion.reset()
         super().reset()
 
     @torch.inference_mode()
     def plan(self, observation: Observation | Sequence[Observation], checked: bool = False) -> np.ndarray:
-        """The actions to run before looking again, (*b steps action). It keeps no state.
+        """The actions to run before looking again, (*b steps action). Earlier calls do not change them.
 
         A policy with a history takes the latest observations, oldest first, and repeats the first if there are too few.
-        `checked` is for a caller that has copied and checked them already.
+        `checked` is for a caller that has copied, completed and checked them already.
         """
         config = self.config
-        history = [x if checked else self._copy(x) for x in as_history(observation)]
-        history = ([history[0]] * config.n_obs_steps + history)[-config.n_obs_steps :]
+        history: Sequence[Observation] = [x if checked else self._copy(x) for x in as_history(observation)]
         single = history[-1][keys.rgb(next(iter(config.cameras)))].ndim == 3
+        if self._completion is not None and not checked:
+            history = complete_raw(self._completion, config, history[-self.history :], single)
+        history = [*[history[0]] * config.n_obs_steps, *history][-config.n_obs_steps :]
         steps = []
         for seen in history:
             arrays = {key: seen[key][None] if single else seen[key] for key in config.observation_keys}
@@ -85,8 +119,8 @@ class Policy(Chunked):
     def _copy(self, observation: Observation) -> dict[str, Any]:
         """Camera drivers give flipped or read-only arrays, which torch cannot take, and write over them later."""
         words = (keys.TASK,) * self.config.reads_task
-        require_keys(self.config, observation, words)
-        given = {key: observation[key] for key in self.config.observation_keys}
+        require_keys(self.config, observation, [*self.required_keys, *words])
+        given = {key: observation[key] for key in (*self.required_keys, *self.optional_keys) if key in observation}
         copies = {key: value.clone() if torch.is_tensor(value) else np.array(value) for key, value in given.items()}
         return copies | {key: observation[key] for key in words}
 
@@ -112,4 +146,14 @@ def load_policy(checkpoint: str | Path, device: str | None = None) -> Policy:
         processors = make_pre_post_processors(config, str(checkpoint), preprocessor_overrides=on_device)
     except (OSError, ValueError, SafetensorError) as error:
         raise AnyviewError(f"Cannot load the checkpoint's processors in {checkpoint}: {error}") from error
-    return Policy(model, *processors)
+    return Policy(model, processors[0], processors[1], _stored_rig(checkpoint))
+
+
+def _stored_rig(checkpoint: str | Path) -> RecoveredRig | None:
+    found = {}
+    for name in RIG_FILES:  # From the hub, they all come into one folder.
+        with suppress(AnyviewError):
+            found[name] = find_file(checkpoint, name)
+        if RIG not in found:
+            return None
+    return RecoveredRig.load(found[RIG].parent)

@@ -25,11 +25,12 @@ class LivePolicy(Chunked):
     def __init__(self, station: Station) -> None:
         self.station, self.config = station, station.policy.config
         self._optics, self._supervisor = Optics(station.files), Supervisor(station.rig)
+        self._completion = station.new_completion()
         self._sizes: dict[str, tuple[int, ...]] = {}
         self._passed: dict[str, np.ndarray] = {}  # The last poses, which need no second check.
         self.seen: dict[str, Any] = {}
         """The latest observation that was planned from, with the poses and pictures that the policy got."""
-        super().__init__(self.config.n_obs_steps)
+        super().__init__(station.policy.history)
 
     @property
     def status(self) -> dict[str, Any]:
@@ -39,17 +40,25 @@ class LivePolicy(Chunked):
     def reset(self) -> None:
         super().reset()
         self._supervisor.reset()
+        if self._completion is not None:
+            self._completion.reset()
 
     def plan(self, observation: Observation | Sequence[Observation], reset: bool = False) -> np.ndarray:
         """The next chunk, (steps action), with `reset` of a new episode. A refused observation changes nothing."""
-        history = [self._optics(self._copy(x)) for x in as_history(observation)[-self.config.n_obs_steps :]]
+        history = [self._optics(self._copy(x)) for x in as_history(observation)[-self.station.policy.history :]]
         for each in history:
             self._require_sane(each)
         self._passed = {key: x for key, x in history[-1].items() if key.startswith(keys.extrinsics(""))}
+        complete = history
+        if self._completion is not None:
+            if reset:
+                self._completion.reset()
+            complete = self._completion(history, self.config.n_obs_steps)
         if reset:
-            self.reset()
+            super().reset()
+            self._supervisor.reset()
         self._sizes = {name: history[-1][keys.rgb(name)].shape for name in self.station.rig.tracked}
-        seen = self._supervisor.see(history)
+        seen = self._supervisor.see(complete)
         chunk, self.seen = self._supervisor.intervene(history[-1]), seen[-1]
         if chunk is None:
             chunk = self.station.policy.plan(seen, checked=True)

@@ -79,7 +79,9 @@ class Server:
         async with server:
             host, port = next(iter(server.sockets)).getsockname()[:2]
             self.url = f"ws://[{host}]:{port}" if ":" in host else f"ws://{host}:{port}"
-            if not self._station.rig.tracked:
+            if (rig := self._station.policy.rig) is not None and rig.posed and not self._station.rig.tracked:
+                log.info("Where a request has no pose, %s must stand as in training.", ", ".join(rig.posed))
+            elif not self._station.rig.tracked:
                 log.info("The cameras are not tracked, so a bump goes unnoticed. --self-calibrate tracks them.")
             log.info("Serving on %s", self.url)
             self.listening.set()

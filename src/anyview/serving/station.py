@@ -1,10 +1,13 @@
 """A policy with everything that its robots share: the cameras' files, the robot's model, and what a request holds."""
 
+import logging
 from dataclasses import asdict, replace
 from typing import Any
 
 from anyview.calibration.tracker import Tracker
+from anyview.control.completion import Completion
 from anyview.control.drive import LAST_ACTION
+from anyview.control.recovered import RecoveredRig
 from anyview.control.supervisor import Rig
 from anyview.episode import keys
 from anyview.episode.robot import Robot
@@ -14,31 +17,36 @@ from anyview.policies.runner import Policy
 from anyview.serving.contract import Field
 from anyview.serving.optics import settled_files
 from anyview.serving.settings import LiveSettings
-from anyview.serving.trained import drive_of, fixed_cameras, names_of, trained_views
+from anyview.serving.trained import drive_of, fixed_cameras, names_of, rig_with_files, trained_views
 from anyview.serving.wire import PROTOCOL_VERSION
 from anyview.store.dataset import Dataset
+
+log = logging.getLogger(__name__)
 
 _POSE = "a rigid transform in metres"
 
 
 class Station:
     def __init__(self, policy: Policy, settings: LiveSettings | None = None) -> None:
-        self.policy, self.settings = policy, settings or LiveSettings()
+        self.settings = settings or LiveSettings()
         if self.settings.compile:
             policy.compile()
         config, settings = policy.config, self.settings
         dataset = None if settings.dataset is None else Dataset(settings.dataset)
         self.files = settled_files(settings, list(config.cameras))
         fixed = fixed_cameras(config, dataset, self.files, settings)
-        with_depth = [name for name in fixed if name not in config.geometry.without_depth]
+        robot = _robot(settings, dataset, policy.rig)
+        self.policy = policy = policy.with_rig(rig_with_files(policy.rig, self.files, robot), settings.check_cameras)
+        unmeasured = [*config.geometry.without_depth, *(() if policy.rig is None else policy.rig.estimated)]
+        with_depth = [name for name in fixed if name not in unmeasured]
         if (settings.self_calibrate or settings.restore_view) and not with_depth:
-            raise AnyviewError("Tracking and restoring are for fixed cameras with depth, and this policy has none.")
+            raise AnyviewError("Tracking and restoring need a fixed camera that measures depth. This policy has none.")
         restored = with_depth * settings.restore_view
         self.rig = Rig(
             steps=config.n_action_steps,
             fixed=tuple(fixed),
             tracked=tuple(with_depth * settings.self_calibrate),
-            robot=_robot(settings, dataset),
+            robot=robot,
             drive=drive_of(config, dataset, settings) if settings.self_calibrate else None,
             calibration_move=settings.calibration_move,
             strict=settings.strict,
@@ -47,6 +55,14 @@ class Station:
         self._names = names_of(dataset, keys.ACTION)
         self._require_sound_rig()
         self.fields = self._fields()
+
+    def new_completion(self) -> Completion | None:
+        """What adds the checkpoint's recovered rig to one robot's observations, if it has one."""
+        policy, checks = self.policy, self.settings.check_cameras
+        reads = [*policy.config.observation_keys, *map(keys.extrinsics, self.rig.restored)]
+        if policy.rig is None:
+            return None
+        return Completion(policy.rig, reads, policy.depth_source, self.rig.tracked, checks)
 
     def describe(self) -> dict[str, Any]:
         """The server's first message."""
@@ -58,7 +74,7 @@ class Station:
             "policy": config.policy,
             "geometry": config.geometry.kind,
             "observation": {key: field.describe() for key, field in self.fields.items()},
-            "history": config.n_obs_steps,
+            "history": self.policy.history,
             "action": action | {"unit": "the dataset's"} | ({} if spec is None else asdict(spec)),
             "tracked": list(self.rig.tracked),
             "restored": list(self.rig.restored),
@@ -91,8 +107,9 @@ class Station:
         if rig.robot is not None:
             order = ", ".join(joint.name for joint in rig.robot.joints)
             fields[keys.JOINT_POSITIONS] = Field("numbers", (len(rig.robot.joints),), f"radians or metres, for {order}")
-        required = {*config.observation_keys, *[keys.TASK] * config.reads_task}
+        required = {*self.policy.required_keys, *[keys.TASK] * config.reads_task}
         optional = {LAST_ACTION, keys.JOINT_POSITIONS, keys.EE_POSE, *map(keys.extrinsics, rig.fixed)}
+        optional |= set(self.policy.optional_keys)
         if rig.drive is not None:
             required |= {
                 keys.JOINT_POSITIONS,
@@ -118,7 +135,11 @@ class Station:
         return {key: replace(x, required=key in required) for key, x in fields.items() if key in required | optional}
 
 
-def _robot(settings: LiveSettings, dataset: Dataset | None) -> Robot | None:
+def _robot(settings: LiveSettings, dataset: Dataset | None, rig: RecoveredRig | None) -> Robot | None:
+    if rig is not None and rig.calibration.robot is not None:
+        if settings.robot:
+            log.info("The checkpoint holds the robot that it was calibrated with, so --robot is not used.")
+        return rig.calibration.robot
     robot = read_robot(settings.robot) if settings.robot else None if dataset is None else dataset.notes.robot
     if robot is None:
         return None

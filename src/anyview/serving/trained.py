@@ -6,16 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from anyview.calibration.lens import Lens
+from anyview.calibration.result import Calibration
 from anyview.calibration.sanity import require_camera_poses
 from anyview.calibration.settings import Reading, SourceSettings
 from anyview.calibration.twists import apart
 from anyview.control.drive import Drive, Gauge
+from anyview.control.recovered import RecoveredRig
 from anyview.control.restore import TrainedView
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
+from anyview.episode.robot import Robot
 from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError
-from anyview.importers.given import Given, mounts_with
+from anyview.importers.given import Given, mounts_with, offsets_with
 from anyview.policies.config import HostConfig
 from anyview.serving.optics import settled_files
 from anyview.serving.settings import LiveSettings
@@ -33,6 +36,18 @@ def fixed_cameras(
     known = ({} if dataset is None else dataset.notes.mounts) | config.mounts
     mounts = mounts_with({name: known.get(name, "static") for name in config.cameras}, files, settings)
     return [name for name, mount in mounts.items() if mount == "static"]
+
+
+def rig_with_files(rig: RecoveredRig | None, files: Mapping[str, Given], robot: Robot | None) -> RecoveredRig | None:
+    """A file's poses hold with its own joint zeros and depth scale, which replace those from training."""
+    offsets = offsets_with(files, robot)
+    if rig is None:
+        if robot is None or offsets is None or not offsets.values.any():
+            return None
+        rig = RecoveredRig(Calibration(robot=robot), "", hand=robot.end_effector)
+    own, scaled = rig.calibration, [name for name, file in files.items() if file.depth_scale != 1]
+    cameras = {name: replace(x, depth_scale=None) if name in scaled else x for name, x in own.cameras.items()}
+    return replace(rig, calibration=replace(own, cameras=cameras, joint_offsets=offsets or own.joint_offsets))
 
 
 def trained_views(

@@ -67,7 +67,8 @@ def open_cache(dataset: Dataset, keys: list[str], episodes: range) -> dict[str, 
                 _drop_orphans()
                 write_json(folder / _LABEL, label)
         for key in keys:
-            stream, path = dataset.streams[key], folder / (_name(key) + shard)
+            stream = dataset.streams[key]
+            path = folder / (_name(stream.identity) + shard)
             size = count * int(np.prod(stream.shape)) * stream.dtype.itemsize
             with FileLock(path.with_suffix(".lock")):  # Its own, so that processes decode their shards side by side.
                 if not path.exists() or path.stat().st_size != size:

@@ -13,8 +13,12 @@ _STILL = 0.02  # Of the demonstrations' 90th percentile of speed.
 def gripper_switches(dataset: Dataset, entries: Iterable[int]) -> np.ndarray:
     """For each frame, whether one of these action entries has just crossed the middle of its range."""
     commands = dataset.columns[keys.ACTION][:, list(entries)]
-    closed = commands > (commands.min(0) + commands.max(0)) / 2
-    changed = np.append(False, (closed[1:] != closed[:-1]).any(1))
+    return switches(dataset, commands > (commands.min(0) + commands.max(0)) / 2)
+
+
+def switches(dataset: Dataset, flags: np.ndarray) -> np.ndarray:
+    """For each frame, whether any of its flags differs from the frame before in its episode."""
+    changed = np.append(False, (flags[1:] != flags[:-1]).any(tuple(range(1, flags.ndim))))
     changed[dataset.bounds[:-1]] = False
     return changed
 

@@ -72,10 +72,14 @@ class MixedFrames(Frames):
         return images
 
 
-def open_datasets(roots: str | Path | Sequence[str | Path]) -> Dataset:
+def open_parts(roots: str | Path | Sequence[str | Path]) -> list[Dataset]:
     parts = [Dataset(root) for root in ([roots] if isinstance(roots, (str, Path)) else roots)]
     if not parts:
         raise AnyviewError("Name at least one dataset.")
+    return parts
+
+
+def mixed(parts: Sequence[Dataset]) -> Dataset:
     return parts[0] if len(parts) == 1 else Mixture(parts)
 
 

@@ -9,6 +9,8 @@ from lerobot.optim import load_optimizer_state, load_scheduler_state, save_optim
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from anyview.control.recovered import RecoveredRig
+from anyview.evaluation.provenance import write_trained_episodes
 from anyview.files import read_json, replacing, write_json
 from anyview.policies.weights import WEIGHTS, load_weights, read_weights
 from anyview.training.learner import Learner
@@ -30,6 +32,9 @@ class Progress:
 class Checkpoints:
     run: Path
     learner: Learner
+    rig: RecoveredRig | None
+    trained_on: list[str]
+    """The hashes of the episodes."""
 
     def save(self, progress: Progress, write: bool) -> None:
         """Every process calls it, since each may hold a part of the model, and one writes. FSDP leaves no trace."""
@@ -43,6 +48,9 @@ class Checkpoints:
             policy.save_pretrained(draft / "pretrained_model", state_dict=weights)
             for processor in self.learner.processors:
                 processor.save_pretrained(draft / "pretrained_model")
+            if self.rig is not None:
+                self.rig.save(draft / "pretrained_model")
+            write_trained_episodes(draft / "pretrained_model", self.trained_on)
             write_json(draft / _PROGRESS, vars(progress))
             save_optimizer_state(self.learner.optimizer, draft / "training_state", optimizer)
             save_scheduler_state(self.learner.scheduler, draft / "training_state")

@@ -17,6 +17,7 @@ from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.canonical import VirtualCamera, find_workspace
 from anyview.policies.config import AUX_WEIGHT, HostConfig
 from anyview.policies.hosts import HOSTS, build_config, fields_of, read_config
+from anyview.preparation.dataset import PreparedDataset
 from anyview.store.dataset import Dataset
 from anyview.store.frames import Frames
 from anyview.store.mixture import MixedFrames, Mixture
@@ -147,7 +148,8 @@ def _by_recipe(
     dataset: Dataset, settings: TrainSettings, host: type[HostConfig], cameras: list[str]
 ) -> tuple[TrainSettings, str]:
     recipe = choose_recipe(dataset, cameras, host.geometries)
-    log.info("The geometry is %s. %s", recipe.geometry, recipe.reason)
+    level = logging.WARNING if recipe.geometry == "rgb" else logging.INFO
+    log.log(level, "The geometry is %s. %s", recipe.geometry, recipe.reason)
     chosen = replace(
         settings,
         geometry=recipe.geometry,
@@ -177,6 +179,9 @@ def _starting_point(settings: TrainSettings, device: str) -> tuple[type[HostConf
 
 def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig | None) -> GeometryConfig:
     without_depth = [] if settings.without_depth is None else choose_cameras(dataset, settings.without_depth)
+    if settings.without_depth is None and settings.geometry not in ("rgb", "rays") and _estimates_depth(dataset):
+        on_wrist = [x for x in choose_cameras(dataset, settings.cameras) if dataset.mounts[x] == "wrist"]
+        without_depth = [x for x in on_wrist if not dataset.has_depth(x)]  # Only fixed cameras' depth is estimated.
     chosen = {name: getattr(settings, name) for name in _GEOMETRY_SETTINGS}
     if before is not None and before.kind != "rgb":  # Its trained parts expect what they had.
         had = {name: getattr(before, name) for name in chosen}
@@ -190,6 +195,10 @@ def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig 
     virtual = [_FIXED_TO_BASE] * (kind == "canonical" and settings.origin == "base")
     augment = kind == "canonical" if settings.augment is None else settings.augment == "on"
     return GeometryConfig(kind, without_depth=without_depth, virtual_cameras=virtual, augment=augment, **chosen)
+
+
+def _estimates_depth(dataset: Dataset) -> bool:
+    return isinstance(dataset, PreparedDataset) and bool(dataset.rig.estimated)
 
 
 def _option(name: str, value: object) -> str:

@@ -33,7 +33,7 @@ def require_columns(dataset: Dataset, cameras: list[str], needed: list[str]) -> 
                 if key not in dataset.columns:
                     raise AnyviewError(
                         f"Camera {camera!r} has no calibration: the dataset lacks {key}. "
-                        f"Add it with `anyview calibrate`{other_ways} or train with --geometry rgb."
+                        f"See why with `anyview calibrate`{other_ways} or train with --geometry rgb."
                     )
             require_intrinsics(camera, dataset.columns[keys.intrinsics(camera)], size, locate)
             rows = dataset.trusted_rows([camera])
@@ -63,7 +63,8 @@ def require_columns(dataset: Dataset, cameras: list[str], needed: list[str]) -> 
 def require_depth(frames: Frames, cameras: list[str]) -> Frames:
     """Look at the depth of every episode, since one can be in another unit than the rest."""
     for camera in (camera for camera in cameras if keys.depth(camera) in frames.keys):
-        for episode in frames.episodes:
+        untrusted = set(frames.dataset.untrusted([camera]))  # They are left out, and have no estimated depth.
+        for episode in (x for x in frames.episodes if x not in untrusted):
             some = evenly(frames.dataset.length(episode), _FRAMES_AN_EPISODE)
             depth = frames.read_one(keys.depth(camera), frames.dataset.bounds[episode] + some)
             if not depth.any():

@@ -39,10 +39,8 @@ def choose_recipe(dataset: Dataset, cameras: list[str], geometries: Collection[G
     if deep:
         return Recipe("rgb", f"This policy's 3D positions need {keys.EE_POSE}, which the dataset lacks.")
     if uncalibrated := [x for x in cameras if x not in calibrated]:
-        by_arm = any(dataset.has_depth(x) for x in lenses)
-        fix = "`anyview calibrate --apply` recovers it from the arm" if by_arm else "Add it with `anyview import`"
-        risk = "so the policy will fail if a camera moves"
-        return Recipe("rgb", f"There is no calibration for: {', '.join(uncalibrated)}, {risk}. {fix}.")
+        risk = "so the policy will fail if a camera moves. `anyview calibrate` says what it lacks"
+        return Recipe("rgb", f"There is no trusted calibration for: {', '.join(uncalibrated)}, {risk}.")
     if "rays" not in geometries:
         return Recipe("rgb", "No camera has depth, and this policy takes no rays.")
     if max(_pose_count(dataset, x) for x in cameras) < _LEAST_POSES:

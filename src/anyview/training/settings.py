@@ -40,6 +40,12 @@ class TrainSettings:
     """The cameras to use, by name with commas between. By default, all."""
     without_depth: str | None = None
     """Cameras that have no depth, by name with commas between. They give colour alone."""
+    robot: Annotated[str | None, arg(metavar="NAME|FILE")] = None
+    """The robot's name, or its URDF or MJCF file, where calibration or depth is missing. By default, the dataset's."""
+    depth: Annotated[str | None, arg(metavar="plane|stereo|none|MODEL")] = None
+    """How to estimate the fixed cameras' depth. By default `plane`, or `stereo` for several, where they have none."""
+    table_height: Annotated[float | None, arg(metavar="METRES")] = None
+    """The table's height above the robot's base, for estimated depth. By default, it is found from the data."""
     steps: int | None = None
     """Optimiser steps. By default, the policy's own number for its size."""
     batch_size: int = 32
@@ -61,5 +67,6 @@ class TrainSettings:
             raise AnyviewError("--lora adapts a trained policy, so it needs --from.")
         require_range("--batch-size", self.batch_size, 1, 65536)
         require_range("--seed", self.seed, 0, 2**32 - 1)
+        require_range("--table-height in metres", self.table_height or 0, -2, 2)
         require_range("--crop", self.crop, 0.1, 1)
         require_range("--held-out", self.held_out, 0, 0.9)

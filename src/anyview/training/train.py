@@ -15,13 +15,17 @@ from accelerate.state import AcceleratorState
 from accelerate.utils import DistributedDataParallelKwargs, DistributedType
 from tqdm import tqdm
 
+from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
-from anyview.files import claim
+from anyview.evaluation.provenance import episode_hashes, read_trained_episodes
+from anyview.files import claim, require_free
 from anyview.policies.device import has_fast_bfloat16, keep_freed_memory, pick_device
 from anyview.policies.hosts import read_config
-from anyview.store.mixture import open_datasets
+from anyview.policies.weights import CONFIG, find_file
+from anyview.store.mixture import mixed, open_parts
 from anyview.training.batches import Batches, Share
 from anyview.training.checkpoints import Checkpoints
+from anyview.training.inputs import keep_rigs, prepared_parts, rig_of
 from anyview.training.learner import Learner
 from anyview.training.plan import make_plan
 from anyview.training.settings import TrainSettings
@@ -42,17 +46,23 @@ def train(
     cache: bool = True,
     options: Mapping[str, Any] | None = None,
     progress_bar: bool = True,
+    robot: Robot | None = None,
 ) -> dict[str, Any]:
     """Train a policy into the folder `out`, and return its losses and cost. Several datasets are mixed frame by frame.
 
-    `options` sets fields of the policy's configuration that `settings` does not cover.
+    Calibration and depth that a dataset lacks are recovered into the run, and the dataset is not changed. `options`
+    sets fields of the policy's configuration that `settings` does not cover, and `robot` goes before `settings.robot`.
     """
     settings, options, device = settings or TrainSettings(), options or {}, pick_device(device)
     keep_freed_memory()
     bf16 = has_fast_bfloat16(device) if settings.precision == "auto" else settings.precision == "bf16"
     accelerator = _accelerator(device, bf16, settings.batch_size)
     is_main, share = accelerator.is_main_process, Share(accelerator.process_index, accelerator.num_processes)
-    data = open_datasets(dataset)
+    stored = open_parts(dataset)
+    if is_main:
+        require_free(Path(out), _RUN, resume)  # Before calibration, which takes a while.
+    parts = prepared_parts(stored, Path(out), settings, options, robot, accelerator)
+    data = mixed(parts)
     plan = make_plan(data, settings, options, device, cache, share)
     config, rows = plan.config, plan.rows
     if resume and Path(out, "checkpoints", "last").exists():  # It keeps its views, even if the default has changed.
@@ -63,13 +73,17 @@ def train(
     offsets = config.action_delta_indices, config.observation_delta_indices
     batches = Batches(plan.frames, *offsets, plan.labels, settings.batch_size, settings.seed)
     learner = Learner(plan, rows, settings.start_from, settings.seed, accelerator)
-    checkpoints = Checkpoints(Path(out), learner)
+    trained_on = set(episode_hashes(data, np.unique(data.episode_of(rows)).tolist()))
+    if settings.start_from is not None:
+        trained_on |= read_trained_episodes(find_file(settings.start_from, CONFIG).parent) or set()
+    checkpoints = Checkpoints(Path(out), learner, rig_of(parts[0]), sorted(trained_on))
     resolved = asdict(settings) | {"policy": config.policy, "geometry": config.geometry.kind}
     resolved |= {"augment": config.geometry.augment, "size": plan.size, "steps": plan.steps}
     record = {"format_version": _RUN_VERSION, **resolved, "dataset_digest": data.digest()}
     record["options"] = {name: repr(value) for name, value in options.items()}
 
     with claim(Path(out), _RUN, record, resume) if is_main else nullcontext():
+        pages = keep_rigs(parts, Path(out)) if is_main else []
         accelerator.wait_for_everyone()
         progress = checkpoints.restore()
         torch.set_num_threads(progress.threads)
@@ -104,6 +118,8 @@ def train(
         "encoder": config.geometry.encoder,
         "aux_loss": config.has_aux_loss,
         "left_out": plan.left_out,
+        "findings": [sentence for rig in map(rig_of, parts) if rig is not None for sentence in rig.findings],
+        "calibration_pages": pages,
         "precision": "bf16" if bf16 else "fp32",
         "device": device,
         **{name: progress.history[-1][name] for name in ("loss", "held_out_loss")},
