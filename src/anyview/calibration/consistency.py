@@ -57,6 +57,19 @@ class Glimpses:
 
 
 @dataclass(frozen=True, eq=False)
+class Pairs:
+    """The points that the last step of ICP paired. The first three fields have one entry for each side of a pair."""
+
+    sides: tuple[Surface, Surface]
+    """In the thing's frame."""
+    frames: tuple[np.ndarray, np.ndarray]
+    jacobians: tuple[np.ndarray, np.ndarray]
+    """Of the errors by the cameras' twists, from that side's normals."""
+    errors: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Agreement:
     poses: np.ndarray
     covariances: np.ndarray
@@ -66,6 +79,7 @@ class Agreement:
     share: float = 0.0
     """Their share of the points that have a neighbour from another frame."""
     residual: float = np.inf
+    pairs: Pairs | None = None
 
 
 def make_agree(
@@ -110,7 +124,7 @@ def make_agree(
         variances = (noise[a] ** 2 + noise[b] ** 2) / 2
         closeness = 1 / (1 + errors**2 / (reach**2 + 4 * variances)) ** 2
         weights = closeness / (variances + reach**2 / 4) / 4  # Pairs share points, and neighbouring pixels their noise.
-        information = shared_information(first, second, weights) + np.diag(np.tile(_DAMPING, count))
+        information = shared_information(first * weights[:, None], second) + np.diag(np.tile(_DAMPING, count))
         # Noise in the normals slows ICP down. A tenth of that drag keeps the step steady.
         drag = 0.1 * ((first - second).T * weights) @ (first - second) / 4
         # Rough matches would carry a camera far along whatever the pictures hardly show.
@@ -129,4 +143,6 @@ def make_agree(
     path -= path.mean(0)
     poses = exponential(-path[-1], centres) @ poses
     blocks = spread * blocks + 4 * np.einsum("sci,scj->cij", path, path) / len(path)
-    return Agreement(poses, blocks, float(closeness.sum()), float(closeness.mean()), residual)
+    frames = glimpses.frames[a], glimpses.frames[b]
+    pairs = Pairs((now[a], now[b]), frames, (first, second), errors, weights / spread)
+    return Agreement(poses, blocks, float(closeness.sum()), float(closeness.mean()), residual, pairs)

@@ -9,11 +9,8 @@ from anyview.episode.robot import Robot
 from anyview.geometry.placement import rigid
 
 
-def with_offsets(motion: Motion, robot: Robot | None, offsets: np.ndarray | None, hand: str | None = None) -> Motion:
-    """Add `offsets` to the joints, and move the end effector and the joints' origins with them.
-
-    `hand` is the link that holds the end effector. By default it is found from the motion.
-    """
+def with_offsets(motion: Motion, robot: Robot | None, offsets: np.ndarray | None) -> Motion:
+    """Add `offsets` to the joints, and move the end effector and the joints' origins with them."""
     if offsets is None or not offsets.any():
         return motion
     assert robot is not None and motion.joint_positions is not None
@@ -21,7 +18,7 @@ def with_offsets(motion: Motion, robot: Robot | None, offsets: np.ndarray | None
     before, after = robot.base_from_links(motion.joint_positions), robot.base_from_links(joints)
     hands, origins = motion.base_from_ee, motion.joint_origins
     if hands is not None:
-        hand = hand or hand_link(motion, robot)
+        hand = hand_link(motion, robot)
         hands = after[hand] @ np.linalg.inv(before[hand]) @ hands
     if origins is not None:
         origins = np.stack([after[x.name][:, :3, 3] for x in robot.chain() if x.joint != "fixed"], axis=1)

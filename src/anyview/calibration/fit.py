@@ -22,6 +22,26 @@ _PIXELS_A_READING = 6.0  # Neighbouring pixels share their noise.
 
 
 @dataclass(frozen=True, eq=False)
+class Matches:
+    """The pixels that the last step of ICP matched to the body, in the base frame."""
+
+    points: np.ndarray
+    rays: np.ndarray
+    """From the camera to each."""
+    seen_normals: np.ndarray
+    normals: np.ndarray
+    """The body's."""
+    frames: np.ndarray
+    parts: np.ndarray
+    errors: np.ndarray
+    """The distance from the body as it is modelled."""
+    weights: np.ndarray
+    shapes: np.ndarray
+    """(n terms): the errors' derivatives by the shape terms."""
+    shape_prior: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Fit:
     pose: np.ndarray
     covariance: np.ndarray
@@ -31,6 +51,7 @@ class Fit:
     pixels: int = 0
     swelling: np.ndarray | None = None
     """For each part, the metres of each of its shape terms."""
+    matches: Matches | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,13 +182,23 @@ class Fitter:
 
         if body.kind in ("gripper", "background"):  # Their normals are measured too, with noise of their own.
             others = np.concatenate([np.cross(points - self.gripper, now.normals[found]), now.normals[found]], axis=1)
-            information = shared_information(jacobian, others, weights) + np.diag(prior)
+            information = shared_information(jacobian * weights[:, None], others) + np.diag(prior)
         spread = max(1.0, 2.2 * float(np.median(errors**2 / variances)))  # A chi-square's median is 1 / 2.2.
-        covariance, swelling = (
-            spread * np.linalg.inv(information)[:6, :6],
-            change.reshape(-1, _SHAPE_TERMS) if terms else None,
+        matches = Matches(
+            points,
+            rays,
+            now.normals[found],
+            match.normals,
+            frames[found],
+            body.part_of[model_points[nearest[found]]],
+            dot(points - match.points, match.normals),
+            weights / spread,
+            jacobian[:, 6:],
+            shape_prior,
         )
-        return Fit(pose, covariance, float(np.median(np.abs(errors))), len(found), swelling)
+        covariance = spread * np.linalg.inv(information)[:6, :6]
+        swelling = change.reshape(-1, _SHAPE_TERMS) if terms else None
+        return Fit(pose, covariance, float(np.median(np.abs(errors))), len(found), swelling, matches)
 
     def evidence_for(self, fit: Fit) -> Evidence:
         """With each part in the shape that was fitted."""

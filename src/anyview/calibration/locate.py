@@ -59,7 +59,7 @@ def tolerance(body: Body) -> tuple[float, float]:
     return (0.015, 1.5) if body.kind == "model" else (0.03, 3.0)
 
 
-def locate(body: Body, sightings: Sightings, guesses: Sequence[np.ndarray] = ()) -> Estimate:
+def locate(body: Body, sightings: Sightings, guesses: Sequence[np.ndarray] = (), attempts: int = _ATTEMPTS) -> Estimate:
     """`guesses` only save time: one is taken if it proves right, and else the search starts from nothing."""
     fitter = Fitter(body, sightings)
     for guess in guesses:
@@ -67,7 +67,7 @@ def locate(body: Body, sightings: Sightings, guesses: Sequence[np.ndarray] = ())
             return estimate
     if sightings.motion.travel() < LEAST_TRAVEL:
         return Estimate(None, TOO_LITTLE_MOTION)
-    return find(fitter, *sightings.surface(sightings.moving))
+    return find(fitter, *sightings.surface(sightings.moving), attempts=attempts)
 
 
 def locate_near(fitter: Fitter, guess: np.ndarray) -> Estimate:

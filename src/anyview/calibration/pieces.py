@@ -42,9 +42,9 @@ def still_spans(sightings: Sightings) -> list[range]:
     return list(map(range, bounds[:-1], bounds[1:]))
 
 
-def locate_pieces(body: Body, sightings: Sightings, episode: int) -> list[Piece]:
+def locate_pieces(body: Body, sightings: Sightings, episode: int, guesses: Sequence[np.ndarray] = ()) -> list[Piece]:
     spans = still_spans(sightings)
-    found = [pair for span in spans for pair in _locate_span(body, sightings, span, (), may_cut=True)]
+    found = [pair for span in spans for pair in _locate_span(body, sightings, span, guesses, may_cut=True)]
     found = _lean_on_neighbours(body, sightings, found)
     return [Piece(episode, span, estimate, whole=len(found) == 1) for span, estimate in found]
 

@@ -25,9 +25,12 @@ def pose_error(pose: np.ndarray, reference: np.ndarray, at: np.ndarray) -> tuple
     return float(metres), float(np.degrees(radians))
 
 
-def shared_information(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The information in two estimates of one Jacobian. Either alone would count its own noise as information."""
-    product = (first.T * weights) @ second
+def shared_information(weighted: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The information in two estimates of one Jacobian, of which the first is multiplied by the weights.
+
+    Either alone would count its own noise as information.
+    """
+    product = weighted.T @ second
     values, vectors = np.linalg.eigh(product + product.T)
     return (vectors * values.clip(min=0) / 2) @ vectors.T
 

@@ -1,23 +1,34 @@
 """A fixed camera's poses, from the arm in its depth."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+
+import numpy as np
 
 from anyview.calibration.bodies import Body
 from anyview.calibration.gripper import learn_gripper
-from anyview.calibration.locate import Estimate
+from anyview.calibration.locate import OUT_OF_VIEW, Estimate, locate
 from anyview.calibration.methods.depth_frames import DepthFrames
-from anyview.calibration.methods.episodes import each_episode, spread, whole
+from anyview.calibration.methods.episodes import each_episode, kinematics_of, spread, whole
 from anyview.calibration.methods.method import Input, Recording, missing
 from anyview.calibration.pieces import Piece, keyframes, locate_pieces, still_spans
 from anyview.calibration.pooling import Group, pool
-from anyview.calibration.result import Calibration, CameraResult, JointOffsets
+from anyview.calibration.result import Calibration, JointOffsets
 from anyview.calibration.robots import known_body
+from anyview.calibration.terms.adjustment import View, adjust
+from anyview.calibration.terms.depth_views import ArmView
+from anyview.calibration.terms.kinematics import Kinematics
+from anyview.calibration.terms.posterior import Terms
 from anyview.calibration.twists import is_pose
 from anyview.episode import keys
 from anyview.episode.episode import Mount
 
+Guesses = dict[int, list[np.ndarray]]
+"""Poses to try first, by episode."""
 _SAMPLED_EPISODES = 24
+_QUICK_ATTEMPTS = 2  # Further ones look for the arm among other things that move.
+_SURVEYED_EPISODES = 6  # For the terms, whose errors more episodes of the same task hardly lessen.
 _MOST_DOUBT = 0.008  # Metres, in where a learned hand sits.
 _NO_SHAPE = (
     "The hand's shape could not be learned from end-effector poses alone. Give --robot, or record more episodes in "
@@ -34,7 +45,31 @@ class ArmDepth:
     def solve(
         self, recording: Recording, cameras: Sequence[str], offsets: JointOffsets | None, workers: int | None
     ) -> Calibration:
-        return Calibration({x: CameraResult("static", _solve(DepthFrames(recording, x), workers)) for x in cameras})
+        for camera in cameras:
+            DepthFrames(recording, camera).require_usable()
+        kinematics, episodes = kinematics_of(recording), range(len(recording))
+        stills = len(kinematics.recorded) <= 2 * len(episodes)
+        sample = tuple(spread(episodes, _SAMPLED_EPISODES if stills else _SURVEYED_EPISODES))
+        guesses: dict[str, Guesses] = {camera: {} for camera in cameras}
+        solver = cache(
+            lambda x, correction: _Solver(DepthFrames(recording, x, correction), kinematics, guesses[x], workers)
+        )
+
+        # A turn of the first joint is a turn of the camera about the base. One of the last is a learned hand's shape.
+        arm, learned = kinematics.arm(), bool(missing(recording, cameras[0], Input.MODEL))
+        adjustment = adjust(
+            Terms.ideal(kinematics, cameras, arm[1:-1] if learned else arm[1:], offsets, depth=True),
+            lambda camera, correction: solver(camera, correction).pooled_views(sample),
+            lambda camera: DepthFrames(recording, camera).rough_latency(sample),
+            lambda camera, correction: solver(camera, correction).quick_views(sample, stills),
+        )
+        groups = {x: solver(x, adjustment.terms.correction(x)).groups(tuple(episodes)) for x in cameras}
+        found = adjustment.calibration(groups, dict.fromkeys(cameras, "static"))
+        if found.joint_offsets is not None:
+            names = adjustment.terms.names
+            hidden = [(names[arm[0]], f"{camera}'s azimuth") for camera in cameras]
+            found.inseparable[:0] = [*hidden, (names[arm[-1]], "the hand's shape")] if learned else hidden
+        return found
 
 
 def learned_body(frames: DepthFrames) -> Body | None:
@@ -52,29 +87,87 @@ def learned_body(frames: DepthFrames) -> Body | None:
     return hand if hand is not None and hand.doubt < _MOST_DOUBT else None
 
 
-def _solve(frames: DepthFrames, workers: int | None) -> list[Group]:
-    """Use the robot's model if there is one. Else use the hand's learned shape, and capsules for the rest."""
-    frames.require_usable()
-    recording = frames.recording
-    rest, groups = list(range(len(recording))), []
-    if (hand := learned_body(frames)) is not None:
-        groups = _solve_with(frames, hand, rest, workers)
-        rest = sorted(set(rest) - {x.episode for group in groups if group.estimate.trusted for x in group.pieces})
-    if rest and known_body(recording.whole_motion, recording.robot) is not None:
-        groups = [x for x in groups if x.pieces[0].episode not in rest] + _solve_with(frames, None, rest, workers)
-    return groups or [Group(Estimate(None, _NO_SHAPE), whole(recording, rest), "gripper")]
+@dataclass(eq=False)
+class _Solver:
+    """One camera under one correction. No episode is solved twice."""
+
+    frames: DepthFrames
+    kinematics: Kinematics
+    guesses: Guesses
+    """It is kept up to date, and shared with the solvers of other corrections."""
+    workers: int | None
+    _pieces: dict[tuple[Body | None, int], list[Piece]] = field(default_factory=dict)
+    _groups: dict[tuple[int, ...], list[Group]] = field(default_factory=dict)
+
+    @cached_property
+    def hand(self) -> Body | None:
+        return learned_body(self.frames)
+
+    @cached_property
+    def known(self) -> Body | None:
+        return known_body(self.frames.recording.whole_motion, self.frames.recording.robot)
+
+    def groups(self, episodes: tuple[int, ...]) -> list[Group]:
+        """Use the robot's model if there is one. Else use the hand's learned shape, and capsules for the rest."""
+        if episodes not in self._groups:
+            rest, groups = list(episodes), []
+            if self.hand is not None:
+                groups = self._pooled(self.hand, rest)
+                rest = sorted(set(rest) - {x.episode for own in groups if own.estimate.trusted for x in own.pieces})
+            if rest and self.known is not None:
+                groups = [x for x in groups if x.pieces[0].episode not in rest] + self._pooled(None, rest)
+            unsolved = Group(Estimate(None, _NO_SHAPE), whole(self.frames.recording, rest), "gripper")
+            self._groups[episodes] = groups or [unsolved]
+        return self._groups[episodes]
+
+    def quick_views(self, episodes: Sequence[int], stills: bool) -> list[View]:
+        """A view of each episode's longest still stretch, or one of all the `stills`, from a short search."""
+        frames, views = self.frames, list[View]()
+        if (body := self._exact_body) is None:
+            return []
+        for pieces in (
+            [whole(frames.recording, episodes)] if stills else ([_longest_still(frames, x)] for x in episodes)
+        ):
+            depth, episode = frames.recorded(pieces, self.kinematics), pieces[0].episode
+            guesses = [*self.guesses.get(episode, ()), *(view.pose for view in views[-1:])]
+            estimate = locate(body, depth.corrected(frames.correction), guesses, _QUICK_ATTEMPTS)
+            if estimate.pose is not None and estimate.reason != OUT_OF_VIEW:
+                self.guesses[episode] = [estimate.pose]
+                views.append(ArmView(frames.camera, estimate.pose, estimate.trusted, np.zeros(3), depth, body))
+        return views
+
+    def pooled_views(self, episodes: tuple[int, ...]) -> list[View]:
+        """A view of each trusted group of these episodes."""
+        if (body := self._exact_body) is None:
+            return []
+        return [
+            ArmView(self.frames.camera, pose, True, np.zeros(3), self.frames.recorded(x.pieces, self.kinematics), body)
+            for x in self.groups(episodes)
+            if x.basis == body.kind and x.estimate.trusted and (pose := x.estimate.pose) is not None
+        ]
+
+    @property
+    def _exact_body(self) -> Body | None:
+        """Capsules are too poor a likeness to measure the terms by."""
+        return None if (body := self.hand or self.known) is None or body.kind == "joint origins" else body
+
+    def _pooled(self, hand: Body | None, episodes: Sequence[int]) -> list[Group]:
+        new, frames = [x for x in episodes if (hand, x) not in self._pieces], self.frames
+        found = each_episode(
+            partial(_pieces, frames, hand, self.guesses), new, self.workers, f"Calibrating {frames.camera}"
+        )
+        self._pieces |= {(hand, episode): own for episode, own in zip(new, found, strict=True)}
+        body, pieces = hand or self.known, [piece for episode in episodes for piece in self._pieces[hand, episode]]
+        assert body is not None
+        return pool(body, pieces, frames.keyframes, frames.recording.whole_motion.gripper().mean(0))
 
 
-def _solve_with(frames: DepthFrames, hand: Body | None, episodes: Sequence[int], workers: int | None) -> list[Group]:
-    found = each_episode(partial(_pieces, frames, hand), episodes, workers, f"Calibrating {frames.camera}")
-    pieces, motion = [piece for own in found for piece in own], frames.recording.whole_motion
-    body = hand or known_body(motion, frames.recording.robot)
-    assert body is not None
-    return pool(body, pieces, frames.keyframes, motion.gripper().mean(0))
-
-
-def _pieces(frames: DepthFrames, hand: Body | None, episode: int) -> list[Piece]:
+def _pieces(frames: DepthFrames, hand: Body | None, guesses: Guesses, episode: int) -> list[Piece]:
     sightings = frames.read(episode)
     body = hand or known_body(sightings.motion, frames.recording.robot)
     assert body is not None
-    return locate_pieces(body, sightings, episode)
+    return locate_pieces(body, sightings, episode, guesses.get(episode, ()))
+
+
+def _longest_still(frames: DepthFrames, episode: int) -> Piece:
+    return Piece(episode, max(still_spans(frames.read(episode)), key=len), Estimate(None))

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+import numpy as np
 from tqdm import tqdm
 
 from anyview.calibration.locate import Estimate
 from anyview.calibration.methods.method import Recording
 from anyview.calibration.pieces import Piece
+from anyview.calibration.terms.kinematics import Kinematics
 from anyview.episode.sampling import evenly
 from anyview.workers import in_order, process_pool, worker_count
 
@@ -28,6 +30,11 @@ def each_episode[R](job: Callable[[int], R], episodes: Sequence[int], workers: i
 def spread[T](items: Sequence[T], count: int) -> list[T]:
     """Up to `count` of them, evenly from first to last."""
     return [items[i] for i in evenly(len(items), count)]
+
+
+def kinematics_of(recording: Recording) -> Kinematics:
+    bounds = np.cumsum([0, *map(recording.length, range(len(recording)))])
+    return Kinematics(recording.whole_motion, recording.robot, bounds, recording.fps is not None)
 
 
 def whole(recording: Recording, episodes: Sequence[int]) -> list[Piece]:

@@ -1,20 +1,24 @@
 """A wrist camera's mounts, from the scene in its depth."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from anyview.calibration.locate import NO_FIT, Estimate
 from anyview.calibration.methods.depth_frames import DepthFrames
-from anyview.calibration.methods.episodes import each_episode, spread, whole
+from anyview.calibration.methods.episodes import each_episode, kinematics_of, spread, whole
 from anyview.calibration.methods.method import Input, Recording, missing
 from anyview.calibration.pooling import Group
-from anyview.calibration.result import Calibration, CameraResult, JointOffsets
+from anyview.calibration.result import Calibration, JointOffsets
+from anyview.calibration.terms.adjustment import View, adjust
+from anyview.calibration.terms.depth_views import SceneView
+from anyview.calibration.terms.kinematics import Correction
+from anyview.calibration.terms.posterior import Terms
 from anyview.calibration.wrist import keeps_mount, locate_wrist
 from anyview.episode.episode import Mount
 
-_SAMPLED_EPISODES = 24
+_SAMPLED_EPISODES, _SURVEYED_EPISODES = 24, 8
 _MOST_MOUNTS = 4
 
 
@@ -27,12 +31,32 @@ class WristDepth:
     def solve(
         self, recording: Recording, cameras: Sequence[str], offsets: JointOffsets | None, workers: int | None
     ) -> Calibration:
-        return Calibration({x: CameraResult("wrist", _solve(DepthFrames(recording, x), workers)) for x in cameras})
+        for camera in cameras:
+            DepthFrames(recording, camera).require_usable()
+        kinematics = kinematics_of(recording)
+        solve = cache(lambda camera, correction: _solve(DepthFrames(recording, camera, correction), workers))
+
+        def survey(camera: str, correction: Correction) -> list[View]:
+            frames, views = DepthFrames(recording, camera), list[View]()
+            for group in (x for x in solve(camera, correction) if x.estimate.pose is not None):
+                episodes = [frames.recorded([x], kinematics) for x in spread(group.pieces, _SURVEYED_EPISODES)]
+                views.append(SceneView(camera, group.estimate.pose, group.estimate.trusted, np.zeros(3), episodes))
+            return views
+
+        # A turn of the first joint turns the whole scene, and one of the last turns the mount.
+        arm, sample = kinematics.arm(), spread(range(len(recording)), _SURVEYED_EPISODES)
+        ideal = Terms.ideal(kinematics, cameras, arm[1:-1], offsets, depth=True)
+        adjustment = adjust(ideal, survey, lambda camera: DepthFrames(recording, camera).rough_latency(sample))
+        groups = {camera: solve(camera, adjustment.terms.correction(camera)) for camera in cameras}
+        found = adjustment.calibration(groups, dict.fromkeys(cameras, "wrist"))
+        if found.joint_offsets is not None:
+            first, last = ideal.names[arm[0]], ideal.names[arm[-1]]
+            found.inseparable[:0] = [(first, "the scene's azimuth"), *((last, f"{x}'s mount") for x in cameras)]
+        return found
 
 
 def _solve(frames: DepthFrames, workers: int | None) -> list[Group]:
     """Find a mount from a spread of episodes. Those that do not keep to it get one of their own, in turn."""
-    frames.require_usable()
     recording = frames.recording
     rest, groups = list(range(len(recording))), []
     for attempt in range(2 * _MOST_MOUNTS):

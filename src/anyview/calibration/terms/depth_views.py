@@ -1,0 +1,121 @@
+"""The depth methods' residuals, linearised in the terms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from anyview.calibration.bodies import Body
+from anyview.calibration.consistency import Glimpses, make_agree
+from anyview.calibration.fit import Fitter
+from anyview.calibration.sightings import Sightings
+from anyview.calibration.surfaces import dot
+from anyview.calibration.terms.adjustment import FINE, Equations, View
+from anyview.calibration.terms.kinematics import Correction, Kinematics
+from anyview.calibration.twists import shared_information
+from anyview.calibration.wrist import wrist_glimpses
+from anyview.episode.motion import Motion
+
+_POSE_PRIOR = np.ones(6)  # Radians and metres: next to none.
+_ROUGH_PIXELS, _FINE_PIXELS = 1000, 4000
+# A learned hand may sit wrongly on the end effector: it may turn, shift and swell.
+_HAND_MOTIONS = np.zeros((7, 4, 4))
+_HAND_MOTIONS[:3, :3, :3] = np.cross(np.eye(3), np.eye(3)[:, None])
+_HAND_MOTIONS[3:6, :3, 3], _HAND_MOTIONS[6, :3, :3] = np.eye(3), np.eye(3)
+_HAND_PRIOR = np.array([0.1] * 3 + [0.05] * 3 + [0.05])
+
+
+@dataclass(frozen=True, eq=False)
+class RecordedDepth:
+    """Some frames' depth as it is stored."""
+
+    depth: np.ndarray
+    intrinsics: np.ndarray
+    rows: np.ndarray
+    kinematics: Kinematics
+
+    def corrected(self, correction: Correction) -> Sightings:
+        motion = self.kinematics.motion(self.rows, correction)
+        return Sightings(self.depth / correction.depth_scale, self.intrinsics, motion)
+
+
+@dataclass(eq=False)
+class ArmView(View):
+    """A fixed camera, which sees the robot's model or its learned hand."""
+
+    frames: RecordedDepth
+    body: Body
+
+    def linearise(self, correction: Correction, reach: float) -> Equations | None:
+        fine, fitter = reach <= FINE, Fitter(self.body, self.frames.corrected(correction))
+        fit = fitter.refine(self.pose, (2 * reach, reach, reach), _FINE_PIXELS if fine else _ROUGH_PIXELS, shapes=fine)
+        if (matches := fit.matches) is None:
+            return None
+        self.pose, self.centre, learned = fit.pose, fitter.gripper, self.body.kind == "gripper"
+        rates = self.frames.kinematics.rates(self.frames.rows, correction, self.body.place)
+        if learned:
+            rates = np.concatenate([fitter.base_from_parts @ _HAND_MOTIONS[:, None, None], rates])
+        flows = (rates @ np.linalg.inv(fitter.base_from_parts))[:, matches.frames, matches.parts]
+        # A larger depth scale draws the seen points towards the camera, as if the model moved away along the rays.
+        velocities = np.concatenate([_velocities(flows, matches.points), matches.rays[None]])
+
+        def jacobian(normals: np.ndarray) -> np.ndarray:
+            turns = np.cross(matches.points - fitter.gripper, normals)
+            return np.concatenate([turns, normals, matches.shapes, -dot(velocities, normals).T], axis=1)
+
+        first, joints = jacobian(matches.normals), len(self.frames.kinematics.joints)
+        play = self.frames.kinematics.play(first[:, -2 - joints : -2], matches.frames, len(self.frames.rows))
+        weighted = _weighted(first, matches.weights, play)
+        # A learned hand's normals are measured too, with noise of their own.
+        information = shared_information(weighted, jacobian(matches.seen_normals)) if learned else weighted.T @ first
+        gradient = weighted.T @ matches.errors
+        return Equations(information, gradient, _POSE_PRIOR, _HAND_PRIOR if learned else matches.shape_prior)
+
+
+@dataclass(eq=False)
+class SceneView(View):
+    """A wrist camera, which sees a still scene in each of some episodes."""
+
+    episodes: list[RecordedDepth]
+
+    def linearise(self, correction: Correction, reach: float) -> Equations | None:
+        count = 2 * (_FINE_PIXELS if reach <= FINE else _ROUGH_PIXELS)
+        glimpses = Glimpses.join([wrist_glimpses(x.corrected(correction), count) for x in self.episodes], True)
+        agreement = make_agree(glimpses, self.pose[None], self.centre[None], (reach, reach / 2), near_centres=True)
+        if (pairs := agreement.pairs) is None:
+            return None
+        rows, hands = np.concatenate([x.rows for x in self.episodes]), glimpses.thing_from_holder
+        flows = self.episodes[0].kinematics.rates(rows, correction, _hands) @ np.linalg.inv(hands)
+        lenses, self.pose = (hands @ self.pose)[:, :3, 3], agreement.poses[0]
+        velocities = [
+            np.concatenate([_velocities(flows[:, frames], side.points), [lenses[frames] - side.points]])
+            for side, frames in zip(pairs.sides, pairs.frames, strict=True)
+        ]
+        first, second = (
+            np.concatenate([own, dot(velocities[0] - velocities[1], side.normals).T], axis=1)
+            for own, side in zip(pairs.jacobians, pairs.sides, strict=True)
+        )
+        normals, kinematics = (pairs.sides[0].normals + pairs.sides[1].normals) / 2, self.episodes[0].kinematics
+        plays = [
+            kinematics.play(dot(own[:-2], normals).T, frames, len(rows))
+            for own, frames in zip(velocities, pairs.frames, strict=True)
+        ]
+        weighted, other = np.hsplit(_weighted(np.hstack([first, second]), pairs.weights, plays[0] - plays[1]), 2)
+        return Equations(shared_information(weighted, second), (weighted + other).T @ pairs.errors / 2, _POSE_PRIOR)
+
+
+def _weighted(jacobian: np.ndarray, weights: np.ndarray, play: sparse.csr_array) -> np.ndarray:
+    """Multiply by the inverse covariance of residuals that share the joints' play, by Woodbury's identity."""
+    weighted, shared = jacobian * weights[:, None], play * weights[:, None]
+    inner = np.eye(play.shape[1]) + (play.T @ shared).toarray()
+    return weighted - shared @ np.linalg.solve(inner, play.T @ weighted)
+
+
+def _hands(motion: Motion) -> np.ndarray:
+    assert motion.base_from_ee is not None
+    return motion.base_from_ee
+
+
+def _velocities(flows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """(terms n 3), for (n 3) points that each move under their own (terms n 4 4) matrices."""
+    return np.einsum("knij,nj->kni", flows[..., :3, :3], points) + flows[..., :3, 3]
