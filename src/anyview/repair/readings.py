@@ -2,6 +2,7 @@
 
 import logging
 
+from anyview.calibration.methods.colour.hypotheses import settle_hypothesis
 from anyview.calibration.methods.registry import assign_methods
 from anyview.calibration.result import Calibration
 from anyview.calibration.twists import pose_error
@@ -16,7 +17,7 @@ _NEAR = 0.3, 25.0  # Metres and degrees. Two readings of one matrix are a quarte
 def settle_joints(source: Source) -> None:
     """Choose how the joints are read, where the dataset allows more than one way."""
     if len(source.hypotheses) > 1:
-        raise AnyviewError(f"The joints may be those of {' or '.join(map(str, source.hypotheses))}. Pass --robot.")
+        settle_hypothesis(source, list(source.mounts))
 
 
 def settle_readings(source: Source, solved: Calibration | None = None, workers: int | None = None) -> None:

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 from anyview.calibration.methods.arm_depth import ArmDepth
+from anyview.calibration.methods.colour.method import ArmColour
 from anyview.calibration.methods.marker import Marker
 from anyview.calibration.methods.method import Method, Recording
 from anyview.calibration.methods.wrist_depth import WristDepth
 
-METHODS: tuple[Method, ...] = (
-    ArmDepth(),
-    WristDepth(),
-)
+METHODS: tuple[Method, ...] = (ArmDepth(), WristDepth(), ArmColour())
 
 
 def assign_methods(
