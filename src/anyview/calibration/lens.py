@@ -18,6 +18,7 @@ _REALSENSE = dict.fromkeys(("inverse_brown_conrady", "modified_brown_conrady"), 
 _FISHEYE = dict.fromkeys(("equidistant", "equi", "fisheye", "kannala_brandt4"), (4, 5))
 LENS_FIELDS = ("K", "distortion", "distortion_model", "width", "height")
 _MODELS = _RADIAL_TANGENTIAL | _REALSENSE | _FISHEYE
+_NEWTON_STEPS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,19 @@ class Lens:
             x, y = x + 2 * p1 * x * y + p2 * (squared + 2 * x * x), y + 2 * p2 * x * y + p1 * (squared + 2 * y * y)
             return np.stack([x, y, 1 + 0 * x], axis=1) @ self.intrinsics[:2].T
         return _distort(points, self.intrinsics, coefficients)
+
+    def pinhole_pixels(self, pixels: np.ndarray) -> np.ndarray:
+        """Where (n 2) real pixels land in the undistorted picture. NaN where the lens's model has no ray for one."""
+        if not self.distorts:
+            return pixels
+        focal, centre = self.intrinsics.diagonal()[:2], self.intrinsics[:2, 2]
+        rays = np.nan_to_num((pixels - centre) / focal)
+        for _ in range(_NEWTON_STEPS):
+            here = self.project(rays)
+            slopes = np.stack([self.project(rays + step) - here for step in 1e-6 * np.eye(2)], axis=2) / 1e-6
+            rays += (np.linalg.pinv(slopes) @ np.nan_to_num(pixels - here)[..., None])[..., 0].clip(-0.2, 0.2)
+        solved = (np.abs(self.project(rays) - pixels).max(1) < 0.01) & (np.linalg.det(slopes) > 0)
+        return np.where(solved[:, None], rays * focal + centre, np.nan)
 
     def largest_shift(self) -> float:
         """How many pixels the distortion moves a point, at most."""

@@ -40,7 +40,9 @@ def pool(body: Body, pieces: list[Piece], load: Load, gripper: np.ndarray) -> li
     """Trusted pieces that agree are fitted again together. The others may join a neighbour, or be solved as a run."""
     groups: list[Group] = []
     for piece in (x for x in pieces if x.estimate.trusted):
-        if (group := _agreeing(groups[-_REMEMBERED:], piece, gripper, body)) is None:
+        group = agreeing_group(groups, piece.estimate, gripper)
+        # Where the scene jumped between two pieces, only the robot's model is exact enough to say that nothing moved.
+        if group is None or (body.kind != "model" and _adjoins(group, piece)):
             groups.append(group := Group(piece.estimate, [], body.kind))
         group.pieces.append(piece)
     for group in (x for x in groups if len(x.pieces) > 1):
@@ -60,18 +62,19 @@ def pool(body: Body, pieces: list[Piece], load: Load, gripper: np.ndarray) -> li
     return groups
 
 
-def _agreeing(groups: list[Group], piece: Piece, gripper: np.ndarray, body: Body) -> Group | None:
-    """Where the scene jumped between two pieces, only the robot's model is exact enough to say that nothing moved."""
-    pose = piece.estimate.pose
-    if not groups or pose is None:
+def agreeing_group(groups: list[Group], estimate: Estimate, at: np.ndarray) -> Group | None:
+    """The trusted group whose pose is the estimate's within their uncertainties, judged at the point `at`."""
+    if not (groups := groups[-_REMEMBERED:]) or (pose := estimate.pose) is None:
         return None
     poses, doubts = (np.array([getattr(x.estimate, name) for x in groups]) for name in ("pose", "uncertainty"))
-    metres, radians = apart(poses, pose, (gripper - pose[:3, 3]) @ pose[:3, :3])
-    allowed = (3 * np.hypot(doubts, np.array(piece.estimate.uncertainty))).clip((0.004, 0.4), (0.02, 2.0))
+    metres, radians = apart(poses, pose, (at - pose[:3, 3]) @ pose[:3, :3])
+    allowed = (3 * np.hypot(doubts, np.array(estimate.uncertainty))).clip((0.004, 0.4), (0.02, 2.0))
     gaps = np.maximum(metres / allowed[:, 0], np.degrees(radians) / allowed[:, 1])
-    best = groups[int(gaps.argmin())]
-    adjoins = (best.pieces[-1].episode, best.pieces[-1].frames.stop) == (piece.episode, piece.frames.start)
-    return best if gaps.min() < 1 and (body.kind == "model" or not adjoins) else None
+    return groups[int(gaps.argmin())] if gaps.min() < 1 else None
+
+
+def _adjoins(group: Group, piece: Piece) -> bool:
+    return (group.pieces[-1].episode, group.pieces[-1].frames.stop) == (piece.episode, piece.frames.start)
 
 
 def _place_run(body: Body, run: list[Piece], beside: list[Group], load: Load) -> list[Group]:

@@ -5,6 +5,10 @@ from scipy.spatial.transform import Rotation
 
 from anyview.geometry.placement import rigid
 
+GENERATORS = np.zeros((6, 4, 4))
+"""The derivatives of `exponential` about the origin: three turns, then three shifts."""
+GENERATORS[:3, :3, :3], GENERATORS[3:, :3, 3] = np.cross(np.eye(3), np.eye(3)[:, None]), np.eye(3)
+
 
 def exponential(twists: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """The transforms that turn about `centre` by a rotation vector and then shift. `twists` is (*b 6)."""

@@ -119,6 +119,10 @@ class Calibrate(Parallel):
         if self.page is not None:
             from anyview.report.overlay import write_overlay_page
 
+            if done.source is None:
+                raise AnyviewError(
+                    f"{self.source} has corners and no pictures, so there is nothing for --page to show."
+                )
             write_overlay_page(self.page, done.source, done.calibration)
         return done.result
 

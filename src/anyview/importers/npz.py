@@ -3,7 +3,7 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -35,17 +35,11 @@ class NpzReader(Reader):
 
 def read_npz(path: Path) -> Episode:
     """Only `rgb` is required. `K` and `base_from_camera` may be one matrix, or one a frame."""
-    try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-            found, arrays = list(file), {key: file[key] for key in _KEYS if key in file}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise AnyviewError(f"Cannot read {path} as an .npz file of plain arrays: {error}.") from error
+    arrays, found = read_arrays(path, _KEYS)
     if "rgb" not in arrays or arrays["rgb"].ndim != 4:
         raise AnyviewError(f"{path} needs an array `rgb` of shape (frames, height, width, 3). It has: {found}.")
     if "depth" in found and "depth_mm" not in found:
         raise AnyviewError(f"{path} has `depth`, whose unit is unknown. Store it in millimetres as `depth_mm`.")
-    if texts := [key for key, values in arrays.items() if values.dtype.kind not in "fiu"]:
-        raise AnyviewError(f"In {path}, `{texts[0]}` must hold numbers.")
 
     def each_frame(key: str, side: int) -> np.ndarray | None:
         if (values := arrays.get(key)) is None:
@@ -57,6 +51,18 @@ def read_npz(path: Path) -> Episode:
     footage = Footage(arrays["rgb"], depth, each_frame("K", 3), each_frame("base_from_camera", 4))
     hand, joints, origins = each_frame("base_from_ee", 4), *map(arrays.get, _KEYS[-2:])
     return Episode({CAMERA: footage}, base_from_ee=hand, joint_positions=joints, joint_origins=origins)
+
+
+def read_arrays(path: Path, names: Sequence[str]) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Those of these arrays of numbers that the file has, and the names of all that it has."""
+    try:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
+            found, arrays = list(file), {key: file[key] for key in names if key in file}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise AnyviewError(f"Cannot read {path} as an .npz file of plain arrays: {error}.") from error
+    if texts := [key for key, values in arrays.items() if values.dtype.kind not in "fiu"]:
+        raise AnyviewError(f"In {path}, `{texts[0]}` must hold numbers.")
+    return arrays, found
 
 
 def as_matrices(key: str, values: np.ndarray, side: int) -> np.ndarray:

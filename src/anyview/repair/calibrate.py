@@ -20,8 +20,10 @@ from anyview.calibration.twists import pose_error
 from anyview.episode import keys
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_choice
+from anyview.importers.corners import holds_corners
 from anyview.importers.npz import rewrite_npz
 from anyview.importers.source import Source
+from anyview.repair.corners import calibrate_corners
 from anyview.repair.readings import settle_joints, settle_readings
 from anyview.repair.writing import require_in_place, require_writable, untrusted_episodes, write_calibration
 from anyview.store import repairs
@@ -31,7 +33,8 @@ from anyview.store import repairs
 class Calibrated:
     result: dict[str, Any]
     """Ready for JSON."""
-    source: Source
+    source: Source | None
+    """None for a file of corners."""
     calibration: Calibration
 
 
@@ -63,10 +66,19 @@ def run_calibration(
     workers: int | None,
 ) -> Calibrated:
     """Do what `calibrate` does, and keep what a page needs."""
-    writes = apply or out is not None
+    start, writes = time.perf_counter(), apply or out is not None
+    if holds_corners(Path(source)):
+        if writes or marker is not None:
+            raise AnyviewError(
+                f"{source} has corners and no pictures, so it takes none of --apply, --out and --marker."
+            )
+        found = calibrate_corners(Path(source), settings or SourceSettings(), robot)
+        untrusted = {name: camera.untrusted() for name, camera in found.cameras.items()}
+        result = as_document(found) | {"untrusted": untrusted, "written": None}
+        return Calibrated(result | {"seconds": time.perf_counter() - start}, None, found)
     if writes:
         require_in_place(Path(source))
-    start, opened = time.perf_counter(), Source(source, settings, robot, as_recorded=True)
+    opened = Source(source, settings, robot, as_recorded=True)
     require_writable(opened, apply, out)
     found = calibrate_source(opened, workers=workers, marker=marker)
     if not found.cameras and not (opened.given and writes):

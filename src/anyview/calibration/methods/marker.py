@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from anyview.calibration.locate import Estimate
-from anyview.calibration.markers import find_marker, pose_from_marker
-from anyview.calibration.methods.episodes import each_episode, whole
+from anyview.calibration.markers import MARKER_CORNERS, find_marker
+from anyview.calibration.methods.episodes import each_episode, kinematics_of
 from anyview.calibration.methods.method import Input, Recording, missing
-from anyview.calibration.pooling import Group
-from anyview.calibration.result import Calibration, CameraResult, JointOffsets
+from anyview.calibration.result import Calibration, JointOffsets
 from anyview.calibration.sightings import diverse_frames
+from anyview.calibration.targets.detections import Detections
+from anyview.calibration.targets.solve import solve_targets
 from anyview.episode import keys
 from anyview.episode.episode import Mount
 from anyview.errors import require_range
@@ -35,21 +35,17 @@ class Marker:
     def solve(
         self, recording: Recording, cameras: Sequence[str], offsets: JointOffsets | None, workers: int | None
     ) -> Calibration:
-        found = Calibration()
+        detections, episodes = {}, range(len(recording))
         for camera in cameras:
-            job = partial(_by_marker, recording, camera, self.side)
-            estimates = each_episode(job, range(len(recording)), workers, "Calibrating")
-            groups = [Group(x, whole(recording, [episode]), "marker") for episode, x in enumerate(estimates)]
-            found.cameras[camera] = CameraResult(recording.mounts[camera], groups)
-        return found
+            job = partial(self._detect, recording, camera)
+            detections[camera] = Detections.join(list(each_episode(job, episodes, workers, f"Calibrating {camera}")))
+        return solve_targets(detections, recording.mounts, kinematics_of(recording), self.side, offsets)
 
-
-def _by_marker(source: Recording, camera: str, side: float, episode: int) -> Estimate:
-    motion = source.whole_motion.take(source.rows(episode))
-    assert motion.base_from_ee is not None
-    found = {x: find_marker(source.pictures(episode, camera, [x]).rgb[0]) for x in diverse_frames(motion, _FRAMES)}
-    frames = [frame for frame, corners in found.items() if corners is not None]
-    hands = motion.base_from_ee[frames].astype(float)
-    carriers = np.linalg.inv(hands) if source.mounts[camera] == "wrist" else hands
-    intrinsics = source.columns[keys.intrinsics(camera)][source.rows(episode).start].astype(float)
-    return pose_from_marker(np.array([found[frame] for frame in frames]), carriers, intrinsics, side)
+    def _detect(self, recording: Recording, camera: str, episode: int) -> Detections:
+        """Look for the marker in the frames of an episode in which the arm stands most differently."""
+        rows = recording.rows(episode)
+        frames = np.sort(diverse_frames(recording.whole_motion.take(rows), _FRAMES))
+        found = [find_marker(recording.pictures(episode, camera, [frame]).rgb[0]) for frame in frames]
+        pixels = np.array([np.full((4, 2), np.nan) if x is None else x for x in found])
+        intrinsics = recording.columns[keys.intrinsics(camera)][rows.start].astype(float)
+        return Detections.from_corners(rows.start + frames, pixels, self.side * MARKER_CORNERS, intrinsics)

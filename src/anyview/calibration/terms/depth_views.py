@@ -12,16 +12,14 @@ from anyview.calibration.sightings import Sightings
 from anyview.calibration.surfaces import dot
 from anyview.calibration.terms.adjustment import FINE, Equations, View
 from anyview.calibration.terms.kinematics import Correction, Kinematics
-from anyview.calibration.twists import shared_information
+from anyview.calibration.twists import GENERATORS, shared_information
 from anyview.calibration.wrist import wrist_glimpses
 from anyview.episode.motion import Motion
 
 _POSE_PRIOR = np.ones(6)  # Radians and metres: next to none.
 _ROUGH_PIXELS, _FINE_PIXELS = 1000, 4000
 # A learned hand may sit wrongly on the end effector: it may turn, shift and swell.
-_HAND_MOTIONS = np.zeros((7, 4, 4))
-_HAND_MOTIONS[:3, :3, :3] = np.cross(np.eye(3), np.eye(3)[:, None])
-_HAND_MOTIONS[3:6, :3, 3], _HAND_MOTIONS[6, :3, :3] = np.eye(3), np.eye(3)
+_HAND_MOTIONS = np.concatenate([GENERATORS, [np.diag([1, 1, 1, 0])]])
 _HAND_PRIOR = np.array([0.1] * 3 + [0.05] * 3 + [0.05])
 
 

@@ -44,7 +44,9 @@ def settle_hypothesis(recording: Recording, cameras: Sequence[str]) -> None:
         )
     close = [x for x, location in best.items() if location.score >= _AS_GOOD * _ranked(best)[0].score]
     chosen = min(close, key=lambda x: (x.gain_std, -best[x].score))
-    log.info("The pictures show %s, rather than %s.", chosen, " or ".join(str(x) for x in hypotheses if x is not chosen))
+    log.info(
+        "The pictures show %s, rather than %s.", chosen, " or ".join(str(x) for x in hypotheses if x is not chosen)
+    )
     recording.use_hypothesis(replace(chosen, gain_std=max(x.gain_std for x in close)))
 
 

@@ -68,7 +68,9 @@ def only_shown_faults(bundle: Bundle, priors: Priors, freedom: Freedom) -> tuple
     std, doubt = prior.std.copy(), np.zeros(len(prior.std))
     kinds = [own for x in kinds if len(own := x[std[x] > 1e-6])]
     while kinds:  # Two faults may explain the same thing, so the less likely is held before the other is judged.
-        mean, covariance = posterior(bundle.information / _OVERCOUNT, bundle.gradient / _OVERCOUNT, Prior(prior.mean, std))
+        mean, covariance = posterior(
+            bundle.information / _OVERCOUNT, bundle.gradient / _OVERCOUNT, Prior(prior.mean, std)
+        )
         off = mean - prior.mean
         odds = [_log_odds(off[x], covariance[np.ix_(x, x)], std[x]) for x in kinds]
         if min(odds) > 0:

@@ -125,7 +125,10 @@ def _fit(start: Bundle, priors: Priors, freedom: Freedom) -> tuple[Bundle, Prior
 def _view(placement: Placement, name: str, terms: np.ndarray | None, frames: int) -> View:
     """A placement's frames, seen through a lens with these terms from where the arm keeps its size in the picture."""
     location = _location(placement)
-    clip, camera = placement.video.clip([x for x in placement.segments if x.still] or placement.segments, frames), location.camera
+    clip, camera = (
+        placement.video.clip([x for x in placement.segments if x.still] or placement.segments, frames),
+        location.camera,
+    )
     if terms is not None:
         hand = location.arm.trajectory.robot.base_from_ee(location.arm.joints(clip.rows, 0))[:, :, 3].mean(0)
         zoom = terms[Term.FOCAL] - camera.terms[Term.FOCAL]

@@ -77,7 +77,10 @@ def persistence(before: Scene, after: Scene) -> float:
     """The share of the textured parts of one picture that are in the same place in the other. It is 1 if none is."""
     rows, columns = (side // _CELL for side in before.grey.shape)
     first, second = (
-        x.grey[: rows * _CELL, : columns * _CELL].reshape(rows, _CELL, columns, _CELL).swapaxes(1, 2).reshape(-1, _CELL**2)
+        x.grey[: rows * _CELL, : columns * _CELL]
+        .reshape(rows, _CELL, columns, _CELL)
+        .swapaxes(1, 2)
+        .reshape(-1, _CELL**2)
         for x in (before, after)
     )
     textured = np.maximum(first.std(1), second.std(1)) > _TEXTURED

@@ -84,7 +84,9 @@ def _motion_maps(clip: Clip, later: Clip | None) -> np.ndarray:
             first, second = (cv2.cvtColor(resize(x, (2 * size[0], 2 * size[1])), cv2.COLOR_RGB2GRAY) for x in pair)
             own[..., :2] = resize(dis.calc(first, second, None), size) / 2  # type: ignore[call-overload]
             # Flow spreads from the arm over a bare wall. Where nothing nearby changed, nothing moved.
-            change = cv2.GaussianBlur(np.square(resize(cv2.absdiff(first, second)[..., None], size), dtype="f"), (0, 0), 2)
+            change = cv2.GaussianBlur(
+                np.square(resize(cv2.absdiff(first, second)[..., None], size), dtype="f"), (0, 0), 2
+            )
             own[..., :2] *= (change > 3)[..., None]
     return maps
 
@@ -207,7 +209,11 @@ def _score(guess: np.ndarray, points: np.ndarray, maps: np.ndarray) -> float:
         for n in range(points.shape[2]):
             a, b = points[early, t, n], points[early + 1, t, n]
             px, py, pz = a[0] + share * (b[0] - a[0]), a[1] + share * (b[1] - a[1]), a[2] + share * (b[2] - a[2])
-            x, y, z = r0 * px + r1 * py + r2 * pz + tx, r3 * px + r4 * py + r5 * pz + ty, r6 * px + r7 * py + r8 * pz + tz
+            x, y, z = (
+                r0 * px + r1 * py + r2 * pz + tx,
+                r3 * px + r4 * py + r5 * pz + ty,
+                r6 * px + r7 * py + r8 * pz + tz,
+            )
             zoom = focal / z
             u, v = x * zoom + width / 2, y * zoom + height / 2
             if z < 0.01 or u < 0 or v < 0 or u >= width or v >= height:
