@@ -23,7 +23,6 @@ from anyview.sim.cluttered.shading import (
 )
 from anyview.sim.cluttered.solids import Batch, Solid, batch, link_solids, primitive
 from anyview.sim.lens import camera_rays, project
-from anyview.sim.panda import PANDA
 from anyview.sim.rig import SimCamera
 from anyview.sim.rough_model import misshapen
 from anyview.sim.tasks.task import BOX, CYLINDER, SPHERE, Task
@@ -81,7 +80,8 @@ class ClutteredWorld:
     def __init__(self, model: mujoco.MjModel, task: Task, robot: Robot, longest_side: int, gives_depth: bool) -> None:
         self._model, self._task, self._robot, self._gives_depth = model, task, robot, gives_depth
         self._links = link_solids(robot, _FACES_A_LINK_IF_SMALL if longest_side <= _SMALL else _FACES_A_LINK)
-        self._geoms = np.flatnonzero(model.geom_bodyid > model.body(PANDA.end_effector).id)  # The task's come last.
+        of_the_arm = model.body_rootid == model.body_rootid[model.site("ee").bodyid]
+        self._geoms = np.flatnonzero(model.geom_bodyid > np.flatnonzero(of_the_arm).max())  # The task's come last.
 
     def furnish(
         self, data: mujoco.MjData, lab: int, rng: np.random.Generator, look: np.random.Generator | None, fixed: bool
