@@ -6,7 +6,6 @@ Rig N is a dataset OUT/N with motor values and one webcam's video: even rigs in 
 is moved without physics through the cluttered world. OUT/N.json has the truth, which no calibration may read.
 """
 
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -15,20 +14,22 @@ import mujoco
 import mujoco_menagerie
 import numpy as np
 import tyro
+from colour_rigs import summarise, trial
 from scipy.interpolate import PchipInterpolator
 from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import least_squares
+from timing import publish
+from webcam_rigs import CAMERA, Truth
 
 from anyview.episode import keys
 from anyview.episode.robot import Robot
-from anyview.files import write_json
 from anyview.robots.catalogue import CATALOGUE, load_robot
 from anyview.sim.cluttered.world import ClutteredWorld
 from anyview.sim.hardware import cheap_camera
 from anyview.sim.rig import CameraSet, SimCamera
 from anyview.sim.tasks.task import BOX, RED, Task, add_loose, box_corners, put
 
-CAMERA, FPS = "front", 30
+FPS = 30
 _CAMERAS = CameraSet((-90, 90), (20, 55), (0.5, 0.8), jitter=0.04)
 _REST = np.radians([0, -95, 90, 65, 0, -10])
 _OPEN, _SHUT, _CUBE = 0.7, 0.1, 0.0125
@@ -43,16 +44,16 @@ class _Pick(Task):
     watched = ("cube",)
 
 
-def record_rig(out: Path, rig: int, episodes: int = 5, size: tuple[int, int] = (480, 640)) -> tuple[Path, dict]:
+def record_rig(out: Path, rig: int, episodes: int = 4, size: tuple[int, int] = (480, 640)) -> tuple[Path, Truth]:
     """Record a rig, unless that is done already, and return its dataset and its truth."""
     folder, answers = out / str(rig), out / f"{rig}.json"
     if not answers.exists():
         shutil.rmtree(folder, ignore_errors=True)
-        write_json(answers, {name: np.asarray(x).tolist() for name, x in _record(folder, rig, episodes, size).items()})
-    return folder, json.loads(answers.read_text())
+        _record(folder, rig, episodes, size).save(answers)
+    return folder, Truth.load(answers)
 
 
-def _record(folder: Path, rig: int, episodes: int, size: tuple[int, int]) -> dict:
+def _record(folder: Path, rig: int, episodes: int, size: tuple[int, int]) -> Truth:
     from lerobot.datasets import LeRobotDataset
 
     rng, robot, unit = np.random.default_rng([rig, 101]), load_robot("so101"), "±100" if rig % 2 else "degrees"
@@ -82,9 +83,9 @@ def _record(folder: Path, rig: int, episodes: int, size: tuple[int, int]) -> dic
         dataset.save_episode(parallel_encoding=False)
         shown.append(joints)
     dataset.finalize()
-    lens = {"K": camera.intrinsics, "distortion": (*camera.distortion, 0, 0, 0), "latency": camera.latency}
-    arm = {"unit": unit, "joint_offsets": offsets, "joint_positions": np.concatenate(shown)}
-    return {"base_from_camera": base_from_camera, **lens, **arm}
+    lens = camera.intrinsics, np.array([*camera.distortion, 0, 0, 0]), np.array(camera.latency)
+    joints = np.concatenate(shown)
+    return Truth(base_from_camera, *lens, offsets, joints, robot.base_from_ee(joints)[:, :3, 3])
 
 
 def _model() -> mujoco.MjModel:
@@ -133,9 +134,12 @@ def _readings(robot: Robot, joints: np.ndarray, unit: str, widths: np.ndarray) -
     return np.column_stack([arm, (100 * (joints[:, 5] - low[5]) / ((high - low) * widths)[5]).clip(0, 100)])
 
 
-def main(out: tyro.conf.Positional[Path], rigs: tuple[int, ...], episodes: int = 5) -> None:
+def main(out: tyro.conf.Positional[Path], rigs: tuple[int, ...] = tuple(range(6))) -> None:
+    rows = []
     for rig in rigs:
-        record_rig(out, rig, episodes)
+        rows.append(trial(*record_rig(out, rig), robot=None))
+        print(rig, rows[-1], flush=True)
+    publish("so101-rigs", summarise(rows) | {"each": dict(zip(rigs, rows, strict=True))})
 
 
 if __name__ == "__main__":

@@ -43,6 +43,13 @@ class Truth:
     fingertips: np.ndarray
     """Both have a row for each of the dataset's, with where the arm truly was when that row's joints were read."""
 
+    def save(self, path: Path) -> None:
+        write_json(path, {name: np.asarray(x).tolist() for name, x in vars(self).items()})
+
+    @classmethod
+    def load(cls, path: Path) -> "Truth":
+        return cls(**{name: np.array(x) for name, x in json.loads(path.read_text()).items()})
+
 
 def record_rig(
     out: Path, rig: int, task: str | None = None, episodes: int = 10, size: tuple[int, int] = (480, 640)
@@ -57,10 +64,9 @@ def record_rig(
         if ":" not in task:
             settings = replace(settings, world="cluttered", hardware="cheap")
         record(task, folder, settings, size=size, resume=folder.exists(), workers=1)
-        truth = _truth(folder, task, settings, size)
-        write_json(answers, {name: np.asarray(x).tolist() for name, x in vars(truth).items()})
+        _truth(folder, task, settings, size).save(answers)
         shared_env.cache_clear()
-    return folder, Truth(**{name: np.array(x) for name, x in json.loads(answers.read_text()).items()})
+    return folder, Truth.load(answers)
 
 
 def _truth(folder: Path, task: str, settings: SimSettings, size: tuple[int, int]) -> Truth:

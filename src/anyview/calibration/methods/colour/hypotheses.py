@@ -13,6 +13,7 @@ from anyview.calibration.methods.colour.video import Segment, Video
 from anyview.calibration.methods.episodes import spread
 from anyview.calibration.methods.method import Recording
 from anyview.errors import AnyviewError
+from anyview.robots.joint_map import Hypothesis
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,8 @@ def settle_hypothesis(recording: Recording, cameras: Sequence[str]) -> None:
     videos, best = [x for x in videos if not x.moves_with_arm()] or videos, None
     for episode, video in ((x, video) for x in spread(range(len(recording)), _EPISODES) for video in videos):
         segment: Segment = max(video.segments(episode), key=lambda x: x.still * len(x.frames))
-        given, clips, found = video.given_terms(segment), video.flow_clips([segment], SEARCH_FRAMES), {}
+        given, clips = video.given_terms(segment), video.flow_clips([segment], SEARCH_FRAMES)
+        found: dict[Hypothesis, Location] = {}
         for hypothesis, arm in zip(hypotheses, arms, strict=True):
             locator = Locator(arm, Freedom(True, hypothesis.gain_std, hypothesis.free_roll), given, *clips)
             if (location := locator.locate([x.camera for x in _ranked(found)[:1]])) is not None and location.found:

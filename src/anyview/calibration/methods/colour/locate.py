@@ -58,8 +58,11 @@ class Locator:
 
     def locate(self, guesses: Sequence[Camera] = (), seed: int = 0) -> Location | None:
         """The best camera, which may not be `found`. None if nothing moves."""
-        fits = self._finished([self._start(x) for x in guesses])
-        if not fits or _lines(fits[0]).agreement < CERTAIN:
+        starts = [self._start(x) for x in guesses]
+        fits = _best_first([self._free(x, _MIDDLE[1:] + _CLOSE) for x in starts[:1]])
+        if not _certain(fits):  # A coarse start reaches further, but strays where little of the arm shows.
+            fits = _best_first(fits + self._finished(starts))
+        if not _certain(fits):
             fits = _best_first(fits + self._finished([self._start(x) for x in self._searched(seed)]))
         if not fits:
             return None
@@ -109,7 +112,7 @@ class Locator:
 
     def _priors(self, arm: Arm, free: set[Term]) -> Priors:
         camera = camera_prior(self.given, arm.trajectory.fps, free)
-        return Priors({_NAME: camera}, self.freedom and self.freedom.prior(arm, fine=False))
+        return Priors({_NAME: camera}, None if self.freedom is None else self.freedom.prior(arm, fine=False))
 
     def _free(self, bundle: Bundle, rounds: Sequence[tuple[int, Sequence[float]]]) -> Bundle:
         return adjust(bundle, self._priors(bundle.arm, {Term.FOCAL, Term.ASPECT, Term.K1, Term.LATENCY}), rounds)
@@ -129,6 +132,10 @@ class Locator:
 
 def _lines(bundle: Bundle) -> Contours:
     return bundle.contours[0]
+
+
+def _certain(fits: Sequence[Bundle]) -> bool:
+    return bool(fits) and _lines(fits[0]).agreement >= CERTAIN
 
 
 def _best_first(bundles: Sequence[Bundle]) -> list[Bundle]:

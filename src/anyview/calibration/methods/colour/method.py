@@ -57,7 +57,8 @@ class ArmColour:
         rig = rig or fit_rig([x for pool in pools for x in pool.placements][: 2 * _SAMPLED_EPISODES], freedom)
         for pool in pools:
             groups = sorted((_group(x, rig) for x in pool.placements), key=lambda x: x.pieces[0].episode)
-            found.cameras[pool.video.camera] = CameraResult("static", groups, rig and rig.latency(pool.video.camera))
+            latency = None if rig is None else rig.latency(pool.video.camera)
+            found.cameras[pool.video.camera] = CameraResult("static", groups, latency)
         if rig is not None and offsets is None and any(x.estimate.trusted for _, x in found.groups()):
             found.joint_offsets, found.inseparable = rig.joint_offsets(), rig.inseparable()
             recording.use_hypothesis(_with_gains(hypothesis, rig.arm))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from anyview.calibration.locate import Estimate
 from anyview.calibration.methods.colour.bundle import Arm, Bundle, Priors, View, adjust
-from anyview.calibration.methods.colour.camera import Camera
+from anyview.calibration.methods.colour.camera import Camera, Term
 from anyview.calibration.methods.colour.clips import Clip
 from anyview.calibration.methods.colour.equations import Prior
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH, Location, Locator
@@ -22,9 +23,12 @@ from anyview.geometry.placement import rigid
 SEARCH_FRAMES = 16
 _RECENT = 6  # Placements that a segment is tried against, besides those that were given.
 _LEAST_EVIDENCE = 12.0  # Clear edges, in all of a clip's frames, below which the arm says nothing.
-# The picture widths by which the outline may be off in the same placement, and the least agreement. The second pair
-# holds where the background stood still, or the placement is known only roughly.
-_STRICT, _LOOSE = (0.002, 0.3), (0.006, 0.2)
+# How far the outline may be off in the same placement, in picture widths for the pixels' sake and in arm lengths for
+# that of the model's shapes. The larger holds.
+_SAME_PIXELS, _SAME_SHAPES = 0.002, 0.0028
+# That many times as far, and the least agreement. The second pair holds where the background stood still, or the
+# placement is known only roughly.
+_STRICT, _LOOSE = (1.0, 0.3), (3.0, 0.2)
 _RETRIES = (2, 3, 6, 12)  # The numbers of segments at which a placement that was not found is looked for again.
 
 
@@ -72,10 +76,9 @@ class Pool:
 
     def _place(self, segment: Segment, scene: Scene) -> Placement:
         """The arm decides, since a camera may ride on the robot's cart. Where it says little, the background does."""
-        clip, given, guesses = self.video.clip([segment], LEAST_FRAMES), self.video.given_terms(segment), []
-        candidates = [x for x in dict.fromkeys(self._recent + self._known) if x.given == given]
-        for placement in sorted(candidates, key=lambda x: not x.found):
-            match = match_scenes(placement.scene, scene) if placement.scene and segment.still else None
+        clip, given = self.video.clip([segment], LEAST_FRAMES), self.video.given_terms(segment)
+        guesses: list[tuple[bool, int, Camera]] = []
+        for placement, match in self._candidates(given, scene if segment.still else None):
             unmoved = match is not None and not match.shift
             if placement.location is None or not placement.found:
                 agrees = None
@@ -90,13 +93,26 @@ class Pool:
         self._placements.append(Placement(self.video, location, given=given))
         return self._placements[-1]
 
+    def _candidates(
+        self, given: tuple[float, ...] | None, scene: Scene | None
+    ) -> Iterator[tuple[Placement, Match | None]]:
+        """The placements to try, each with its background's match. The largest come first, so that none splinters."""
+
+        @cache
+        def match(placement: Placement) -> Match | None:
+            return match_scenes(placement.scene, scene) if placement.scene and scene else None
+
+        unmoved = [x for x in self._recent[:1] if (own := match(x)) is not None and not own.shift]
+        candidates = [x for x in dict.fromkeys(unmoved + self._known + self._recent) if x.given == given]
+        return ((x, match(x)) for x in sorted(candidates, key=lambda x: not x.found))
+
     def _locate(self, segments: Sequence[Segment], guesses: Sequence[Camera]) -> Location | None:
         clips = self.video.flow_clips(segments, SEARCH_FRAMES)
         locator = Locator(self._arm, self._freedom, self.video.given_terms(segments[0]), *clips)
         return locator.locate(guesses, seed=len(segments))
 
 
-def _agrees(location: Location, clip: Clip, most_shift: float, least_agreement: float) -> bool | None:
+def _agrees(location: Location, clip: Clip, slack: float, least_agreement: float) -> bool | None:
     """Whether the arm is where this camera would show it. None if too little of it shows to tell."""
     held = Prior(location.camera.terms, np.zeros_like(location.camera.terms))
     start = Bundle(location.arm, [View("", location.camera, clip)])
@@ -104,7 +120,8 @@ def _agrees(location: Location, clip: Clip, most_shift: float, least_agreement: 
     if (lines := fitted.contours[0]).evidence < _LEAST_EVIDENCE:
         # An arm that should be in plain view, and has no edges, is not there.
         return None if lines.moving.sum() < 10 * _LEAST_EVIDENCE else False
-    return fitted.shift <= most_shift and lines.agreement >= least_agreement
+    size = location.arm.trajectory.size * np.exp(location.camera.terms[Term.FOCAL]) / np.median(lines.points[:, 2])
+    return fitted.shift <= slack * max(_SAME_PIXELS, _SAME_SHAPES * size) and lines.agreement >= least_agreement
 
 
 def _turned(camera: Camera, match: Match) -> Camera:

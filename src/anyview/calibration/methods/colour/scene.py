@@ -33,7 +33,7 @@ class Scene:
 
     @cached_property
     def features(self) -> tuple[np.ndarray, np.ndarray | None]:
-        points, descriptors = cv2.ORB.create(600, edgeThreshold=15, fastThreshold=8).detectAndCompute(self.grey, None)  # type: ignore[call-overload]
+        points, descriptors = cv2.ORB.create(600, edgeThreshold=15, fastThreshold=8).detectAndCompute(self.grey, None)
         return np.array([x.pt for x in points], np.float32), descriptors
 
 

@@ -131,7 +131,7 @@ def _outside(trajectory: Trajectory, joints: np.ndarray) -> tuple[np.ndarray, np
     link_from_base = np.linalg.inv(poses)[on]
     local = np.einsum("nij,nj->ni", link_from_base, np.c_[np.concatenate(points), np.ones(len(on))])
     turned = np.einsum("nij,nj->ni", link_from_base[:, :3, :3], np.concatenate(normals))
-    return local, turned, on, 4 * (width / size[0]) ** 2 / len(views)  # Seen from all round, a patch shows a quarter.
+    return local, turned, on, float(4 * (width / size[0]) ** 2 / len(views))  # From all round, a quarter shows.
 
 
 def _proposals(
@@ -141,14 +141,14 @@ def _proposals(
     count, (height, width) = _ROUNDS[0][0], moving.shape[1:]
     chance = np.square(moving.ravel(), dtype=float)
     frame, v, u = np.unravel_index(rng.choice(moving.size, count, p=chance / chance.sum()), moving.shape)
-    focals = _WIDTH * (np.exp(rng.uniform(*np.log(_FOCALS), count)) if focal is None else np.full(count, focal))
+    focals = _WIDTH * (np.exp(rng.uniform(*np.log(_FOCALS), size=count)) if focal is None else np.full(count, focal))
     rays = np.c_[(u - (width - 1) / 2) / focals, (v - (height - 1) / 2) / focals, np.ones(count)]
     upright = rng.random(count) < _UPRIGHT
     roll = np.where(upright, rng.normal(0, 0.1, count), rng.uniform(-np.pi, np.pi, count))
     pitch = np.where(upright, rng.uniform(-0.2, 1.3, count), rng.uniform(0, np.pi / 2, count))
     turns = Rotation.from_euler("zxz", np.c_[rng.uniform(-np.pi, np.pi, count), np.pi / 2 + pitch, roll]).as_matrix()
     on_arm = points[1, frame, rng.integers(points.shape[2], size=count), :3]
-    distances = arm * np.exp(rng.uniform(*np.log(_DISTANCES), count))
+    distances = arm * np.exp(rng.uniform(*np.log(_DISTANCES), size=count))
     shifts = rays * distances[:, None] - np.einsum("nij,nj->ni", turns, on_arm)
     return np.c_[turns.reshape(-1, 9), shifts, focals, rng.uniform(0, len(points) - 2, count)]
 
