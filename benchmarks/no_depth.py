@@ -1,6 +1,7 @@
 """Closed-loop success with estimated depth, from `fixed` to `wide`, beside that with a depth camera."""
 
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +18,7 @@ from anyview.sim.rough_model import roughened
 from anyview.sim.settings import SimSettings
 from anyview.training.settings import TrainSettings
 from anyview.training.train import train
+from anyview.workers import process_pool
 
 Arm = Literal["no-depth", "depth-camera"]
 WORLDS = {"no-depth": SimSettings(no_depth=True), "depth-camera": SimSettings(depth_noise=True)}
@@ -52,15 +54,23 @@ def main(
     arms: tuple[Arm, ...] = ("no-depth", "depth-camera"),
     seeds: tuple[int, ...] = (0, 1, 2),
     tuning: bool = False,
+    workers: int = 1,
 ) -> None:
     """Each seed has its own demonstrations and test scenes. `tuning` tests on other scenes, and publishes nothing."""
     rows = []
-    for seed, arm, task in ((seed, arm, task) for seed in seeds for arm in arms for task in tasks):
-        rows.append(cell(out, arm, task, seed, 1000 + seed if tuning else seed))
-        print(arm, task, seed, rows[-1]["success_rate"], flush=True)
-    if not tuning:
-        table = {x: {y: pooled([r for r in rows if (r["task"], r["arm"]) == (x, y)]) for y in arms} for x in tasks}
-        publish("no-depth", {"success": table, "cells": without_details(rows)})
+    with process_pool(workers) as pool:
+        cells = [
+            pool.submit(cell, out, arm, task, seed, 1000 + seed if tuning else seed)
+            for seed, arm, task in product(seeds, arms, tasks)
+        ]
+        for future in cells:
+            rows.append(row := future.result())
+            print(row["arm"], row["task"], row["train_seed"], row["success_rate"], flush=True)
+            if not tuning and len(rows) % (len(arms) * len(tasks)) == 0:
+                table = {
+                    x: {y: pooled([r for r in rows if (r["task"], r["arm"]) == (x, y)]) for y in arms} for x in tasks
+                }
+                publish("no-depth", {"success": table, "cells": without_details(rows)})
 
 
 if __name__ == "__main__":
