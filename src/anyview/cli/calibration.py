@@ -55,6 +55,8 @@ class Check(Parallel):
     out: Path | None = None
     """An HTML report to write, with overlays before and after repair."""
     settings: Annotated[SourceSettings, FLAT]
+    marker: float | None = None
+    """In place of the arm, test against the marker that `anyview board` prints. This is its side in metres."""
     overwrite: bool = False
     """Replace the report if it exists."""
     workers: int | None = None
@@ -66,7 +68,7 @@ class Check(Parallel):
 
         if self.out is not None:
             require_new(self.out, ".html", self.overwrite)
-        checked = examine_source(self.source, self.settings, self.workers)
+        checked = examine_source(self.source, self.settings, self.workers, self.marker)
         if self.out is not None:
             from anyview.report.checks import write_check_report
 
@@ -194,9 +196,11 @@ class Lens(Command):
 
 
 def check_lines(result: Result) -> list[str]:
-    from anyview.calibration.summary import episodes_in_words
+    from anyview.calibration.summary import episodes_in_words, summary_lines
 
-    lines = [f"{x['camera']}, {episodes_in_words(x['episodes'])}: {x['message']}" for x in result["findings"]]
+    found = result["calibration"]
+    lines = [] if found is None else ["Found without depth:", *(f"  {line}" for line in summary_lines(found))]
+    lines += [f"{x['camera']}, {episodes_in_words(x['episodes'])}: {x['message']}" for x in result["findings"]]
     unclear = {name: episodes_in_words(x) for name, x in result["unverified"].items() if x}
-    lines += [f"{name}, {episodes}: too little shows to judge." for name, episodes in unclear.items()]
+    lines += [f"{name}, {episodes}: could not be judged." for name, episodes in unclear.items()]
     return [*lines, "No fault found."] if result["ok"] else lines

@@ -49,7 +49,8 @@ class Conversion:
         record = {"imported": self.path, **asdict(replace(self.settings, episodes=None))}
         record = json.loads(json.dumps(record, default=str))
         rate, ready = int(fps) if fps == int(fps) else fps, self.preparation
-        with DatasetWriter(out, rate, self.reader.action_spec, ready.robot, ready.names, record, resume) as writer:
+        spec, robot_type = self.reader.action_spec, self.reader.robot_type
+        with DatasetWriter(out, rate, spec, ready.robot, ready.names, record, resume, robot_type) as writer:
             yield writer
 
     def fill(self, writer: DatasetWriter, workers: int | None) -> list[dict[str, str]]:

@@ -48,6 +48,7 @@ class LeRobotReader(Reader):
         self._mounts = {name: notes.mounts.get(own, "static") for name, own in theirs.items()}
         self.untrusted = {name: set(map(str, catalogue.untrusted.get(own, ()))) for name, own in theirs.items()}
         self.fps, self.robot = catalogue.fps, notes.robot
+        self.robot_type = read_json(path / layout.INFO).get("robot_type")
         self.action_spec = notes.action_spec if self._map.terms.get(keys.ACTION) == [(keys.ACTION, None)] else None
         self.names = self._map.names({key: own for key, x in features.items() if (own := _labels(x))})
 

@@ -33,6 +33,8 @@ class Reader:
     """None where the source does not say, which leaves it to --fps."""
     action_spec: ActionSpec | None = None
     robot: Robot | None = None
+    robot_type: str | None = None
+    """LeRobot's name for the robot, where the source has one."""
     names: Mapping[str, Sequence[str]] = {}
     """Labels for the entries of vector features."""
     untrusted: Mapping[str, Collection[str]] = {}

@@ -138,6 +138,13 @@ class Source(Episodes):
         self.hypotheses = [hypothesis]
         self._use(hypothesis)
 
+    def drop_robot(self) -> None:
+        """Go on with no model, and without the joints that were read for one."""
+        if self.joint_map is not None:
+            del self.columns[keys.JOINT_POSITIONS]
+        self.hypotheses, self.robot, self.joint_map = [], None, None
+        self._forget_motion()
+
     def has_depth(self, camera: str) -> bool:
         return keys.depth(camera) in self._arrays if self.dataset is None else self.dataset.has_depth(camera)
 
@@ -191,7 +198,10 @@ class Source(Episodes):
     def _import(self, episodes: int | None) -> dict[str, Given]:
         """Returns what is left to do with the calibration files. The import has applied their lenses."""
         self._scratch = TemporaryDirectory(prefix="anyview-")
-        conversion = Conversion(self.path, replace(ImportSettings(**vars(self.settings)), episodes=episodes))
+        settings, info = replace(ImportSettings(**vars(self.settings)), episodes=episodes), self.path / layout.INFO
+        if info.is_file() and keys.JOINT_POSITIONS not in read_json(info).get("features", ()):
+            settings = replace(settings, robot=None)  # LeRobot's state has no known unit until the pictures decide.
+        conversion = Conversion(self.path, settings)
         with conversion.writer(Path(self._scratch.name), fps=_ANY_RATE) as writer:
             conversion.fill(writer, None if len(conversion.names) >= _EPISODES_FOR_WORKERS else 1)
         return {name: Given(poses=x.poses, mount=x.mount) for name, x in conversion.preparation.given.items()}
@@ -235,6 +245,9 @@ class Source(Episodes):
         self.robot, self.joint_map = hypothesis.robot, hypothesis.joint_map
         if self.joint_map is not None:
             self.columns[keys.JOINT_POSITIONS] = self.joint_map(self.columns[keys.STATE]).astype(np.float32)
+        self._forget_motion()
+
+    def _forget_motion(self) -> None:
         for stale in ("stored_motion", "whole_motion"):
             vars(self).pop(stale, None)
 
@@ -251,7 +264,7 @@ class Source(Episodes):
         stored = [] if own is None or joints is None else [Hypothesis(own.moved_by(joints))]
         if stored and any(link.shapes for link in stored[0].robot.links):
             return stored
-        robot_type, found = read_json(self.dataset.root / layout.INFO).get("robot_type"), []
+        robot_type, found = read_json(self.dataset.root / layout.INFO).get("robot_type"), list[Hypothesis]()
         for name in names_for(robot_type):
             try:
                 found += self._readings(name)
@@ -299,7 +312,9 @@ def _opened(
 ) -> Source:
     logging.getLogger("anyview").setLevel(logging.ERROR)  # The first process has said it all.
     source = Source(path, settings, robot, as_recorded=as_recorded)
-    if chosen is not None:
+    if chosen is None:
+        source.drop_robot()
+    else:
         alike = next(x for x in source.hypotheses if x.robot.name == chosen[0])
         source.use_hypothesis(replace(alike, joint_map=chosen[1]))
     for camera, pose in poses:

@@ -120,7 +120,7 @@ def calibrate_source(
     chosen, skipped = assign_methods(source, list(cameras or source.mounts), marker)
     result = Calibration(joint_offsets=offsets or source.given_offsets, skipped=skipped)
     for method, own in chosen.items():
-        _require_sound(source, own)
+        require_sound(source, own)
         found = method.solve(source, own, result.joint_offsets, workers)
         result.cameras |= found.cameras
         result.joint_offsets = result.joint_offsets or found.joint_offsets
@@ -131,7 +131,8 @@ def calibrate_source(
     return result
 
 
-def _require_sound(source: Source, cameras: Sequence[str]) -> None:
+def require_sound(source: Source, cameras: Sequence[str]) -> None:
+    """Refuse a robot's state or intrinsics that no method could work with."""
     source.require_motion()
     for camera in (x for x in cameras if keys.intrinsics(x) in source.columns):
         require_intrinsics(camera, source.columns[keys.intrinsics(camera)], source.size(camera))

@@ -15,6 +15,7 @@ from anyview.calibration.faults import Clip, motion_repairs
 from anyview.calibration.methods.depth_frames import DepthFrames
 from anyview.calibration.pictures import picture_faults
 from anyview.calibration.pieces import fits_throughout, locate_pieces, still_spans
+from anyview.calibration.result import Calibration
 from anyview.calibration.robots import completed, holds_together
 from anyview.calibration.sightings import Sightings, diverse_frames
 from anyview.calibration.twists import pose_error
@@ -22,6 +23,7 @@ from anyview.calibration.wrist_diagnosis import diagnose_wrist
 from anyview.episode import keys
 from anyview.episode.motion import Motion
 from anyview.importers.source import Source
+from anyview.repair.stored_poses import diagnose_stored
 
 _FRAMES = 8
 _MOST_STORED_POSES = 8
@@ -35,6 +37,8 @@ class Exam:
     """The hand's shape, to be used in place of the robot's."""
     mount: np.ndarray | None = None
     """A wrist camera's ee_from_camera by self-calibration."""
+    found: Calibration | None = None
+    """What self-calibration found, for a camera that has no depth."""
 
     def __call__(self, episode: int, thorough: bool = False) -> list[Diagnosis]:
         """Their pictures are left out, so that they are cheap to keep."""
@@ -47,21 +51,23 @@ class Exam:
         poses = _filled(source.column(keys.extrinsics(camera), episode))
         clip = self._clip(episode, motion, range(len(motion)))
         first = None if poses is None else poses[clip.frames[0]]
-        found = [] if fault is None else [fault]
+        faults = [] if fault is None else [fault]
         if poses is None:
-            found.append(Diagnosis(False, "no_calibration", "There is no pose. `anyview calibrate` recovers it"))
+            faults.append(Diagnosis(False, "no_calibration", "There is no pose. `anyview calibrate` recovers it"))
         if source.has_depth(camera) and not clip.depth.any():
-            found.append(
+            faults.append(
                 Diagnosis(False, "no_depth", "Every pixel's depth is missing, as when a video gets the wrong unit")
             )
         elif source.has_depth(camera):
-            found += [Diagnosis(False, *fault) for fault in picture_faults(clip)]
-        named = {x.kind for x in found} - {"no_calibration", "robot_state"}
-        yield from ((clip, first, diagnosis) for diagnosis in found)
+            faults += [Diagnosis(False, *fault) for fault in picture_faults(clip)]
+        named = {x.kind for x in faults} - {"no_calibration", "robot_state"}
+        yield from ((clip, first, diagnosis) for diagnosis in faults)
 
         if (fault is not None and fault.clip is None) or clip.depth.shape != clip.rgb.shape[:3]:
             return
-        if source.mounts[camera] == "wrist":
+        if poses is not None and (compared := list(self._against_found(episode, motion, poses))):
+            results = compared
+        elif source.mounts[camera] == "wrist":
             results = [(clip, first, diagnose_wrist(clip, poses, source.robot, self.mount))]
         elif clip.depth.any():
             results = list(self._static(episode, motion, poses, thorough))
@@ -82,6 +88,19 @@ class Exam:
         assert footage.intrinsics is not None
         depth = np.zeros(footage.rgb.shape[:3], np.float32) if footage.depth is None else footage.depth
         return Clip(footage.rgb, depth, np.nan_to_num(footage.intrinsics[0].astype(float)), frames, motion)
+
+    def _against_found(
+        self, episode: int, motion: Motion, poses: np.ndarray
+    ) -> Iterator[tuple[Clip, np.ndarray | None, Diagnosis]]:
+        if self.found is None:
+            return
+        if self.found.cameras[self.camera].mount != self.source.mounts[self.camera]:
+            cause = "Its whole picture moves with the arm, but it counts as fixed. Name it in --wrist"
+            yield self._clip(episode, motion, range(len(motion))), None, Diagnosis(False, "mount", cause)
+        recorded = completed(motion, self.source.robot)
+        for span, diagnosis in diagnose_stored(self.found, self.camera, episode, poses, recorded):
+            clip = self._clip(episode, motion, span)
+            yield clip, poses[clip.frames[0]], diagnosis
 
     def _static(
         self, episode: int, motion: Motion, poses: np.ndarray | None, thorough: bool

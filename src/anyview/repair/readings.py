@@ -6,6 +6,7 @@ from anyview.calibration.methods.colour.hypotheses import settle_hypothesis
 from anyview.calibration.methods.registry import assign_methods
 from anyview.calibration.result import Calibration
 from anyview.calibration.twists import pose_error
+from anyview.episode import keys
 from anyview.errors import AnyviewError
 from anyview.importers.source import Source
 
@@ -15,9 +16,19 @@ _NEAR = 0.3, 25.0  # Metres and degrees. Two readings of one matrix are a quarte
 
 
 def settle_joints(source: Source) -> None:
-    """Choose how the joints are read, where the dataset allows more than one way."""
-    if len(source.hypotheses) > 1:
+    """Choose how the joints are read, where the dataset allows more than one way.
+
+    If the pictures bear out none of the robots that `robot_type` suggests, a stored hand pose does without them.
+    """
+    if len(source.hypotheses) < 2:
+        return
+    try:
         settle_hypothesis(source, list(source.mounts))
+    except AnyviewError as error:
+        if source.settings.robot is not None or keys.EE_POSE not in source.columns:
+            raise
+        log.warning("%s Until then, only the hand's pose is used.", error)
+        source.drop_robot()
 
 
 def settle_readings(source: Source, solved: Calibration | None = None, workers: int | None = None) -> None:

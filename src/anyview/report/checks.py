@@ -12,9 +12,11 @@ from anyview.calibration.faults import Clip
 from anyview.calibration.robots import completed, known_body
 from anyview.calibration.surfaces import dot
 from anyview.episode import keys
+from anyview.episode.sampling import evenly
 from anyview.repair.check import Checked
 from anyview.repair.examine import Exam
-from anyview.report.charts import as_data_uri
+from anyview.report.charts import as_data_uri, picture_uri
+from anyview.report.overlay import as_ranges, overlay
 from anyview.report.page import write_page
 
 _MOST_OVERLAYS = 12
@@ -30,7 +32,20 @@ def write_check_report(path: Path, checked: Checked) -> None:
         ] * bool(verified)
     for finding in islice((x for x in findings if x["camera"] in checked.exams), _MOST_OVERLAYS):
         finding["overlay"] = _overlay(checked.exams[finding["camera"]], finding)
-    write_page(path, "check", **checked.result | {"findings": findings}, map=_map(checked) if checked.exams else None)
+    found = [_found_camera(checked, name) for name in checked.found.cameras if name not in checked.exams]
+    fields = checked.result | {"findings": findings, "found": found}
+    write_page(path, "check", **fields, map=_map(checked) if checked.exams else None)
+
+
+def _found_camera(checked: Checked, camera: str) -> dict[str, Any]:
+    """For a camera with no stored pose, the model drawn under some of the poses that were found."""
+    groups, poses = checked.found.cameras[camera].groups, []
+    for group in (groups[i] for i in evenly(len(groups), _MOST_OVERLAYS // 2)):
+        piece = group.pieces[len(group.pieces) // 2]
+        picture = overlay(checked.source, checked.found, camera, piece.episode, piece.frames[len(piece.frames) // 2])
+        episodes = as_ranges(x.episode for x in group.pieces)
+        poses.append({"episodes": episodes, "reason": group.estimate.reason, "overlay": picture_uri(picture)})
+    return {"name": camera, "poses": poses}
 
 
 def _overlay(exam: Exam, finding: dict[str, Any]) -> str:
@@ -69,7 +84,7 @@ def _draw(axes: Axes, title: str, exam: Exam, clip: Clip, pose: np.ndarray | Non
 
 def _map(checked: Checked) -> str:
     figure = Figure((8.4, 4), layout="constrained")
-    source = next(iter(checked.exams.values())).source
+    source = checked.source
     hand = source.whole_motion.gripper()[:: 1 + source.bounds[-1] // 2000]
     found = [x.pose for episodes in checked.diagnoses.values() for own in episodes for x in own if x.pose is not None]
     columns = [source.columns.get(keys.extrinsics(camera)) for camera in checked.exams]

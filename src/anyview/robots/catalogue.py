@@ -23,6 +23,8 @@ class Motor:
     joint: str
     sign: int = 1
     zero: float = 0.0
+    turns_fully: bool = False
+    """Whether LeRobot gives it a whole turn as its range, and its zero is set by hand."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,23 @@ class Entry:
     """A hand that is a model of its own, with the link and the frame in it at which it is bolted on."""
     without: tuple[str, ...] = ()
     """Links of the model that most owners do not have."""
-    free_roll: bool = False
-    """Whether the last joint turns fully and is zeroed by hand."""
+    either_way: str | None = None
+    """A motor whose direction is not known, so that the pictures must decide."""
+
+    @property
+    def free_roll(self) -> bool:
+        """Whether the arm's last joint turns fully."""
+        return [motor for motor in self.motors if isinstance(motor, Motor)][-1].turns_fully
 
 
-def _lerobot_arm(joints: str, signs: tuple[int, ...], zeros: tuple[float, ...], jaw: tuple[float, float]) -> tuple:
+def _lerobot_arm(
+    joints: str, signs: tuple[int, ...], zeros: tuple[float, ...], jaw: tuple[float, float], free_pan: bool = False
+) -> tuple:
     """The six motors that LeRobot's SO and Koch arms share. Each reads zero in the middle of its range."""
     *arm, gripper = joints.split()
     names = "shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll"
-    return *map(Motor, names, arm, signs, zeros), Gripper("gripper", ((gripper, *jaw),), ((0, 100),))
+    motors = map(Motor, names, arm, signs, zeros, (free_pan, False, False, False, True))
+    return *motors, Gripper("gripper", ((gripper, *jaw),), ((0, 100),))
 
 
 def _aloha_arm(side: str) -> tuple:
@@ -85,7 +95,6 @@ CATALOGUE = {
         ),
         _SO_UNITS,
         without=("camera_mount",),
-        free_roll=True,
     ),
     "so100": Entry(
         ("trs_so_arm100", "so_arm100"),
@@ -97,19 +106,20 @@ CATALOGUE = {
             (-0.174, 1.75),
         ),
         _SO_UNITS,
-        free_roll=True,
     ),
+    # The signs are those of gym-lowcostrobot's teleoperation. LeRobot's pull request 3913 agrees but for wrist_flex.
     "koch": Entry(
         ("low_cost_robot_arm", "low_cost_robot_arm"),
         ("koch", "koch_follower"),
         _lerobot_arm(
             "base_rotation pitch elbow wrist_pitch wrist_roll gripper",
-            (1,) * 5,
+            (-1, -1, -1, -1, -1),
             (0, -0.485, -0.06, 0, 0),
             (0.032, -1.6),
+            free_pan=True,
         ),
         ("±100", "degrees"),
-        free_roll=True,
+        either_way="wrist_flex",
     ),
     "panda": Entry(
         ("franka_emika_panda", "panda"),

@@ -60,23 +60,15 @@ def hypotheses_for(name: str | Path, robot: Robot, labels: Sequence[str], state:
     columns = _columns(entry, labels, state.shape[1], robot.name)
     found = []
     for unit in entry.units:
-        terms = {}
-        for motor, column in zip(entry.motors, columns, strict=True):
-            if isinstance(motor, Gripper):
-                terms |= {links[x]: (column, *line) for x, line in _gripper_terms(motor, state[:, column]).items()}
-            else:
-                link = next(x for x in robot.joints if x.name == links[motor.joint])
-                terms[link.name] = column, *_arm_terms(motor, link, unit, entry.free_roll and motor is entry.motors[-2])
-        entries, scale, offset = zip(*(terms.get(x.name, (0, 0.0, 0.0)) for x in robot.joints), strict=True)
-        joint_map = JointMap(entries, scale, offset, unit)
-        arm = [column for motor, column in zip(entry.motors, columns, strict=True) if isinstance(motor, Motor)]
-        if _plausible(robot, joint_map, state, arm, entry.free_roll):
-            found.append(Hypothesis(robot, joint_map, _RANGE_STD * (unit == "±100"), entry.free_roll))
+        joint_map = _joint_map(robot, entry, links, columns, unit, state)
+        if _plausible(robot, entry, joint_map, state, columns):
+            readings = [joint_map, *_reversed(joint_map, entry, columns)]
+            found += [Hypothesis(robot, x, _RANGE_STD * (unit == "±100"), entry.free_roll) for x in readings]
     if not found:
         raise AnyviewError(
-            f"{keys.STATE} is not the joints of {robot.name} in {' or '.join(entry.units)}: it would pass their limits. "
-            f"Its first values are {state[0].astype(float).round(2).tolist()}. Name the right --robot, or say where the "
-            "joints are and in what unit with `anyview import`."
+            f"{keys.STATE} is not the joints of {robot.name} in {' or '.join(entry.units)}: it would pass their "
+            f"limits. Its first values are {state[0].astype(float).round(2).tolist()}. Name the right --robot, or say "
+            "where the joints are and in what unit with `anyview import`."
         )
     return found
 
@@ -98,15 +90,40 @@ def _columns(entry: Entry, labels: list[str], count: int, robot: str) -> list[in
     in_space = {"x", "y", "z"} <= {label.lower().rpartition("_")[2].rpartition(".")[2] for label in labels}
     if count != len(names) or in_space:
         raise AnyviewError(
-            f"{robot} has the motors {', '.join(names)}, but {keys.STATE} has {', '.join(labels) or f'{count} entries'}. "
-            "Name the right --robot, or say where the joints are with `anyview import`."
+            f"{robot} has the motors {', '.join(names)}, but {keys.STATE} has "
+            f"{', '.join(labels) or f'{count} entries'}. Name the right --robot, or say where the joints are with "
+            "`anyview import`."
         )
     return list(range(count))
 
 
-def _arm_terms(motor: Motor, link: Link, unit: Unit, turns_fully: bool) -> tuple[float, float]:
+def _joint_map(
+    robot: Robot, entry: Entry, links: dict[str, str], columns: list[int], unit: Unit, state: np.ndarray
+) -> JointMap:
+    """Read the state in this unit. A joint that no motor moves stays at zero."""
+    terms: dict[str, tuple[int, float, float]] = {}
+    for motor, column in zip(entry.motors, columns, strict=True):
+        if isinstance(motor, Gripper):
+            terms |= {links[x]: (column, *line) for x, line in _gripper_terms(motor, state[:, column]).items()}
+        else:
+            link = next(x for x in robot.joints if x.name == links[motor.joint])
+            terms[link.name] = column, *_arm_terms(motor, link, unit)
+    entries, scale, offset = zip(*(terms.get(x.name, (0, 0.0, 0.0)) for x in robot.joints), strict=True)
+    return JointMap(entries, scale, offset, unit)
+
+
+def _reversed(joint_map: JointMap, entry: Entry, columns: list[int]) -> list[JointMap]:
+    """The other reading, if there is a motor that may turn either way."""
+    if entry.either_way is None:
+        return []
+    column = columns[[motor.name for motor in entry.motors].index(entry.either_way)]
+    other = joint_map.corrected(gains=np.where(np.equal(joint_map.entries, column), -1, 1))
+    return [replace(other, unit=f"{joint_map.unit} with {entry.either_way} reversed")]
+
+
+def _arm_terms(motor: Motor, link: Link, unit: Unit) -> tuple[float, float]:
     """The scale and the offset."""
-    low, high = (-np.pi, np.pi) if turns_fully else link.limits
+    low, high = (-np.pi, np.pi) if motor.turns_fully else link.limits
     if unit == "radians" or link.joint == "prismatic":
         return 1.0, 0.0
     if unit == "±100":
@@ -124,14 +141,15 @@ def _gripper_terms(gripper: Gripper, values: np.ndarray) -> dict[str, tuple[floa
     return {joint: (0.0, (closed + opened) / 2) for joint, closed, opened in gripper.joints}
 
 
-def _plausible(robot: Robot, joint_map: JointMap, state: np.ndarray, arm: list[int], free_roll: bool) -> bool:
-    largest = np.abs(state[:, arm]).max()
+def _plausible(robot: Robot, entry: Entry, joint_map: JointMap, state: np.ndarray, columns: list[int]) -> bool:
+    """Whether the values suit the unit, and keep the arm near its limits."""
+    arm = {column: x for x, column in zip(entry.motors, columns, strict=True) if isinstance(x, Motor)}
+    largest = np.abs(state[:, list(arm)]).max()
     if (joint_map.unit == "radians") != (largest <= _LEAST_DEGREES) or (joint_map.unit == "±100" and largest > 100.5):
         return False
     low, high = np.transpose([link.limits for link in robot.joints])
-    bounded = (
-        (low < high) & np.isin(joint_map.entries, arm[:-1] if free_roll else arm) & (np.array(joint_map.scale) != 0)
-    )
+    stopped = [column for column, motor in arm.items() if not motor.turns_fully]
+    bounded = (low < high) & np.isin(joint_map.entries, stopped) & (np.array(joint_map.scale) != 0)
     positions = joint_map(state)
     return bool(((positions > low - _PAST_LIMITS) & (positions < high + _PAST_LIMITS))[:, bounded].all())
 
@@ -148,7 +166,9 @@ def _as_entry(robot: Robot, links: dict[str, str], labels: list[str], count: int
         )
     jaw = chain.pop() if grips and len(chain) == count else None
     names = {link: name for name, link in links.items()}
-    motors: list[Motor | Gripper] = [Motor(names.get(x.name, x.name), x.name) for x in chain]
+    motors: list[Motor | Gripper] = [
+        Motor(names.get(x.name, x.name), x.name, turns_fully=like is not None and x is chain[-1]) for x in chain
+    ]
     closed = {}
     if jaw is not None and like is not None:
         motors.append(Gripper(grips[0], ((jaw.name, *jaw.limits),), ((0, 100),)))
@@ -159,4 +179,4 @@ def _as_entry(robot: Robot, links: dict[str, str], labels: list[str], count: int
     if any(link.shapes for link in robot.links):
         robot = with_fingertips(robot, *find_fingertips(robot, closed))
     units: tuple[Unit, ...] = ("radians", "degrees") if like is None else ("radians", *like.units)
-    return robot, Entry((robot.name, ""), (), tuple(motors), units, free_roll=like is not None)
+    return robot, Entry((robot.name, ""), (), tuple(motors), units)

@@ -23,7 +23,7 @@ def moved_links(robot: Robot) -> np.ndarray:
 
 
 def joint_twists(robot: Robot, base_from_links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each joint's angular and linear velocity at unit speed, (*b joints 3). A point p moves at angular × p + linear."""
+    """Each joint's angular and linear velocity at unit speed, (*b joints 3). Point p moves at angular × p + linear."""
     poses = base_from_links[..., [i for i, link in enumerate(robot.links) if link.joint != "fixed"], :3, :]
     axes = np.einsum("...jab,jb->...ja", poses[..., :3], np.array([link.axis for link in robot.joints]))
     turns = np.array([[link.joint == "revolute"] for link in robot.joints])

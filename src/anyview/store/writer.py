@@ -41,13 +41,14 @@ class DatasetWriter:
         names: Mapping[str, Sequence[str]] | None = None,
         source: Mapping[str, Any] | None = None,
         resume: bool = False,
+        robot_type: str | None = None,
     ) -> None:
         require_range("The frame rate", fps, 1)
         self.root, self._names, self._resume = Path(root), names or {}, resume
         self._notes = layout.Notes(action_spec, robot, dict(source or {}))
         self._info: dict[str, Any] = {
             "codebase_version": layout.LEROBOT_VERSION,
-            "robot_type": None if robot is None else robot.name,
+            "robot_type": robot_type if robot is None else robot.name,
             "fps": fps,
             "total_episodes": 0,
             "total_frames": 0,
