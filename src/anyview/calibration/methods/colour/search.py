@@ -114,7 +114,7 @@ def _model_points(
 
 
 def _outside(trajectory: Trajectory, joints: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """What shows of the robot from all round: homogeneous points and normals in their links, the links, and the area."""
+    """What shows of the robot from all round: homogeneous points and normals in their links, the links, the area."""
     mesh, poses = trajectory.mesh, link_poses(trajectory.robot, joints)
     vertices, size, views = mesh.placed(poses), (64, 64), Rotation.create_group("T").apply([0.2, 0.5, 0.84])
     middle, width = (vertices.min(0) + vertices.max(0)) / 2, np.linalg.norm(np.ptp(vertices, axis=0))
