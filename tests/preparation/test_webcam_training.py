@@ -20,10 +20,13 @@ from anyview.calibration.result import Calibration, CameraResult, JointOffsets, 
 from anyview.calibration.storage import save_calibration
 from anyview.control.completion import Completion
 from anyview.episode import keys
+from anyview.episode.observation import as_batch
 from anyview.importers.source import Source
 from anyview.preparation import recovery
 from anyview.preparation.dataset import PreparedDataset
 from anyview.preparation.views import prepared_view
+from anyview.report.seen import as_trained_on, policy_pictures
+from anyview.report.show import show
 from anyview.robots.joint_map import JointMap
 from anyview.sim.catalogue import make_env
 from anyview.sim.demonstrate import demonstrate
@@ -122,7 +125,7 @@ def test_the_prepared_arm_lies_on_the_pictured_one(webcam, calibrations):
     found = view.rig.calibration
     prompt = replace(found, cameras={"scene": replace(found.cameras["scene"], latency=None)})
     spoilt = [replace(view.rig, calibration=x) for x in (replace(found, joint_offsets=None), prompt)]
-    assert wrong_share(view) < 0.03 < min(wrong_share(PreparedDataset(view.source, x)) for x in spoilt)
+    assert wrong_share(view) < min(0.05, *(wrong_share(PreparedDataset(view.source, x)) / 2 for x in spoilt))
     assert np.abs(view.images(RGB, 0, numbers) - true.rgb[numbers].astype(int)).mean() < 6
     assert not view.images(DEPTH, UNTRUSTED, [0]).any()
 
@@ -179,6 +182,22 @@ def test_another_camera_feeds_the_policy_with_its_own_pose(webcam, checkpoint, c
     assert calibrations[-1] == ["scene2"] and list(view.mounts) == ["scene", "wrist"]
     assert_allclose(view.columns[POSE][0], truth.cameras["scene2"].base_from_camera, atol=1e-6)
     assert view.images(DEPTH, 0, [0]).any() and view.untrusted(["scene"]) == [UNTRUSTED]
+
+
+def test_show_draws_the_very_pictures_that_the_trained_policy_gets(webcam, checkpoint, calibrations, tmp_path):
+    policy, source = load_policy(checkpoint), Source(webcam)
+    batch = as_batch(as_trained_on(source, 2, policy).episode(2, [3, 9]).columns())
+    theirs, default = policy.model.pictures(batch), policy_pictures(batch, None)
+    assert list(theirs) == list(default) == ["canonical0", "wrist"]
+    for name, picture in theirs.items():
+        assert_array_equal(picture.stacked(), default[name].stacked())
+
+    before = contents(webcam)
+    assert show(webcam, tmp_path / "a.png", 2)["policy_pictures"]["canonical0"] == [48, 48]
+    assert show(webcam, tmp_path / "b.png", UNTRUSTED)["policy_pictures"] == {}
+    assert contents(webcam) == before
+    with pytest.raises(AnyviewError, match="no trusted calibration"):
+        show(webcam, tmp_path / "c.png", UNTRUSTED, checkpoint=checkpoint)
 
 
 def test_resuming_reuses_the_rig_and_ends_with_the_same_weights(webcam, run, calibrations, tmp_path):

@@ -12,7 +12,9 @@ from anyview.cli.commands import FLAT, Command, Result
 
 @dataclass(frozen=True, kw_only=True)
 class Show(Command):
-    """Draw colour, pointmaps, canonical views and the projected gripper side by side.
+    """Draw colour, pointmaps, canonical views and what the policy gets, side by side.
+
+    Calibration and depth that a LeRobot dataset lacks are recovered as `train` recovers them.
 
     Example: anyview show data/lift --out lift.png
     """
@@ -25,6 +27,8 @@ class Show(Command):
     """Which episode."""
     frames: int = 4
     """How many frames the PNG has, evenly spread over the episode."""
+    checkpoint: Path | None = None
+    """Draw what this policy gets. Without it, what the default policy would."""
     settings: Annotated[SourceSettings, FLAT]
     overwrite: bool = False
     """Replace the file if it exists."""
@@ -32,7 +36,7 @@ class Show(Command):
     def run(self) -> Result:
         from anyview.report.show import show
 
-        return show(self.source, self.out, self.episode, self.frames, self.overwrite, self.settings)
+        return show(self.source, self.out, self.episode, self.frames, self.overwrite, self.settings, self.checkpoint)
 
     def summary(self, result: Result) -> str:
         return f"Wrote {self.out}."

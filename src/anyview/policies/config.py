@@ -9,6 +9,7 @@ from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.optim import CosineDecayWithWarmupSchedulerConfig
 
 from anyview.encoders import MAP_GEOMETRIES, EncoderName, GeometryName
+from anyview.encoders.defaults import UNDER_THE_HAND, shrunk
 from anyview.encoders.geometries import CANONICAL, GeometryConfig, Size
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
@@ -21,7 +22,6 @@ CHECKPOINT_VERSION = 1
 PREFIX = "anyview_"
 _PLACEHOLDER = "empty_camera_"  # LeRobot's name for a blank image that a pretrained model expects.
 AUX_WEIGHT = 0.1
-_UNDER_THE_HAND = 0.03  # Metres above the fingertips at which the default canonical view cuts the scene.
 
 
 @dataclass
@@ -108,8 +108,7 @@ class HostConfig(PreTrainedConfig):
 
     def shrink(self, size: Size) -> Size:
         """The size at which a camera's view is taken in."""
-        scale = 1.0 if self.image_size is None else min(1.0, self.image_size / (size[0] * size[1]) ** 0.5)
-        return round(size[0] * scale), round(size[1] * scale)
+        return shrunk(size, self.image_size)
 
     def fit(self, size: Size) -> Size:
         """The size at which the model wants a picture."""
@@ -118,7 +117,7 @@ class HostConfig(PreTrainedConfig):
     def canonical_view(self) -> VirtualCamera:
         """The default. It has two thirds of the sharpest camera's short side, in whole cells of a ResNet."""
         side = max(min(self.shrink(size)) for size in self.cameras.values())
-        return VirtualCamera(pixels=32 * min(max(round(side / 48), 2), 7), clearance=_UNDER_THE_HAND)
+        return VirtualCamera(pixels=32 * min(max(round(side / 48), 2), 7), clearance=UNDER_THE_HAND)
 
     def starts_pretrained(self) -> bool:
         """Whether the image encoder has trained weights even with no checkpoint to start from."""

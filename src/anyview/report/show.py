@@ -1,6 +1,8 @@
 """A contact sheet of a recording's geometry, on which a wrong calibration is plain to see."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import batched
 from pathlib import Path
 from typing import Any
@@ -14,16 +16,21 @@ from tqdm import tqdm
 from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres, require_poses
 from anyview.calibration.settings import SourceSettings
 from anyview.control.viewer import Viewer
+from anyview.encoders.geometries import Picture
 from anyview.episode import keys
-from anyview.episode.episode import Episode
+from anyview.episode.episode import Episode, Footage
 from anyview.episode.observation import as_batch, view_of
+from anyview.episode.robot import Robot
 from anyview.errors import require_range
 from anyview.files import replacing, require_new
 from anyview.geometry.camera import Camera
 from anyview.geometry.canonical import CanonicalViews, VirtualCamera, find_workspace
 from anyview.geometry.view import View
 from anyview.importers.source import Source
+from anyview.preparation.dataset import PreparedDataset
 from anyview.repair.readings import settle_readings
+from anyview.report.seen import as_trained_on, policy_pictures
+from anyview.store.episodes import Episodes
 
 _DIRECTIONS = {"from above": (0.0, math.pi / 2), "from +x": (0.0, 0.0), "from +y": (math.pi / 2, 0.0)}
 _AXIS_LENGTH = 0.08
@@ -41,8 +48,9 @@ def show(
     frames: int = 4,
     overwrite: bool = False,
     settings: SourceSettings | None = None,
+    checkpoint: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Draw a row for each of some frames: each camera's colour and pointmap, then the canonical views.
+    """Draw a row for each of some frames: each camera's colour and pointmap, canonical views, and the policy's input.
 
     An .rrd file gets the whole episode in 3D instead.
     """
@@ -50,15 +58,21 @@ def show(
     require_range("--frames", frames, 1, 32)
     require_new(out, ".rrd" if out.suffix.lower() == ".rrd" else ".png", overwrite)
     settle_readings(opened := Source(source, settings, episodes=max(episode, 0) + 1))
-    if out.suffix.lower() == ".rrd":
-        return _show_in_3d(opened, episode, out)
     numbers = np.unique(np.linspace(0, opened.length(episode) - 1, frames).round().astype(int)).tolist()
-    sample = opened.episode(episode, numbers)
-    _require_sane(sample)
+    policy = None
+    if checkpoint is not None:
+        from anyview.policies.runner import load_policy
+
+        policy = load_policy(checkpoint, "cpu")
+    prepared = as_trained_on(opened, episode, policy)
+    if out.suffix.lower() == ".rrd":
+        return _show_in_3d(prepared, opened.robot, episode, out)
+    sample = _sane_frames(prepared, episode, numbers)
     batch = as_batch(sample.columns())
     views = {name: view_of(batch, name) for name in sample.cameras}
     poses = batch.get(keys.EE_POSE)
-    panels = _panels(views, poses)
+    pictures = policy_pictures(batch, policy)
+    panels = _panels(views, poses) + [panel for x in pictures.items() for panel in _policy_panels(*x)]
 
     ratios = [images.shape[2] / images.shape[1] for _, images, _ in panels]
     figure = Figure((_PANEL_INCHES * sum(ratios), _PANEL_INCHES * len(numbers) + 0.5), layout="constrained")
@@ -66,7 +80,7 @@ def show(
     for column, (title, images, camera) in zip(grid.T, panels, strict=True):
         column[0].set_title(title, fontsize=10, parse_math=False)
         for frame, axes in enumerate(column):
-            axes.imshow(images[frame])
+            axes.imshow(images[frame], interpolation="nearest" if camera is None else "auto")
             axes.set(xticks=[], yticks=[], autoscale_on=False)
             if camera is not None and poses is not None:
                 _draw_gripper(axes, camera[frame] if camera.batch_shape else camera, poses[frame])
@@ -78,21 +92,27 @@ def show(
         figure.savefig(draft, format="png", dpi=100)
 
     cameras = [{"name": name, "ee_pixels": _gripper_pixels(view.camera, poses)} for name, view in views.items()]
-    return {"image": str(out), "episode": episode, "frames": numbers, "cameras": cameras}
+    sizes = {name: list(picture.rgb.shape[-2:]) for name, picture in pictures.items()}
+    return {"image": str(out), "episode": episode, "frames": numbers, "cameras": cameras, "policy_pictures": sizes}
 
 
-def _show_in_3d(source: Source, episode: int, out: Path) -> dict[str, Any]:
+def _show_in_3d(source: Episodes, robot: Robot | None, episode: int, out: Path) -> dict[str, Any]:
     length = source.length(episode)
-    with replacing(out) as draft, Viewer(draft, source.robot) as viewer:
+    with replacing(out) as draft, Viewer(draft, robot) as viewer:
         for numbers in tqdm(list(batched(range(length), _FRAMES_AT_ONCE)), "Drawing", disable=None):
-            _require_sane(part := source.episode(episode, numbers))
+            part = _sane_frames(source, episode, numbers)
             columns = part.columns()
             for frame in range(len(part)):
                 viewer.show({key: values[frame] for key, values in columns.items()})
     return {"recording": str(out), "episode": episode, "frames": list(range(length))}
 
 
-def _require_sane(episode: Episode) -> None:
+def _sane_frames(source: Episodes, number: int, frames: Sequence[int]) -> Episode:
+    """Some frames of an episode. A camera whose recovered pose is not trusted there is left with its colour."""
+    episode = source.episode(number, frames)
+    if isinstance(source, PreparedDataset):
+        lost = {k: Footage(x.rgb, mount=x.mount) for k, x in episode.cameras.items() if number in source.untrusted([k])}
+        episode = replace(episode, cameras={**episode.cameras, **lost})
     for name, footage in episode.cameras.items():
         if footage.intrinsics is not None:
             require_intrinsics(name, footage.intrinsics, footage.rgb.shape[1:3])
@@ -102,6 +122,7 @@ def _require_sane(episode: Episode) -> None:
             require_metres(name, footage.depth)
     if episode.base_from_ee is not None:
         require_poses(f"The values of {keys.EE_POSE}", episode.base_from_ee)
+    return episode
 
 
 def _panels(views: dict[str, View], poses: torch.Tensor | None) -> list[Panel]:
@@ -124,6 +145,17 @@ def _panels(views: dict[str, View], poses: torch.Tensor | None) -> list[Panel]:
         cameras = [VirtualCamera(*x, width, 256, False, centre, clearance=width / 2) for x in _DIRECTIONS.values()]
         for title, view in zip(_DIRECTIONS, CanonicalViews(cameras, reach=3)(placed), strict=True):
             panels.append((f"canonical {title}, {width:.1f} m wide", _image(view.rgb), view.camera))
+    return panels
+
+
+def _policy_panels(name: str, picture: Picture) -> list[Panel]:
+    """The colour, and the map's first three channels, stretched to show."""
+    height, width = picture.rgb.shape[-2:]
+    panels: list[Panel] = [(f"the policy gets: {name}, {width}×{height}", _image(picture.rgb), None)]
+    if picture.map is not None and picture.map.any():
+        values = picture.map[:, :3]
+        valid = 1 if picture.valid is None else picture.valid.unsqueeze(1)
+        panels.append(("and with it this map", _image((0.5 + values / (2 * values.abs().max())) * valid), None))
     return panels
 
 

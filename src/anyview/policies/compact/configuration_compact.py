@@ -1,11 +1,12 @@
 """The settings of the compact policy."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from lerobot.configs import NormalizationMode, PreTrainedConfig
 from lerobot.optim import AdamWConfig, CosineDecayWithWarmupSchedulerConfig
 
+from anyview.encoders.defaults import COMPACT_IMAGE_SIZE, compact_view
 from anyview.encoders.fusion import EXTRA_TOKENS
 from anyview.errors import require_range
 from anyview.geometry.canonical import VirtualCamera
@@ -30,7 +31,7 @@ class CompactConfig(ChunkConfig):
     encoders = ("auto", "early", "late", "tower", *EXTRA_TOKENS)
     usual_encoder = "early"
 
-    image_size: int | None = 96
+    image_size: int | None = COMPACT_IMAGE_SIZE
     widths: tuple[int, int, int] = (16, 32, 48)
     maps: int = 4
     summary: int = 8
@@ -52,7 +53,7 @@ class CompactConfig(ChunkConfig):
         require_range("maps", self.maps, 2)
 
     def canonical_view(self) -> VirtualCamera:
-        return replace(super().canonical_view(), width=0.8, pixels=(self.image_size or 224) // 2, isolate=True)
+        return compact_view(self.image_size or 224)
 
     def get_optimizer_preset(self) -> AdamWConfig:
         return AdamWConfig(lr=self.peak_lr, betas=(0.9, 0.99), weight_decay=self.weight_decay, grad_clip_norm=1.0)
