@@ -24,8 +24,8 @@ from anyview.repair.calibrate import calibrate_source
 TEST_RIGS = tuple(range(50))
 
 
-def fingertip_errors(source: Source, found: Calibration, truth: Truth) -> np.ndarray:
-    """Metres between the true fingertips and the estimated ones, each in its own camera's frame, in trusted frames.
+def fingertip_error(source: Source, found: Calibration, truth: Truth, fingertips: np.ndarray) -> float:
+    """Median millimetres between `fingertips` and the estimated ones, each in its camera's frame, in trusted frames.
 
     The base frame would not do, since the first joint's zero turns it by an angle that no fixed camera can see.
     """
@@ -35,11 +35,10 @@ def fingertip_errors(source: Source, found: Calibration, truth: Truth) -> np.nda
         recorded, times = source.whole_motion.take(rows), np.arange(source.length(episode))
         hands = found.motion_seen(CAMERA, recorded).base_from_ee
         estimated = (np.linalg.inv(found.base_from_camera(CAMERA, episode, recorded)) @ hands)[:, :3, 3]
-        true = truth.fingertips[rows][(times - int(truth.latency)).clip(min=0)]
+        true = fingertips[rows][(times - int(truth.latency)).clip(min=0)]
         true = (true - truth.base_from_camera[:3, 3]) @ truth.base_from_camera[:3, :3]
         errors.append(np.linalg.norm(estimated - true, axis=1))
-    errors = np.concatenate(errors)
-    return errors[np.isfinite(errors)]
+    return 1000 * float(np.nanmedian(np.concatenate(errors)))
 
 
 def trial(folder: Path, truth: Truth, robot: str | None) -> dict:
@@ -54,8 +53,10 @@ def trial(folder: Path, truth: Truth, robot: str | None) -> dict:
     if not largest.trusted:
         return row
     zeros = found.joint_offsets.values - truth.joint_offsets
+    perfect = source.robot.base_from_ee(source.whole_motion.joint_positions + truth.joint_offsets)[:, :3, 3]
     return row | {
-        "error_mm": 1000 * float(np.median(fingertip_errors(source, found, truth))),
+        "error_mm": fingertip_error(source, found, truth, truth.fingertips),
+        "without_backlash_mm": fingertip_error(source, found, truth, perfect),
         "stated_mm": 1000 * largest.uncertainty[0],
         "agreement": largest.agreement,
         "focal_error_percent": 100 * abs(largest.lens.intrinsics[0, 0] / truth.K[0, 0] - 1),

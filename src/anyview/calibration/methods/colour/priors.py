@@ -19,6 +19,8 @@ _ZERO_STD, _BACKLASH_STD = np.radians(3.0), np.radians(0.5)
 _ROLL_STEP = 0.15  # Radians, in one round, for a joint whose zero may be anywhere.
 _FINGER_STDS = {"revolute": 0.04, "prismatic": 0.002}
 _FINGER_GAIN_STD = 0.05
+# The log odds, beforehand, that each is worth fitting. Errors in the model's shapes pass for a principal point or a k2.
+_LENS_ODDS = {(Term.ASPECT,): -1.0, (Term.CENTRE_X, Term.CENTRE_Y): -4.0, (Term.K1,): 2.0, (Term.K2,): 0.0}
 _OVERCOUNT = 4.0  # Lines share errors that no term describes. A fault must show as if there were this many times fewer.
 
 
@@ -54,28 +56,33 @@ def camera_prior(given: tuple[float, ...] | None, fps: float | None, free: set[T
     return Prior(mean, std * np.isin(list(Term), list(free or Term)))
 
 
+def centred(priors: Priors) -> Priors:
+    """The same, with each principal point held."""
+    kept = ~np.isin(list(Term), [Term.CENTRE_X, Term.CENTRE_Y])
+    return replace(priors, cameras={name: replace(x, std=x.std * kept) for name, x in priors.cameras.items()})
+
+
 def only_shown_faults(bundle: Bundle, priors: Priors, freedom: Freedom) -> tuple[Priors, np.ndarray]:
-    """Hold at its ideal each kind of fault that the pictures do not show, by the Savage-Dickey ratio at even odds.
+    """Hold at its ideal each kind of fault that the pictures do not show, by the Savage-Dickey ratio.
 
     Also returns, for each column of the bundle, the variance with which a held term may yet be off.
     """
     prior, joints = bundle.prior(priors), bundle.arm.trajectory.arm
     by_joint = bundle.arm_columns().reshape(bundle.arm.terms.shape)
-    kinds = [by_joint[JointTerm.ZERO, joints[: -1 if freedom.roll else None]], *by_joint[JointTerm.GAIN :, joints]]
-    for name in bundle.names:
-        columns = bundle.camera_columns(name)
-        kinds += [columns[[Term.ASPECT]], columns[[Term.CENTRE_X, Term.CENTRE_Y]], columns[[Term.K1, Term.K2]]]
+    of_arm = [by_joint[JointTerm.ZERO, joints[: -1 if freedom.roll else None]], *by_joint[JointTerm.GAIN :, joints]]
+    kinds = [(columns, 0.0) for columns in of_arm]
+    kinds += [(bundle.camera_columns(name)[list(x)], odds) for name in bundle.names for x, odds in _LENS_ODDS.items()]
     std, doubt = prior.std.copy(), np.zeros(len(prior.std))
-    kinds = [own for x in kinds if len(own := x[std[x] > 1e-6])]
+    kinds = [(own, odds) for x, odds in kinds if len(own := x[std[x] > 1e-6])]
     while kinds:  # Two faults may explain the same thing, so the less likely is held before the other is judged.
         mean, covariance = posterior(
             bundle.information / _OVERCOUNT, bundle.gradient / _OVERCOUNT, Prior(prior.mean, std)
         )
         off = mean - prior.mean
-        odds = [_log_odds(off[x], covariance[np.ix_(x, x)], std[x]) for x in kinds]
+        odds = [before + _log_odds(off[x], covariance[np.ix_(x, x)], std[x]) for x, before in kinds]
         if min(odds) > 0:
             break
-        held = kinds.pop(int(np.argmin(odds)))
+        held = kinds.pop(int(np.argmin(odds)))[0]
         doubt[held], std[held] = expit(min(odds)) * (off[held] ** 2 + covariance[held, held]), 0
     cameras = {x: replace(priors.cameras[x], std=std[bundle.camera_columns(x)]) for x in bundle.names}
     arm = priors.arm and replace(priors.arm, std=std[by_joint])

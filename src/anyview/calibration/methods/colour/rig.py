@@ -12,7 +12,7 @@ from anyview.calibration.methods.colour.camera import Term
 from anyview.calibration.methods.colour.equations import Prior
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH, Location
 from anyview.calibration.methods.colour.pooling import Placement
-from anyview.calibration.methods.colour.priors import Freedom, camera_prior, only_shown_faults
+from anyview.calibration.methods.colour.priors import Freedom, camera_prior, centred, only_shown_faults
 from anyview.calibration.methods.colour.verdict import covariance_of, judge
 from anyview.calibration.methods.colour.video import WIDTH
 from anyview.calibration.result import JointOffsets, Measured
@@ -20,6 +20,7 @@ from anyview.calibration.result import JointOffsets, Measured
 _ALL_FRAMES, _FEWEST_FRAMES, _MOST_FRAMES = 160, 14, 48  # In all views together, and in one.
 _APPROACH = [(160, (3, 2, 1.5)), (JUDGING_WIDTH, (3, 2, 1.5)), (JUDGING_WIDTH, (2, 1.5, 1)), (WIDTH, (2, 1.5, 1))]
 _SETTLE = [(JUDGING_WIDTH, (2, 1.5, 1)), (WIDTH, (2, 1.5, 1)), (WIDTH, (1.5, 1))]
+_MOST_REPEATS, _CONVERGED = 4, 0.0002  # Picture widths by which a round may still move the outline.
 _SAME_FOCAL = 0.03  # What two fits of one lens differ by, beyond their standard errors.
 _OVERCOUNT = 2.0  # Those standard errors take the model's shapes as exact.
 _TIED = 0.9  # The correlation above which two terms cannot be told apart.
@@ -116,8 +117,12 @@ def fit_rig(placements: Sequence[Placement], freedom: Freedom) -> Rig | None:
 
 
 def _fit(start: Bundle, priors: Priors, freedom: Freedom) -> tuple[Bundle, Priors, np.ndarray]:
-    """Fit every term, and again with only the faults that show. Also returns the priors and the doubt that remain."""
-    bundle = adjust(start, priors, _APPROACH)
+    """Fit the terms, and again with only the faults that show. Also returns the priors and the doubt that remain."""
+    bundle = adjust(start, centred(priors), _APPROACH)
+    for _ in range(_MOST_REPEATS):  # Where much of the outline holds a wrong edge, each round frees only some of it.
+        if bundle.shift < _CONVERGED:
+            break
+        bundle = adjust(bundle, centred(priors), _APPROACH[1::2])
     priors, doubt = only_shown_faults(bundle, priors, freedom)
     return adjust(bundle, priors, _SETTLE), priors, np.diag(doubt)
 
