@@ -52,8 +52,12 @@ def trial(folder: Path, truth: Truth, robot: str | None) -> dict:
     row |= {"reason": next((x.estimate.reason for x in camera.groups if x.estimate.reason), None)}
     if not largest.trusted:
         return row
-    zeros = found.joint_offsets.values - truth.joint_offsets
-    perfect = source.robot.base_from_ee(source.whole_motion.joint_positions + truth.joint_offsets)[:, :3, 3]
+    true_joints = source.whole_motion.joint_positions + truth.joint_offsets
+    if source.joint_map is not None:  # The readings' scales are fitted too. These rigs have no backlash.
+        true_joints = truth.joint_positions
+        row |= {"unit": source.joint_map.unit}
+    zeros = (source.whole_motion.joint_positions + found.joint_offsets.values - true_joints).mean(0)
+    perfect = source.robot.base_from_ee(true_joints)[:, :3, 3]
     return row | {
         "error_mm": fingertip_error(source, found, truth, truth.fingertips),
         "without_backlash_mm": fingertip_error(source, found, truth, perfect),
@@ -70,7 +74,7 @@ def summarise(rows: list[dict]) -> dict:
     """A rig is trusted if all its frames are. The errors are of every rig that has any trusted pose."""
     trusted, measured = sum(row["trusted"] for row in rows), [row for row in rows if "error_mm" in row]
     errors, stated = (np.array([row[name] for row in measured]) for name in ("error_mm", "stated_mm"))
-    medians = [name for name in measured[0] if name not in ("trusted", "reason")]
+    medians = [name for name in measured[0] if name not in ("trusted", "reason", "unit")]
     return {
         "rigs": len(rows),
         "trusted": trusted,

@@ -21,7 +21,7 @@ _FINGER_STDS = {"revolute": 0.04, "prismatic": 0.002}
 _FINGER_GAIN_STD = 0.05
 # The log odds, beforehand, that each is worth fitting. Errors in the model's shapes pass for a principal point or a k2.
 _LENS_ODDS = {(Term.ASPECT,): -1.0, (Term.CENTRE_X, Term.CENTRE_Y): -4.0, (Term.K1,): 2.0, (Term.K2,): 0.0}
-_OVERCOUNT = 4.0  # Lines share errors that no term describes. A fault must show as if there were this many times fewer.
+OVERCOUNT = 4.0  # Lines share errors that no term describes. A fault must show as if there were this many times fewer.
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def only_shown_faults(bundle: Bundle, priors: Priors, freedom: Freedom) -> tuple
     kinds = [(own, odds) for x, odds in kinds if len(own := x[std[x] > 1e-6])]
     while kinds:  # Two faults may explain the same thing, so the less likely is held before the other is judged.
         mean, covariance = posterior(
-            bundle.information / _OVERCOUNT, bundle.gradient / _OVERCOUNT, Prior(prior.mean, std)
+            bundle.information / OVERCOUNT, bundle.gradient / OVERCOUNT, Prior(prior.mean, std)
         )
         off = mean - prior.mean
         odds = [before + _log_odds(off[x], covariance[np.ix_(x, x)], std[x]) for x, before in kinds]

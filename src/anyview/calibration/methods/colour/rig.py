@@ -69,6 +69,12 @@ class Rig:
         values = np.where(self.fitted_zeros, self.arm.terms[JointTerm.ZERO], 0).round(9)
         return JointOffsets(values, np.where(self.fitted_zeros, std, np.nan))
 
+    def gains(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the arm's joints, and their covariance."""
+        which = JointTerm.GAIN, self.arm.trajectory.arm
+        columns = self.bundle.arm_columns().reshape(self.arm.terms.shape)[which]
+        return self.arm.terms[which], self.covariance[np.ix_(columns, columns)]
+
     def inseparable(self) -> list[tuple[str, str]]:
         """The pairs of loosely known terms of which one can stand in for the other."""
         joints, deviations = self.arm.trajectory.robot.joints, np.sqrt(np.diag(self.covariance))
