@@ -34,6 +34,11 @@ def _fill(scaled: np.ndarray, faces: np.ndarray, nearness: np.ndarray, face: np.
         if not (left <= right and top <= bottom):
             continue
         ax, ay, bx, by, cx, cy = scaled[i, 0], scaled[i, 1], scaled[j, 0], scaled[j, 1], scaled[k, 0], scaled[k, 1]
+        # A triangle beside the camera has no box in the picture, but it lies beyond one side of the frustum.
+        if max(ax, bx, cx) < 0 or min(ax - width * az, bx - width * bz, cx - width * cz) > 0:
+            continue
+        if max(ay, by, cy) < 0 or min(ay - height * az, by - height * bz, cy - height * cz) > 0:
+            continue
         # The rows of the inverse of [a b c]. Applied to (u, v, 1), they give the barycentric weights over z.
         a0, a1, a2 = by * cz - bz * cy, bz * cx - bx * cz, bx * cy - by * cx
         b0, b1, b2 = cy * az - cz * ay, cz * ax - cx * az, cx * ay - cy * ax
