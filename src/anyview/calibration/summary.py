@@ -38,7 +38,7 @@ def offsets_in_words(document: Document) -> str | None:
 
 def latency_in_words(term: Document) -> str:
     side = "behind" if term["value"] >= 0 else "ahead of"
-    return f"{abs(term['value']):.1f} ± {term['std']:.1f} frames {side} the robot's state"
+    return f"{abs(term['value']):.1f} ± {max(term['std'], 0.1):.1f} frames {side} the robot's state"
 
 
 def _term_lines(document: Document) -> list[str]:

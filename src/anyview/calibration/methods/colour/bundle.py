@@ -66,6 +66,13 @@ class View:
         mesh = arm.trajectory.rough_mesh if width <= _ROUGH_WIDTH else arm.trajectory.mesh
         return find_contours(mesh, arm.poses(self.clip.rows, self.camera.latency), self.camera, self.clip, width)
 
+    def through(self, terms: np.ndarray, arm: Arm) -> View:
+        """The same frames through another lens, from where the hand keeps its place and size in the picture."""
+        hand = arm.trajectory.robot.base_from_ee(arm.joints(self.clip.rows, 0))[:, :, 3].mean(0)
+        anchor, zoom = (self.camera.camera_from_base @ hand)[:3], terms[Term.FOCAL] - self.camera.terms[Term.FOCAL]
+        twist = np.r_[0, 0, 0, anchor[:2] / max(anchor[2], 0.05) * np.expm1(-zoom), zoom]
+        return replace(self, camera=replace(self.camera.moved(twist, anchor), terms=terms))
+
 
 @dataclass(frozen=True, eq=False)
 class Priors:

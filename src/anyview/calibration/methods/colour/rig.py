@@ -9,11 +9,17 @@ import numpy as np
 
 from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Priors, View, adjust
 from anyview.calibration.methods.colour.camera import Term
-from anyview.calibration.methods.colour.equations import Prior
+from anyview.calibration.methods.colour.equations import Prior, posterior
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH, Location
 from anyview.calibration.methods.colour.pooling import Placement
 from anyview.calibration.methods.colour.priors import Freedom, camera_prior, centred, only_shown_faults
-from anyview.calibration.methods.colour.verdict import covariance_of, judge
+from anyview.calibration.methods.colour.verdict import (
+    CLEAR_AGREEMENT,
+    ODD_LENS,
+    covariance_of,
+    judge,
+    with_rival_lenses,
+)
 from anyview.calibration.methods.colour.video import WIDTH
 from anyview.calibration.result import JointOffsets, Measured
 
@@ -37,6 +43,8 @@ class Rig:
     lenses: dict[str, Placement]
     """The largest placement of each lens, under the name of its views."""
     fitted_zeros: np.ndarray
+    zero_std: np.ndarray
+    """How well the pictures pin each zero down, whether or not it was then held."""
 
     @property
     def arm(self) -> Arm:
@@ -55,7 +63,9 @@ class Rig:
         if known is not None:
             own, theirs = np.r_[bundle.camera_columns(known), own], np.r_[self.bundle.camera_columns(known), theirs]
         doubt[np.ix_(own, own)] = self.covariance[np.ix_(theirs, theirs)]
-        _record(placement, bundle, 0, covariance_of(bundle, priors, doubt))
+        _record(
+            placement, bundle, 0, with_rival_lenses(bundle, priors, covariance_of(bundle, priors, doubt)), self.lenses
+        )
 
     def latency(self, camera: str) -> Measured | None:
         name = next((x for x, placement in self.lenses.items() if placement.video.camera == camera), None)
@@ -65,7 +75,7 @@ class Rig:
         return Measured(float(self._terms(name)[Term.LATENCY]), float(np.sqrt(self.covariance[column, column])))
 
     def joint_offsets(self) -> JointOffsets:
-        std = np.sqrt(np.diag(self.covariance))[self._zero_columns]
+        std = np.maximum(np.sqrt(np.diag(self.covariance))[self._zero_columns], self.zero_std)
         values = np.where(self.fitted_zeros, self.arm.terms[JointTerm.ZERO], 0).round(9)
         return JointOffsets(values, np.where(self.fitted_zeros, std, np.nan))
 
@@ -112,14 +122,16 @@ def fit_rig(placements: Sequence[Placement], freedom: Freedom) -> Rig | None:
         views.append(_view(placement, name, _location(lenses[name]).camera.terms, frames))
     cameras = {name: camera_prior(x.given, arm.trajectory.fps) for name, x in lenses.items()}
     bundle, priors, doubt = _fit(Bundle(arm, views), Priors(cameras, freedom.prior(arm, True), shapes=True), freedom)
-    covariance = covariance_of(bundle, priors, doubt)
+    covariance = with_rival_lenses(bundle, priors, covariance_of(bundle, priors, doubt))
     for number, placement in enumerate(found):
-        _record(placement, bundle, number, covariance)
+        _record(placement, bundle, number, covariance, lenses)
     if not all(x.found for x in found):  # One that no longer fits has pulled at the others.
         return fit_rig(found, freedom)
     bare = [replace(view, clip=view.clip.take([])) for view in bundle.views]
     fitted = freedom.prior(arm, fine=False).std[JointTerm.ZERO] > 0
-    return Rig(replace(bundle, views=bare, contours=[]), covariance, lenses, fitted)
+    free = posterior(bundle.information, bundle.gradient, bundle.prior(replace(priors, arm=freedom.prior(arm, True))))
+    zero_std = np.sqrt(np.diag(free[1]))[bundle.arm_columns()[: len(fitted)]]
+    return Rig(replace(bundle, views=bare, contours=[]), covariance, lenses, fitted, zero_std)
 
 
 def _fit(start: Bundle, priors: Priors, freedom: Freedom) -> tuple[Bundle, Priors, np.ndarray]:
@@ -134,20 +146,11 @@ def _fit(start: Bundle, priors: Priors, freedom: Freedom) -> tuple[Bundle, Prior
 
 
 def _view(placement: Placement, name: str, terms: np.ndarray | None, frames: int) -> View:
-    """A placement's frames, seen through a lens with these terms from where the arm keeps its size in the picture."""
+    """A placement's frames, seen through a lens with these terms or else its own."""
     location = _location(placement)
-    clip, camera = (
-        placement.video.clip([x for x in placement.segments if x.still] or placement.segments, frames),
-        location.camera,
-    )
-    if terms is not None:
-        hand = location.arm.trajectory.robot.base_from_ee(location.arm.joints(clip.rows, 0))[:, :, 3].mean(0)
-        zoom = terms[Term.FOCAL] - camera.terms[Term.FOCAL]
-        twist = np.array([0, 0, 0, 0, 0, zoom])
-        anchor = (camera.camera_from_base @ hand)[:3]
-        twist[3:5] = anchor[:2] / max(anchor[2], 0.05) * np.expm1(-zoom)
-        camera = replace(camera.moved(twist, anchor), terms=terms)
-    return View(name, camera, clip)
+    clip = placement.video.clip([x for x in placement.segments if x.still] or placement.segments, frames)
+    view = View(name, location.camera, clip)
+    return view if terms is None else view.through(terms, location.arm)
 
 
 def _lens_of(placement: Placement, lenses: dict[str, Placement]) -> str | None:
@@ -161,10 +164,16 @@ def _lens_of(placement: Placement, lenses: dict[str, Placement]) -> str | None:
     return None
 
 
-def _record(placement: Placement, bundle: Bundle, number: int, covariance: np.ndarray) -> None:
+def _record(
+    placement: Placement, bundle: Bundle, number: int, covariance: np.ndarray, lenses: dict[str, Placement]
+) -> None:
     camera, location = bundle.views[number].camera, _location(placement)
     estimate = judge(bundle, number, covariance, location.rivalled)
     lens = camera.lens(placement.video.size) if placement.given is None else None
+    name = bundle.views[number].name
+    usual = next((x for x, other in lenses.items() if other.video is placement.video), name)
+    if lens is not None and name != usual and estimate.trusted and (estimate.agreement or 0) < CLEAR_AGREEMENT:
+        estimate = replace(estimate, reason=ODD_LENS)
     placement.estimate = replace(estimate, lens=lens)
     placement.location = replace(location, camera=camera, arm=bundle.arm, agreement=estimate.agreement or 0.0)
 

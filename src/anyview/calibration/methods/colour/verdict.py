@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from anyview.calibration.locate import AMBIGUOUS, OUT_OF_VIEW, Estimate
-from anyview.calibration.methods.colour.bundle import Bundle, Priors, chain_rule
+from anyview.calibration.methods.colour.bundle import Bundle, Priors, adjust, chain_rule
+from anyview.calibration.methods.colour.camera import Term
 from anyview.calibration.methods.colour.contours import Marks
 from anyview.calibration.methods.colour.equations import HELD, posterior
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH
@@ -18,7 +19,15 @@ IMPRECISE = (
     "The pictures leave the camera's distance open. Record the arm in more varied poses, towards the camera and away, "
     "with more of it in view."
 )
+ODD_LENS = (
+    "This pose needs another lens than the camera has elsewhere, and the arm shows too poorly to bear that out. Record "
+    "it with the hand and wrist in view."
+)
 _LEAST_AGREEMENT = 0.4
+CLEAR_AGREEMENT, _RIVAL_AGREEMENT = 0.65, 0.85  # The second is a share of the fit's own.
+_CLEAN_AGREEMENT = 0.75  # Below it, things that the model lacks pull at the fit, as halves of real video show.
+_ZOOM = 0.2
+_AGAIN = [(160, (4, 3, 2)), (160, (3, 2, 1.5))] * 2 + [(JUDGING_WIDTH, (3, 2, 1))] * 2 + [(JUDGING_WIDTH, (2, 1))] * 2
 _MOST_STD = 0.012  # Metres at the fingertips.
 
 
@@ -30,6 +39,27 @@ def covariance_of(bundle: Bundle, priors: Priors, doubt: np.ndarray) -> np.ndarr
     return covariance + follows @ doubt[np.ix_(held, held)] @ follows.T
 
 
+def with_rival_lenses(bundle: Bundle, priors: Priors, covariance: np.ndarray) -> np.ndarray:
+    """Widen the covariance where a lens rests on one poor view, and other focal lengths fit that about as well.
+
+    The curvature at one minimum says nothing of the others, so the fit is started again from either side.
+    """
+    for view, lines in zip(bundle.views, bundle.contours, strict=True):
+        prior, alone = priors.cameras[view.name], sum(x.name == view.name for x in bundle.views) == 1
+        if not alone or not prior.std[Term.FOCAL] or lines.agreement > CLEAR_AGREEMENT:
+            continue
+        own, apart = view.contours(bundle.arm, JUDGING_WIDTH).agreement, [0.0]
+        for zoom in (-_ZOOM, _ZOOM):
+            start = view.through(view.camera.terms + zoom * (np.arange(len(Term)) == Term.FOCAL), bundle.arm)
+            rival = adjust(Bundle(bundle.arm, [start]), replace(priors, arm=None), _AGAIN)
+            if rival.contours[0].agreement > _RIVAL_AGREEMENT * own:
+                apart.append(rival.views[0].camera.terms[Term.FOCAL] - view.camera.terms[Term.FOCAL])
+        focal = bundle.camera_columns(view.name)[Term.FOCAL]
+        follows = covariance[focal] / covariance[focal, focal]
+        covariance = covariance + np.outer(follows, follows) * np.square(apart).max() / 4
+    return covariance
+
+
 def judge(bundle: Bundle, number: int, covariance: np.ndarray, rivalled: bool) -> Estimate:
     """The estimate for one of the bundle's views, without its lens."""
     view, columns = bundle.views[number], bundle.columns(number)
@@ -39,7 +69,7 @@ def judge(bundle: Bundle, number: int, covariance: np.ndarray, rivalled: bool) -
         return replace(estimate, reason=NO_FIT)
     if not len(rates := _fingertip_derivatives(bundle, number)):
         return replace(estimate, reason=OUT_OF_VIEW)
-    own = covariance[np.ix_(columns, columns)]
+    own = covariance[np.ix_(columns, columns)] * max(_CLEAN_AGREEMENT / lines.agreement, 1) ** 4
     metres = float(np.sqrt(np.median(np.einsum("tai,ij,taj->t", rates, own, rates))))
     pixels = np.abs(lines.places[np.arange(len(lines)), lines.strengths.argmax(1)])
     misses = pixels * lines.points[:, 2] / view.camera.pinhole(lines.size)[0][0]
