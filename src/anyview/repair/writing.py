@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,10 @@ def write_calibration(source: Source, found: Calibration, out: Path | None, work
     fitted = _motion_columns(source, found) | _fitted_intrinsics(source, found) | _carried_poses(source, found)
     columns = _given_columns(source) | fitted
     columns |= _pose_columns(source, found, source.columns | fitted)
-    record = as_document(found) | {"untrusted": untrusted_episodes(source, found), "fitted": sorted(fitted)}
+    record: dict[str, Any] = as_document(found) | {
+        "untrusted": untrusted_episodes(source, found),
+        "fitted": sorted(fitted),
+    }
     if source.dataset is None:
         if not columns or any(record["untrusted"].values()):
             reason = next((entry["reason"] for entry in record["cameras"] if entry["reason"]), "")

@@ -15,7 +15,7 @@ def link_poses(robot: Robot, joint_positions: np.ndarray) -> np.ndarray:
 @lru_cache(maxsize=16)
 def moved_links(robot: Robot) -> np.ndarray:
     """(links joints): whether each joint moves each link."""
-    joints, rows = [x.name for x in robot.joints], {}
+    joints, rows = [x.name for x in robot.joints], dict[str, np.ndarray]()
     for link in robot.links:
         own = np.array([name == link.name for name in joints], bool)
         rows[link.name] = own if link.parent is None else own | rows[link.parent]

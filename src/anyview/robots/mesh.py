@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -99,7 +99,7 @@ def _link_mesh(link: Link, most_faces: int) -> tuple[np.ndarray, np.ndarray, np.
 
     meshes = [shape_mesh(shape, 32).apply_transform(shape.pose.as_matrix()) for shape in link.shapes]
     colours = np.repeat([shape.colour for shape in link.shapes], [len(x.faces) for x in meshes], axis=0)
-    whole = trimesh.util.concatenate(meshes)
+    whole = cast("trimesh.Trimesh", trimesh.util.concatenate(meshes))
     if len(whole.faces) <= most_faces:
         return np.array(whole.vertices), np.array(whole.faces), colours
     vertices, faces = _welded(whole.vertices, whole.faces, _WELD * FACES_A_LINK / most_faces)

@@ -3,6 +3,7 @@
 import io
 import weakref
 from functools import lru_cache
+from typing import cast
 
 import av
 import cv2
@@ -31,13 +32,13 @@ class VideoStream:
         self._stream.height, self._stream.width = size
         self._stream.pix_fmt = PIXEL_FORMAT
         self._container.start_encoding()
-        self._decoder = av.CodecContext.create(CODEC, "r")
+        self._decoder = cast(av.VideoCodecContext, av.CodecContext.create(CODEC, "r"))
         self._decoder.extradata, self._decoder.thread_count = self._stream.codec_context.extradata, 1
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        start, noise = self._rng.integers(_SPARE_NOISE), cv2.LUT(rgb, _NOISE_OF_LEVEL)
+        start, noise = self._rng.integers(_SPARE_NOISE), np.asarray(cv2.LUT(rgb, _NOISE_OF_LEVEL), np.float32)
         noise *= _unit_noise(rgb.size + _SPARE_NOISE)[start : start + rgb.size].reshape(rgb.shape)
-        noisy = cv2.add(rgb, noise, dtype=cv2.CV_8U)
+        noisy = np.asarray(cv2.add(rgb, noise, dtype=cv2.CV_8U), np.uint8)
         (packet,) = self._stream.encode(av.VideoFrame.from_ndarray(noisy, format="rgb24"))
         (frame,) = self._decoder.decode(packet)
         self._container.mux(packet)

@@ -36,9 +36,9 @@ class EncodedVideo:
             stream = container.streams.video[0]
             codec, rate = stream.codec_context, float(stream.base_rate or 0)
             info = {"height": codec.height, "width": codec.width, "codec": codec.name, "pix_fmt": codec.pix_fmt}
-            info = {f"video.{name}": x for name, x in (info | {"fps": rate, "channels": 3}).items()}
-            info |= {"has_audio": False, "is_depth_map": False}
-            return {"dtype": "video", "shape": [codec.height, codec.width, 3], "names": _AXES, "info": info}
+        info = {f"video.{name}": x for name, x in (info | {"fps": rate, "channels": 3}).items()}
+        info |= {"has_audio": False, "is_depth_map": False}
+        return {"dtype": "video", "shape": [info["video.height"], info["video.width"], 3], "names": _AXES, "info": info}
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,6 +39,7 @@ class WristDepth:
         def survey(camera: str, correction: Correction) -> list[View]:
             frames, views = DepthFrames(recording, camera), list[View]()
             for group in (x for x in solve(camera, correction) if x.estimate.pose is not None):
+                assert group.estimate.pose is not None
                 episodes = [frames.recorded([x], kinematics) for x in spread(group.pieces, _SURVEYED_EPISODES)]
                 views.append(SceneView(camera, group.estimate.pose, group.estimate.trusted, np.zeros(3), episodes))
             return views

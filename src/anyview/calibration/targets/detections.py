@@ -58,10 +58,10 @@ def _detect(rays: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarr
     if len(rays) < _LEAST_CORNERS or min(np.linalg.matrix_rank(x - x[0], rtol=1e-3) for x in (rays, corners)) < 2:
         return None
     try:
-        _, *start = cv2.solvePnP(corners, rays, *lens, flags=cv2.SOLVEPNP_SQPNP)
+        _, turn, shift = cv2.solvePnP(corners, rays, *lens, flags=cv2.SOLVEPNP_SQPNP)
     except cv2.error:  # The corners are all but one point.
         return None
-    turn, shift = cv2.solvePnPRefineVVS(corners, rays, *lens, *start)
+    turn, shift = cv2.solvePnPRefineVVS(corners, rays, lens[0], lens[1], turn, shift)
     pose = rigid(cv2.Rodrigues(turn)[0], shift.ravel())
     arms = corners @ pose[:3, :3].T
     points, velocities = arms + pose[:3, 3], GENERATORS[:, :3] @ np.c_[arms, np.ones(len(arms))].T

@@ -173,8 +173,8 @@ def _step(terms: Terms, views: Sequence[View], reach: float, choose: bool, move:
     information, gradient = np.zeros((len(terms.values),) * 2), np.zeros(len(terms.values))
     for camera in terms.cameras:
         if own := [equations for view, equations in found if view.camera == camera]:
-            together = (np.sum(parts, axis=0) for parts in zip(*(x.without_own() for x in own), strict=True))
-            added, slope = _marginalised(*together, own[0].shared_prior)
+            summed, pull = (np.sum(parts, axis=0) for parts in zip(*(x.without_own() for x in own), strict=True))
+            added, slope = _marginalised(summed, pull, own[0].shared_prior)
             information[np.ix_(numbers := terms.seen_by(camera), numbers)] += added
             gradient[numbers] += slope
     stepped = terms.stepped(information, gradient, choose)

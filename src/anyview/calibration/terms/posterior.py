@@ -15,19 +15,20 @@ import numpy as np
 from scipy.special import expit
 
 from anyview.calibration.result import JointOffsets, Measured
+from anyview.calibration.terms.gaussian import Prior, posterior
 from anyview.calibration.terms.kinematics import Correction, Kinematics
 
 
-class Prior(NamedTuple):
+class Spread(NamedTuple):
     wide: float
     """The standard deviation of a term that is off."""
     slight: float
     """That of a term that counts as ideal. Errors of the model and the sensor pass for this much."""
 
 
-ZERO = Prior(np.radians(5), np.radians(0.25))  # LeRobot's arms are zeroed by eye.
-LATENCY = Prior(3.0, 0.05)  # Frames.
-LOG_SCALE = Prior(0.03, 0.003)  # Depth cameras are specified to about 2%.
+ZERO = Spread(np.radians(5), np.radians(0.25))  # LeRobot's arms are zeroed by eye.
+LATENCY = Spread(3.0, 0.05)  # Frames.
+LOG_SCALE = Spread(0.03, 0.003)  # Depth cameras are specified to about 2%.
 _CLEAR_ODDS = 3.0  # The logarithm of 20 to 1.
 _UNMEASURED = 0.7  # The share of the prior's deviation above which the data have said nothing of a term.
 _PLAUSIBLE = 4.0  # Deviations of the wide prior. What is further off is another kind of mistake.
@@ -41,7 +42,7 @@ class Terms:
     cameras: tuple[str, ...]
     values: np.ndarray
     priors: np.ndarray
-    """(terms 2), as `Prior`. Zero for a term that is held at its value."""
+    """(terms 2), as `Spread`. Zero for a term that is held at its value."""
     covariance: np.ndarray | None = None
     """With every block free: what the data alone can say. None until they have been fitted."""
     doubt: np.ndarray | None = None
@@ -57,7 +58,7 @@ class Terms:
         depth: bool,
     ) -> Terms:
         """The start of a fit of the joints numbered in `free`, unless the zeros are `known`."""
-        held, count = Prior(0, 0), len(kinematics.joints)
+        held, count = Spread(0, 0), len(kinematics.joints)
         priors = [ZERO if i in free and known is None else held for i in range(count)]
         priors += [LATENCY if kinematics.timed else held, LOG_SCALE if depth else held] * len(cameras)
         values = np.append(np.zeros(count) if known is None else known.values, np.zeros(2 * len(cameras)))
@@ -103,7 +104,7 @@ class Terms:
         adopted = model.demanded() if choose else set(blocks)
         values[free] = model.posterior(adopted)[0]
         full = np.zeros((2, len(values), len(values)))
-        full[np.ix_([0, 1], free, free)] = model.posterior(set(blocks))[1], model.doubt(adopted)
+        full[np.ix_(np.arange(2), free, free)] = model.posterior(set(blocks))[1], model.doubt(adopted)
         return replace(self, values=values, covariance=full[0], doubt=full[1])
 
     @property
@@ -166,13 +167,11 @@ class _Model:
     def _log_odds(self, block: int, adopted: set[int]) -> float:
         """For this block being off, given the others."""
         choices = (np.isin(self.blocks, list(x)) for x in (adopted | {block}, adopted - {block}))
-        off, ideal = (self._solve(np.where(wide, *self.priors.T))[2] for wide in choices)
+        off, ideal = (self._solve(np.where(wide, self.priors[:, 0], self.priors[:, 1]))[2] for wide in choices)
         return off - ideal
 
     def _solve(self, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """The posterior's mean and covariance, and the log-evidence, under a prior with these standard deviations."""
-        outer = np.outer(deviations, deviations)
-        whitened = np.eye(len(deviations)) + self.information * outer
-        covariance = np.linalg.inv(whitened) * outer
-        mean = covariance @ self.pull
+        mean, covariance = posterior(self.information, self.pull, Prior(0 * deviations, deviations))
+        whitened = np.eye(len(deviations)) + self.information * np.outer(deviations, deviations)
         return mean, covariance, float(self.pull @ mean - np.linalg.slogdet(whitened)[1]) / 2

@@ -144,7 +144,8 @@ class ClutteredWorld:
         points = transformed(solids, poses)
         window = _window(project(camera, points, SAMPLES), solids.faces, camera.size, SAMPLES)
         vectors = camera_from_base[:3, :3] @ light.towards, camera_from_base[:3, 2], light.ambient, light.direct
-        lighting = Lighting(*map(tuple, vectors), map_from_camera=(self._map_from_base @ base_from_camera)[None])
+        lamp, up, ambient, direct = map(tuple, vectors)
+        lighting = Lighting(lamp, up, ambient, direct, (self._map_from_base @ base_from_camera)[None])
         samples = window.face, window.depth, window.corner, window.numbers, limit, camera_rays(camera, SAMPLES)
         surfaces = solids, poses, np.linalg.inv(poses), lifts, self.layout.textures
         layer = shade(*samples, *surfaces, lighting, 1 / camera.intrinsics[0, 0])

@@ -11,7 +11,8 @@ import numpy as np
 from anyview.calibration.methods.colour.camera import Camera, Term, twist_derivatives
 from anyview.calibration.methods.colour.clips import Clip, Trajectory
 from anyview.calibration.methods.colour.contours import Contours, Marks, find_contours
-from anyview.calibration.methods.colour.equations import HELD, Equations, Prior, Rows
+from anyview.calibration.methods.colour.equations import HELD, Equations, Rows
+from anyview.calibration.terms.gaussian import Prior
 from anyview.robots.kinematics import link_poses, point_jacobian
 
 _LARGEST_STEP = 0.3  # Radians, or as a share of the camera's distance: a weak prior on each step.

@@ -8,16 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from anyview.calibration.terms.gaussian import Prior, posterior
+
 HELD = 1e-7
 """The standard deviation of a term that is not fitted."""
-
-
-@dataclass(frozen=True, eq=False)
-class Prior:
-    """Independent Gaussians. A term whose `std` is 0 is held at its mean."""
-
-    mean: np.ndarray
-    std: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +27,6 @@ class Rows:
     patches: np.ndarray
     by_patch: np.ndarray
     """By a standard error of the patch of surface, which is the same in every frame."""
-
-
-def posterior(information: np.ndarray, gradient: np.ndarray, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the covariance."""
-    scales = np.outer(prior.std, prior.std)
-    covariance = scales * np.linalg.inv(information * scales + np.eye(len(scales)))
-    return prior.mean + covariance @ (gradient - information @ prior.mean), covariance
 
 
 class Equations:

@@ -11,9 +11,9 @@ from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Pr
 from anyview.calibration.methods.colour.camera import Camera, Term
 from anyview.calibration.methods.colour.clips import Clip
 from anyview.calibration.methods.colour.contours import Contours
-from anyview.calibration.methods.colour.equations import posterior
 from anyview.calibration.methods.colour.priors import Freedom, camera_prior
 from anyview.calibration.methods.colour.search import search
+from anyview.calibration.terms.gaussian import posterior
 from anyview.calibration.twists import apart
 
 JUDGING_WIDTH = 320

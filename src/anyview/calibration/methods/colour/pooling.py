@@ -13,11 +13,11 @@ from anyview.calibration.locate import Estimate
 from anyview.calibration.methods.colour.bundle import Arm, Bundle, Priors, View, adjust
 from anyview.calibration.methods.colour.camera import Camera, Term
 from anyview.calibration.methods.colour.clips import Clip
-from anyview.calibration.methods.colour.equations import Prior
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH, Location, Locator
 from anyview.calibration.methods.colour.priors import Freedom
 from anyview.calibration.methods.colour.scene import Match, Scene, match_scenes
 from anyview.calibration.methods.colour.video import LEAST_FRAMES, Segment, Video
+from anyview.calibration.terms.gaussian import Prior
 from anyview.geometry.placement import rigid
 
 SEARCH_FRAMES = 16

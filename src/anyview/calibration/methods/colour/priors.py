@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Priors
 from anyview.calibration.methods.colour.camera import Term
-from anyview.calibration.methods.colour.equations import Prior, posterior
+from anyview.calibration.terms.gaussian import Prior, posterior
 
 _FOCAL = np.log(0.7), 0.35  # Picture widths: a field of view of 70°, and seldom under 40° or over 110°.
 _LATENCY = 0.08, 0.1  # Seconds.

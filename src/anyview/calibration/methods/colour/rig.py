@@ -9,7 +9,6 @@ import numpy as np
 
 from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Priors, View, adjust
 from anyview.calibration.methods.colour.camera import Term
-from anyview.calibration.methods.colour.equations import Prior, posterior
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH, Location
 from anyview.calibration.methods.colour.pooling import Placement
 from anyview.calibration.methods.colour.priors import Freedom, camera_prior, centred, only_shown_faults
@@ -22,6 +21,7 @@ from anyview.calibration.methods.colour.verdict import (
 )
 from anyview.calibration.methods.colour.video import WIDTH
 from anyview.calibration.result import JointOffsets, Measured
+from anyview.calibration.terms.gaussian import Prior, posterior
 
 _ALL_FRAMES, _FEWEST_FRAMES, _MOST_FRAMES = 160, 14, 48  # In all views together, and in one.
 _APPROACH = [(160, (3, 2, 1.5)), (JUDGING_WIDTH, (3, 2, 1.5)), (JUDGING_WIDTH, (2, 1.5, 1)), (WIDTH, (2, 1.5, 1))]

@@ -141,16 +141,20 @@ def _proposals(
     count, (height, width) = _ROUNDS[0][0], moving.shape[1:]
     chance = np.square(moving.ravel(), dtype=float)
     frame, v, u = np.unravel_index(rng.choice(moving.size, count, p=chance / chance.sum()), moving.shape)
-    focals = _WIDTH * (np.exp(rng.uniform(*np.log(_FOCALS), size=count)) if focal is None else np.full(count, focal))
+    focals = _WIDTH * (_log_uniform(_FOCALS, count, rng) if focal is None else np.full(count, focal))
     rays = np.c_[(u - (width - 1) / 2) / focals, (v - (height - 1) / 2) / focals, np.ones(count)]
     upright = rng.random(count) < _UPRIGHT
     roll = np.where(upright, rng.normal(0, 0.1, count), rng.uniform(-np.pi, np.pi, count))
     pitch = np.where(upright, rng.uniform(-0.2, 1.3, count), rng.uniform(0, np.pi / 2, count))
     turns = Rotation.from_euler("zxz", np.c_[rng.uniform(-np.pi, np.pi, count), np.pi / 2 + pitch, roll]).as_matrix()
     on_arm = points[1, frame, rng.integers(points.shape[2], size=count), :3]
-    distances = arm * np.exp(rng.uniform(*np.log(_DISTANCES), size=count))
+    distances = arm * _log_uniform(_DISTANCES, count, rng)
     shifts = rays * distances[:, None] - np.einsum("nij,nj->ni", turns, on_arm)
     return np.c_[turns.reshape(-1, 9), shifts, focals, rng.uniform(0, len(points) - 2, count)]
+
+
+def _log_uniform(limits: tuple[float, float], count: int, rng: np.random.Generator) -> np.ndarray:
+    return np.exp(rng.uniform(np.log(limits[0]), np.log(limits[1]), count))
 
 
 def _distinct(guesses: np.ndarray, scores: np.ndarray, count: int) -> list[int]:

@@ -8,8 +8,9 @@ from anyview.calibration.locate import AMBIGUOUS, OUT_OF_VIEW, Estimate
 from anyview.calibration.methods.colour.bundle import Bundle, Priors, adjust, chain_rule
 from anyview.calibration.methods.colour.camera import Term
 from anyview.calibration.methods.colour.contours import Marks
-from anyview.calibration.methods.colour.equations import HELD, posterior
+from anyview.calibration.methods.colour.equations import HELD
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH
+from anyview.calibration.terms.gaussian import posterior
 
 NO_FIT = (
     "No camera makes the robot's model lie on the arm in the pictures. Check that --robot names this arm, and record "
