@@ -27,7 +27,7 @@ class Layers:
     plane: np.ndarray
     """The z-depth at which each ray meets the endless plane, or 0."""
     table: np.ndarray
-    """Whether a pixel shows the bare table within the workspace."""
+    """Whether a pixel shows the bare table within the workspace, clear of the arm."""
     blobs: Blobs
 
 
@@ -85,11 +85,12 @@ def split(image: PosedImage, mesh: RobotMesh, workspace: Workspace) -> Layers:
     reach = max(1, round(_FRINGE * image.focal / arm[on_arm].mean())) if on_arm.any() else 1
     clear = ~_grown(on_arm, reach)
     cells = np.where(inside & clear, x.astype(np.int16) * GRID + y.astype(np.int16), -1)
-    labels, chromaticity = segment(image.rgb, cells, meets & ~on_arm)
+    labels, chromaticity, around = segment(image.rgb, cells, meets & ~on_arm, meets & ~on_arm & ~inside)
 
     cut = _grown(on_arm | ~meets, 1)
     cut[[0, -1]] = cut[:, [0, -1]] = True
-    return Layers(arm, plane, inside & (labels < 0), _measure(image, plane, labels, chromaticity, cut, clear))
+    table = inside & clear & (labels < 0) & ~around
+    return Layers(arm, plane, table, _measure(image, plane, labels, chromaticity, cut, clear))
 
 
 def _measure(

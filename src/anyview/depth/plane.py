@@ -88,13 +88,25 @@ class PlaneDepth:
         within = np.abs(points - np.reshape(workspace.centre, (2, 1))).max(0) < workspace.side / 2
         on_blobs *= within & cylinders.real[labels]
         if (held := self._held(image, blobs)) is not None:
-            on_blobs = np.where(held[0][labels], np.minimum(held[1], plane), on_blobs)
+            own = held[labels]
+            on_blobs[own] = np.minimum(self._in_hand(image, np.stack([x, y, z])[:, own]), plane[own])
         depth = layers.plane * layers.table + layers.arm
         depth.ravel()[blobs.pixels] = on_blobs
         return depth
 
-    def _held(self, image: PosedImage, blobs: Blobs) -> tuple[np.ndarray, float] | None:
-        """Which blobs are between the closed fingers, if any, and the fingers' z-depth. They may cut one in two."""
+    def _in_hand(self, image: PosedImage, rays: np.ndarray) -> np.ndarray:
+        """The z-depth along (3 n) rays of an upright cylinder around the fingertips, as wide as they spread."""
+        tips = self.robot.base_from_ee(image.joint_positions)[:3, 3]
+        towards, depth = (tips - image.position)[:2], image.project(tips)[1]
+        if (distance := float(np.linalg.norm(towards))) < _OVERHEAD * (image.position[2] - tips[2]):
+            return np.full(rays.shape[1], depth)
+        along, across = np.array([towards, [-towards[1], towards[0]]]) @ rays[:2] / distance
+        aside = across / (along := along.clip(min=1e-6)) * distance
+        wall = (distance - np.sqrt(np.maximum((np.ptp(aside) / 2) ** 2 - aside**2, 0))) / along
+        return wall.clip(depth - _LARGEST_HELD / 2, depth + _LARGEST_HELD / 2)
+
+    def _held(self, image: PosedImage, blobs: Blobs) -> np.ndarray | None:
+        """Which blobs are between the closed fingers, if any. The fingers may cut one in two."""
         grip = self.workspace.grip
         if grip is None or not grip.holds(image.joint_positions):
             return None
@@ -108,4 +120,5 @@ class PlaneDepth:
             np.bincount(blobs.labels[x], minlength=len(blobs)) > 0
             for x in (distance < 2 * _GRASP_RADIUS, distance > _LARGEST_HELD)
         )
-        return near & ~large & (np.abs(blobs.chromaticity - colour).max(1) < SAME_COLOUR), depth
+        held = near & ~large & (np.abs(blobs.chromaticity - colour).max(1) < SAME_COLOUR)
+        return held if held.any() else None

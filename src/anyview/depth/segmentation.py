@@ -1,5 +1,8 @@
 """Tell objects from the table in one picture: the table's colours are those that are found all over it."""
 
+from typing import NamedTuple
+
+import cv2
 import numpy as np
 from numba import njit
 
@@ -10,17 +13,46 @@ _CHROMA_BINS = 40
 _BRIGHTNESS_STEP, _LEVELS = 0.25, 15  # Of the logarithm, from black to white.
 _SHADOW_LEVELS = 3  # A shadow leaves a colour at least about 40% as bright.
 _COMMON_CELLS, _COMMON_SHARE = 32, 0.3  # A colour is the table's in so many cells, or in this share of those in view.
+_FOREIGN, _LEAST_FOREIGN = (
+    2.0,
+    0.01,
+)  # The floor's colours fill so many times more of the outside, and this share of it.
+_BEYOND = 0.25  # The share of a piece of floor that lies outside the workspace, at least.
 _SAME_OBJECT = 0.08  # Between neighbours' chromaticities. A cube's lit and dark faces differ by about 0.05.
 
 
-def segment(rgb: np.ndarray, cells: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Label the connected regions of one uncommon colour, from 0, with -1 elsewhere. Also returns (h w 2) chromaticity.
+class Segments(NamedTuple):
+    labels: np.ndarray
+    """Each pixel's region, from 0, or -1."""
+    chromaticity: np.ndarray
+    """(h w 2)."""
+    surroundings: np.ndarray
+    """Whether a pixel shows the floor or a wall, past the table's edge."""
+
+
+def segment(rgb: np.ndarray, cells: np.ndarray, candidates: np.ndarray, outside: np.ndarray) -> Segments:
+    """Label the connected regions of one uncommon colour, and find the floor and the walls.
 
     `cells` has the cell of the workspace that each pixel would show if it showed the table, or -1. Only the
-    `candidates` may be labelled.
+    `candidates` may be labelled. Those that are `outside` would lie beyond the workspace.
     """
     chromaticity, bins = _colours(np.ascontiguousarray(rgb))
-    return _connect(_uncommon(bins, cells) & candidates, chromaticity), chromaticity
+    around = _surroundings(bins, cells >= 0, outside, candidates)
+    labels = _connect(_uncommon(bins, np.where(around, -1, cells)) & candidates & ~around, chromaticity)
+    return Segments(labels, chromaticity, around)
+
+
+def _surroundings(bins: np.ndarray, inside: np.ndarray, outside: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """What reaches in from outside the workspace, in colours that are much more common out there."""
+    shares = []
+    for where in (inside, outside):
+        counts = np.bincount(bins[where], minlength=_CHROMA_BINS**2 * _LEVELS).astype(np.float32)
+        summed = cv2.boxFilter(counts.reshape(_CHROMA_BINS, _CHROMA_BINS, _LEVELS), -1, (3, 3), normalize=False)
+        shares.append(summed.ravel() / max(counts.sum(), 1))
+    foreign = (shares[1] > np.maximum(_FOREIGN * shares[0], _LEAST_FOREIGN))[bins] & candidates
+    count, regions = cv2.connectedComponents(foreign.view(np.uint8))
+    beyond, whole = (np.bincount(regions[x], minlength=count) for x in (foreign & outside, foreign))
+    return (beyond > _BEYOND * whole)[regions]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
