@@ -18,6 +18,13 @@ def private_caches(tmp_path_factory):
     os.environ["HF_DATASETS_CACHE"] = str(tmp_path_factory.mktemp("datasets"))
 
 
+@pytest.fixture
+def menagerie(monkeypatch):
+    from support import shared_file
+
+    monkeypatch.setenv("MENAGERIE_ROOT", str(shared_file("robots/menagerie")))
+
+
 @pytest.fixture(scope="session")
 def recorded(tmp_path_factory, private_caches):
     """Six short demonstrations from a moving and a wrist camera. Do not change it."""

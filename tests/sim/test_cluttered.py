@@ -6,7 +6,6 @@ import mujoco
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import shared_file
 
 from anyview.episode import keys
 from anyview.importers.source import Source
@@ -127,8 +126,7 @@ def test_the_drawn_arm_is_up_to_three_millimetres_from_the_model_that_calibratio
     assert env.rough_robot is PANDA and 5e-4 < np.median(np.abs(drawn - depth)[arm]) < 3e-3
 
 
-def test_a_cluttered_webcam_dataset_names_the_catalogues_panda_and_agrees_with_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("MENAGERIE_ROOT", str(shared_file("robots/menagerie")))
+def test_a_cluttered_webcam_dataset_names_the_catalogues_panda_and_agrees_with_it(tmp_path, menagerie):
     settings = SimSettings(episodes=1, webcam=True, world="cluttered", hardware="cheap")
     record("lift", tmp_path, settings, size=(24, 32), workers=1)
     source = Source(tmp_path)
