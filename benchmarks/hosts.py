@@ -37,7 +37,7 @@ FIELDS = {
     "act": {"pretrained_backbone_weights": None},
     "diffusion": {"pretrained_backbone_weights": None},
     "smolvla": {},
-    "pi05": {"dtype": "bfloat16", "gradient_checkpointing": True},
+    "pi05": {"dtype": torch.bfloat16, "gradient_checkpointing": True},
 }
 
 

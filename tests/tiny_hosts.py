@@ -49,7 +49,7 @@ def shrink_pi05(patch):
 
     class Tokenizers:
         @staticmethod
-        def from_pretrained(name):
+        def from_pretrained(name, **_):
             return tokenizer() if "paligemma" in name else load_tokenizer(name)
 
     patch.setattr(pi05, "get_gemma_config", lambda _: pi05.GemmaConfig(32, 2, 32, 8, 1, 4))

@@ -99,7 +99,7 @@ def test_a_knock_in_mid_episode_is_cut_and_both_poses_are_found(tmp_path):
     assert (before["spans"], after["spans"]) == ([[0, 0, knock]], [[0, knock, len(frames)]])
     true, hand = env.rig_truth.cameras["scene"].base_from_camera, episode.base_from_ee[-1, :3, 3]
     assert after["trusted"] and np.less(pose_error(np.array(after["base_from_camera"]), true, hand), (0.01, 1)).all()
-    assert [x["kind"] for x in result["findings"]] in (["camera_moved"], ["pose_error"])
+    assert "camera_moved" in [x["kind"] for x in result["findings"]]
 
 
 @pytest.mark.parametrize("fault", ["another episode's video", "a frozen video", "an arm that stands still"])

@@ -22,7 +22,10 @@ from anyview.policies.flowmatch.configuration_flowmatch import FlowmatchConfig
 from anyview.policies.groot.configuration_groot import AnyviewGrootConfig
 from anyview.policies.pi05.configuration_pi05 import AnyviewPI05Config
 from anyview.policies.smolvla.configuration_smolvla import AnyviewSmolVLAConfig
+from anyview.policies.unions import accept_unions
 from anyview.policies.weights import CONFIG, find_file
+
+accept_unions()
 
 HOSTS: dict[str, type[HostConfig]] = {
     "compact": CompactConfig,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -52,7 +53,8 @@ class Checkpoints:
                 self.rig.save(draft / "pretrained_model")
             write_trained_episodes(draft / "pretrained_model", self.trained_on)
             write_json(draft / _PROGRESS, vars(progress))
-            save_optimizer_state(self.learner.optimizer, draft / "training_state", optimizer)
+            gathered = SimpleNamespace(state_dict=lambda: optimizer) if sharded else self.learner.optimizer
+            save_optimizer_state(gathered, draft / "training_state")
             save_scheduler_state(self.learner.scheduler, draft / "training_state")
         self.mark_last(progress.step)
 

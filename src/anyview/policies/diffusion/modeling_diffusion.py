@@ -31,13 +31,13 @@ class AnyviewDiffusionPolicy(Host, DiffusionPolicy):
         return super().forward(self.with_pictures(batch, from_dataset=True))
 
     @torch.no_grad()
-    def select_action(self, batch: dict[str, Tensor], noise: Tensor | None = None) -> Tensor:
-        return super().select_action(self.with_pictures(batch), noise)
+    def select_action(self, batch: dict[str, Tensor], *, noise: Tensor | None = None) -> Tensor:
+        return super().select_action(self.with_pictures(batch), noise=noise)
 
     @torch.no_grad()
-    def predict_action_chunk(self, batch: dict[str, Tensor], noise: Tensor | None = None) -> Tensor:
+    def predict_action_chunk(self, batch: dict[str, Tensor], *, noise: Tensor | None = None) -> Tensor:
         from_select_action = OBS_IMAGES in batch
-        return super().predict_action_chunk(batch if from_select_action else self.with_pictures(batch), noise)
+        return super().predict_action_chunk(batch if from_select_action else self.with_pictures(batch), noise=noise)
 
     def _encoders(self) -> list[Any]:
         encoders = self.diffusion.rgb_encoder

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import torch
 from lerobot.configs import PreTrainedConfig
 from lerobot.optim import CosineDecayWithWarmupSchedulerConfig
 from lerobot.policies import GrootConfig
@@ -37,6 +38,7 @@ class AnyviewGrootConfig(HostConfig, GrootConfig):
     reads_task = True
 
     geometry: GeometryConfig = field(default_factory=lambda: GeometryConfig("rope"))
+    dtype: torch.dtype | None = torch.float32  # As in GrootConfig, whose default the first base hides.
     length_scale: float = 1.0
     """Metres for one radian of the fastest rotary pair."""
     miniature: bool = False

@@ -23,7 +23,7 @@ def miniature_model(config: AnyviewGrootConfig) -> GR00TN17:
     rope = {"rope_type": "default", "rope_theta": 10_000.0, "mrope_section": [4, 4, 4], "mrope_interleaved": True}
     text = {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": _WIDTH // 2}
     vision = {"depth": 1, "num_heads": 2, "out_hidden_size": _WIDTH, "num_position_embeddings": 256}
-    backbone = transformers.Qwen3VLConfig(  # type: ignore[call-arg]
+    backbone = transformers.Qwen3VLConfig(
         text_config={**shape, **text, "vocab_size": len(_VOCABULARY), "rope_parameters": rope},
         vision_config={**shape, **vision, "patch_size": _PATCH, "deepstack_visual_indexes": []},
         image_token_id=0,
