@@ -41,7 +41,7 @@ def compare(data, folder, policy, steps):
         command = ["lerobot.scripts.lerobot_train", f"--policy.type=anyview_{policy}", f"--policy.device={DEVICE}"]
         command += ["--policy.geometry.augment=true", "--dataset.repo_id=bench/training", f"--dataset.root={data}"]
         command += [f"--output_dir={theirs}", f"--batch_size={batch}", f"--steps={2 * steps}", f"--save_freq={steps}"]
-        command += ["--policy.pretrained_backbone_weights=null"] * (policy == "act")
+        command += ["--trackio.enable=false"] + ["--policy.pretrained_backbone_weights=null"] * (policy == "act")
         figures[name] = rate(command, theirs, steps * batch)
     return figures | {"ratio": round(figures["anyview"] / figures["lerobot"], 1)}
 

@@ -1,13 +1,15 @@
 """Files as each format version wrote them. They must keep opening, so add new ones and never rewrite these."""
 
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.testing import assert_allclose
+from safetensors.torch import load_file, save_file
 
-from anyview import ActionSpec, Dataset, load_policy
+from anyview import ActionSpec, Dataset, TrainSettings, load_policy, train
 from anyview.repair.calibrate import undo_calibration
 from anyview.sim.panda import PANDA
 
@@ -46,3 +48,29 @@ def test_a_version_1_repair_is_heeded_and_can_be_undone(tmp_path):
     assert Dataset(root).digest() != original
     undo_calibration(root)
     assert Dataset(root).digest() == original
+
+
+def test_a_pi05_whose_towers_have_lerobot_06s_names_gives_the_same_actions(recorded, tiny, tmp_path):
+    settings = TrainSettings(policy="pi05", geometry="pointmap", steps=1, batch_size=2, held_out=0)
+    train(recorded, tmp_path / "run", settings, options=tiny("pi05"))
+    observation = {key: x[0] for key, x in Dataset(recorded).episode(0).columns().items()} | {"task": "Lift it."}
+
+    def actions():
+        policy = load_policy(tmp_path / "run")
+        torch.manual_seed(0)
+        return policy.plan(observation)
+
+    expected, path = actions(), tmp_path / "run/checkpoints/last/pretrained_model/model.safetensors"
+    weights = {re.sub(r"(vision_tower|vision_model)\.", r"\1.vision_model.", k): x for k, x in load_file(path).items()}
+    assert "geometry_fusion.encoder.tower.0.vision_model.vision_model.embeddings.patch_embedding.bias" in weights
+    save_file({key: x.clone() for key, x in weights.items()}, path)
+    np.testing.assert_array_equal(actions(), expected)
+
+
+def test_a_groot_that_names_our_processor_step_by_its_class_loads(recorded, tmp_path):
+    train(recorded, tmp_path / "run", TrainSettings(policy="groot", size="small", steps=1, batch_size=2, held_out=0))
+    path = tmp_path / "run/checkpoints/last/pretrained_model/policy_preprocessor.json"
+    by_class = '"class": "anyview.policies.groot.processor_groot.SetImagesAside"'
+    path.write_text(path.read_text().replace('"registry_name": "anyview_set_images_aside"', by_class))
+    assert by_class in path.read_text()
+    assert "SetImagesAside" in [type(step).__name__ for step in load_policy(tmp_path / "run")._before.steps]

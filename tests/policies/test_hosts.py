@@ -202,7 +202,7 @@ def test_every_arm_learns_to_use_the_camera_pose(tiny, recorded, policy, geometr
 @pytest.fixture
 def stock_checkpoint(tiny, recorded, tmp_path):
     def save(policy):
-        model = build(policy, tiny(policy), **({"dtype": "float32"} if policy == "pi05" else {}))
+        model = build(policy, tiny(policy), **({"dtype": torch.float32} if policy == "pi05" else {}))
         for parameter in model.parameters():  # Unlike any new model's.
             parameter.data += 0.01 * torch.randn_like(parameter)
         for part in (model, *processors(model, recorded)):

@@ -32,7 +32,7 @@ def lerobot(monkeypatch):
 
 
 def train_arguments(recorded, out):
-    dataset = ["--dataset.repo_id=tests/ours", f"--dataset.root={recorded}"]
+    dataset = ["--dataset.repo_id=tests/ours", f"--dataset.root={recorded}", "--trackio.enable=false"]
     return [*dataset, f"--output_dir={out}", "--steps=2", "--batch_size=2", "--num_workers=0", "--policy.device=cpu"]
 
 
@@ -102,10 +102,13 @@ def test_lerobots_trainer_gives_the_policy_true_points(lerobot, tiny, recorded, 
     assert (np.abs(np.concatenate(heights)) < 1e-3).mean() > 0.2  # The table.
 
 
-def test_an_augmentation_that_moves_colour_alone_is_refused(lerobot, tiny, recorded, tmp_path):
+def test_an_augmentation_that_moves_colour_alone_is_refused(lerobot, tiny, recorded, tmp_path, monkeypatch):
     arguments = [*policy_arguments(tiny, "compact", "rays"), *train_arguments(recorded, tmp_path / "run")]
     arguments.append("--dataset.image_transforms.enable=true")
     with pytest.raises(AnyviewError, match="RandomAffine"):
+        lerobot(lerobot_train, *arguments)
+    with monkeypatch.context() as patch, pytest.raises(AnyviewError, match="RandomAffine"):
+        patch.setattr("lerobot.datasets.factory.ImageTransforms", lambda _: None)  # As when it runs on the GPU.
         lerobot(lerobot_train, *arguments)
     colour = {"hue": {"type": "ColorJitter", "kwargs": {"hue": [-0.1, 0.1]}}}
     lerobot(lerobot_train, *arguments, f"--dataset.image_transforms.tfs={json.dumps(colour)}")
@@ -125,14 +128,15 @@ def test_lerobots_lora_trains_and_saves_the_geometry(lerobot, tiny, recorded, tm
 
 
 def test_lerobots_evaluation_sees_what_ours_does(recorded):
-    from lerobot.envs import preprocess_observation
+    from lerobot.envs import make_env
+    from lerobot.envs.utils import prepare_canonical_observation
 
     from anyview.episode.observation import as_batch
     from anyview.sim.env import ArmEnv, episode_seed
     from anyview.sim.lerobot_env import AnyviewEnv
 
-    vector = AnyviewEnv(cameras="wide,wrist").create_envs(1)["anyview"][0]
-    theirs = preprocess_observation(vector.reset(seed=[3])[0])
+    vector = make_env(AnyviewEnv(cameras="wide,wrist"))["lift"][0]
+    theirs = prepare_canonical_observation(vector.reset(seed=[3])[0])
     ours, _ = ArmEnv(cameras="wide,wrist").reset(seed=episode_seed("test", 0, 3))
     assert theirs.keys() == ours.keys() <= Dataset(recorded).features.keys()
     assert all(theirs[key].equal(value) for key, value in as_batch({key: x[None] for key, x in ours.items()}).items())

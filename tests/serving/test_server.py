@@ -189,7 +189,9 @@ def test_a_web_page_cannot_use_a_server_that_has_no_key(url):
 def test_a_request_under_way_is_answered_before_the_server_stops(policy, observations, monkeypatch):
     with running(Station(policy)) as server, socket_to(server.url) as ask:
         plan = policy.plan
-        monkeypatch.setattr(policy, "plan", lambda x, **_: (server.stop(), threading.Event().wait(0.1), plan(x))[-1])
+        monkeypatch.setattr(
+            type(policy), "plan", lambda _, x, **__: (server.stop(), threading.Event().wait(0.1), plan(x))[-1]
+        )
         assert "actions" in unpack(ask(pack(observations[0])))
         with pytest.raises(ConnectionClosed, match="1001"):
             ask(pack(observations[0]))

@@ -84,7 +84,13 @@ DEPTHS = [keys.depth("scene"), keys.depth("wrist")]
         ([keys.EE_POSE], None, None, ("canonical", "base", []), "fixed to the base"),
         (DEPTHS, None, None, ("rays", "gripper", []), "no depth"),
         (DEPTHS, one_pose, None, ("rgb", "gripper", []), "rays do harm"),
-        ([keys.extrinsics("scene"), keys.extrinsics("wrist")], None, None, ("rgb", "gripper", []), "no trusted calibration"),
+        (
+            [keys.extrinsics("scene"), keys.extrinsics("wrist")],
+            None,
+            None,
+            ("rgb", "gripper", []),
+            "no trusted calibration",
+        ),
     ],
 )
 def test_the_default_is_the_best_geometry_that_the_data_allow(

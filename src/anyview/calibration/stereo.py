@@ -40,7 +40,7 @@ def _refined(left: np.ndarray, right: np.ndarray, disparity: np.ndarray, valid: 
     """The matcher's fractions lean towards whole pixels. One Lucas-Kanade step along the rows takes that out."""
     left, right = left.astype(np.float32), right.astype(np.float32)
     rows, columns = np.indices(left.shape, np.float32)
-    warped = cv2.remap(right, columns - disparity, rows, cv2.INTER_CUBIC)
+    warped = cv2.remap(right, columns - disparity, rows, cv2.INTER_CUBIC)  # type: ignore[call-overload]
     slope = np.gradient(left + warped, axis=1) / 2 * valid
     error = warped - left
     error -= cv2.blur(error * valid, _EXPOSURE_WINDOW)  # The two sensors differ in brightness.

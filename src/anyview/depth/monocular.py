@@ -34,7 +34,7 @@ class MonocularDepth:
     def fit(self, image: PosedImage) -> tuple[np.ndarray, bool]:
         """The depth, and whether the prediction agreed with the arm and the table."""
         layers, raw = self._plane.split(image), np.nan_to_num(self._predict(image.rgb).astype(np.float32))
-        raw = cv2.resize(raw, image.size[::-1], interpolation=cv2.INTER_LINEAR)
+        raw = np.asarray(cv2.resize(raw, image.size[::-1], interpolation=cv2.INTER_LINEAR), np.float32)
         inner = cv2.erode((layers.arm > 0).view(np.uint8), np.ones((3, 3), np.uint8))  # Models blur their edges.
         anchors = np.concatenate([x[evenly(len(x), _ANCHORS)] for x in map(np.flatnonzero, (inner, layers.table))])
         if len(anchors) < _LEAST_ANCHORS:

@@ -48,7 +48,7 @@ def _surroundings(bins: np.ndarray, inside: np.ndarray, outside: np.ndarray, can
     for where in (inside, outside):
         counts = np.bincount(bins[where], minlength=_CHROMA_BINS**2 * _LEVELS).astype(np.float32)
         summed = cv2.boxFilter(counts.reshape(_CHROMA_BINS, _CHROMA_BINS, _LEVELS), -1, (3, 3), normalize=False)
-        shares.append(summed.ravel() / max(counts.sum(), 1))
+        shares.append(summed.ravel() / max(float(counts.sum()), 1))
     foreign = (shares[1] > np.maximum(_FOREIGN * shares[0], _LEAST_FOREIGN))[bins] & candidates
     count, regions = cv2.connectedComponents(foreign.view(np.uint8))
     beyond, whole = (np.bincount(regions[x], minlength=count) for x in (foreign & outside, foreign))

@@ -135,7 +135,7 @@ class _Version2(Catalogue):
         for number, line in enumerate(path.read_bytes().splitlines(), 1):
             try:
                 yield from [dict(json.loads(line))] if line.strip() else []
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 log.warning("Line %d of %s is damaged.", number, path)
 
 

@@ -67,7 +67,7 @@ class Host(nn.Module):
             if start_from is not None and number == loaded_at:
                 path = find_file(start_from, WEIGHTS, revision)
                 weights = {key: x for key, x in read_weights(path).items() if not key.startswith(_STATISTICS)}
-                load_weights(self, self._adapt(weights), path)
+                load_weights(self, self.adapt(weights), path)
 
     @classmethod
     def from_pretrained(
@@ -120,7 +120,7 @@ class Host(nn.Module):
     def _attach_geometry(self) -> None:
         """Add the fusion, and route the images through it."""
 
-    def _adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    def adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """A checkpoint's weights, under this model's names."""
         return weights
 

@@ -6,7 +6,10 @@ That trainer hands a policy the dataset's metadata alone, but the depth unit and
 import gc
 from typing import Any
 
+from lerobot.configs.train import TrainPipelineConfig
 from lerobot.datasets import LeRobotDataset, StreamingLeRobotDataset
+from lerobot.transforms import ImageTransforms
+from torch import nn
 
 from anyview.episode import keys
 from anyview.errors import AnyviewError
@@ -19,6 +22,7 @@ _COLOUR_ONLY = {
     "ColorJitter", "GaussianBlur", "GaussianNoise", "Grayscale", "Identity", "RandomAdjustSharpness",
     "RandomAutocontrast", "RandomChannelPermutation", "RandomEqualize", "RandomErasing", "RandomGrayscale",
     "RandomInvert", "RandomPhotometricDistort", "RandomPosterize", "RandomSolarize", "SharpnessJitter",
+    "CoarseDropout", "GammaCorrection", "GaussianPatchBrightness", "JPEGCompression", "PlanckianJitter", "RandomShadow",
 }  # fmt: skip
 
 
@@ -28,7 +32,11 @@ def adopt_dataset(config: HostConfig, meta: Any) -> float:
     config.mounts, config.action_spec = config.mounts or notes.mounts, config.action_spec or notes.action_spec
     if type(config).adopt is not HostConfig.adopt:
         config.adopt(Dataset(meta.root))
-    for dataset in gc.get_objects():
+    everything = gc.get_objects()
+    for run in (x for x in everything if type(x) is TrainPipelineConfig and vars(x).get("policy") is config):
+        if (transforms := run.dataset.image_transforms).enable and config.geometry.kind != "rgb":  # Even on the GPU.
+            _require_colour_only(ImageTransforms(transforms), config.geometry.kind, streamed=False)
+    for dataset in everything:
         if issubclass(type(dataset), (LeRobotDataset, StreamingLeRobotDataset)) and vars(dataset).get("meta") is meta:
             if config.geometry.kind != "rgb":
                 _require_trusted(config, meta, dataset.episodes)
@@ -56,12 +64,13 @@ def _require_colour_only(transform: Any, geometry: str, streamed: bool) -> None:
         return
     if streamed:
         raise AnyviewError("A streaming dataset applies its image transforms to depth too. Turn off one of the two.")
-    parts = getattr(transform, "transforms", None)
-    if parts is None and type(transform).__name__ not in _COLOUR_ONLY:
+    transform = getattr(transform, "per_sample", transform)
+    parts, name = getattr(transform, "transforms", None), type(transform).__name__.removeprefix("Batched")
+    if parts is None and name not in _COLOUR_ONLY:
         raise AnyviewError(
-            f"The image transform {type(transform).__name__} can move colour away from the depth and calibration that "
+            f"The image transform {name} can move colour away from the depth and calibration that "
             f"geometry {geometry!r} reads. Keep only colour transforms in --dataset.image_transforms.tfs, or disable "
             "them; --policy.crop moves all three together."
         )
-    for part in parts.values() if isinstance(parts, dict) else parts or ():
+    for part in parts.values() if isinstance(parts, dict | nn.ModuleDict) else parts or ():
         _require_colour_only(part, geometry, streamed)

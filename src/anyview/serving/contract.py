@@ -44,7 +44,7 @@ def _read(key: str, field: Field, value: Any) -> Any:
         return value
     try:
         array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         array = np.array(None)
     if array.dtype.kind not in "iuf":
         raise AnyviewError(f"{key} must be an array of numbers, not {reprlib.repr(value)}.")

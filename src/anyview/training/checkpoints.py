@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from huggingface_hub import save_torch_state_dict
 from lerobot.optim import load_optimizer_state, load_scheduler_state, save_optimizer_state, save_scheduler_state
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
@@ -17,6 +18,7 @@ from anyview.policies.weights import WEIGHTS, load_weights, read_weights
 from anyview.training.learner import Learner
 
 _PROGRESS = "training_state/training_step.json"
+_ONE_FILE = 2**60  # Bytes.
 
 
 @dataclass
@@ -46,7 +48,8 @@ class Checkpoints:
             return
         folder = self.run / "checkpoints" / f"{progress.step:06d}"
         with replacing(folder) as draft:
-            policy.save_pretrained(draft / "pretrained_model", state_dict=weights)
+            policy.config.save_pretrained(draft / "pretrained_model")  # The policy's own would gather the shards again.
+            save_torch_state_dict(weights or policy.state_dict(), draft / "pretrained_model", max_shard_size=_ONE_FILE)
             for processor in self.learner.processors:
                 processor.save_pretrained(draft / "pretrained_model")
             if self.rig is not None:
@@ -64,8 +67,9 @@ class Checkpoints:
         if not saved:
             return Progress()
         folder = max(saved, key=lambda folder: int(folder.name))
-        own, weights = self.learner.policy.state_dict(), read_weights(folder / "pretrained_model" / WEIGHTS)
-        load_weights(self.learner.policy, {key: _sharded_as(own.get(key), x) for key, x in weights.items()}, folder)
+        policy = self.learner.policy
+        own, weights = policy.state_dict(), policy.adapt(read_weights(folder / "pretrained_model" / WEIGHTS))
+        load_weights(policy, {key: _sharded_as(own.get(key), x) for key, x in weights.items()}, folder)
         load_optimizer_state(self.learner.optimizer, folder / "training_state")
         for parameter, state in self.learner.optimizer.state.items():
             state |= {name: _sharded_as(parameter, x) for name, x in state.items()}

@@ -20,7 +20,7 @@ MOST_NUMBERS = 1000
 def number(text: Any, what: str) -> float:
     try:
         value = float(text.replace("−", "-") if isinstance(text, str) else text)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         value = math.nan
     if not math.isfinite(value):
         raise AnyviewError(f"For {what} it has {reprlib.repr(text)}, which is not a finite number such as 0.5.")

@@ -64,7 +64,7 @@ class AnyviewDiffusionPolicy(Host, DiffusionPolicy):
                 encoder.geometry_fusion.read_out = KeypointGeometry(*sizes, tower.stride)
                 encoder.forward = partial(_with_keypoint_geometry, encoder, encoder.forward)
 
-    def _adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    def adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """The keypoints' coordinate grid follows from the picture's size and is not learned."""
         return weights | {key: value for key, value in self.state_dict().items() if key.endswith("pos_grid")}
 

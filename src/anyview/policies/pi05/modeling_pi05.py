@@ -1,5 +1,6 @@
 """π0.5. Rays join before its projector; a pointmap tower copies SigLIP with the projector."""
 
+import re
 from typing import Any
 
 import torch
@@ -27,9 +28,13 @@ class AnyviewPI05Policy(VlaHost, PI05Policy):
         vlm = owner.paligemma.model
         self._take_over(owner, vlm.vision_tower, vlm.multi_modal_projector, 1, vlm.config.vision_config.projection_dim)
 
-    def _adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Checkpoints converted from openpi name some weights otherwise, and lack the prefix."""
+    def adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Checkpoints converted from openpi name some weights otherwise, and lack the prefix.
+
+        Those written under LeRobot 0.6 have one more level of names in the vision tower and in its copies.
+        """
         own = self.state_dict()
+        weights = {re.sub(r"(vision_tower|vision_model)\.vision_model\.", r"\1.", key): x for key, x in weights.items()}
         if weights.keys() == own.keys():
             return weights
         renamed = self._fix_pytorch_state_dict_keys(weights, self.config)

@@ -60,7 +60,7 @@ def random_texture(rng: np.random.Generator, side: int, count: int, palette: np.
     level = ramp.astype(np.uint8).take(np.clip(shades * np.float32(255), 0, 255).astype(np.uint8), axis=0)
     levels = np.zeros((side, 2 * side, 3), np.uint8)
     for width in side >> np.arange(side.bit_length()):
-        level = cv2.resize(level, (width, width), interpolation=cv2.INTER_AREA)
+        level = np.asarray(cv2.resize(level, (width, width), interpolation=cv2.INTER_AREA), level.dtype)
         levels[:width, 2 * (side - width) : 2 * side - width] = level
     return levels
 

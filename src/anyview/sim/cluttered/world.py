@@ -92,7 +92,10 @@ class ClutteredWorld:
         colours, hand = self._model.geom_rgba[self._geoms, :3], data.site("ee").xpos
         self.layout = layout = draw_layout(self._task, self._task.landmarks(data), hand, colours, rng, look, fixed)
         still, poses = zip(*layout.room, *layout.objects, strict=True)
-        moving, objects = [*self._links.values(), *map(self._solid_of, self._geoms)], slice(len(layout.room), None)
+        moving, objects = (
+            [*self._links.values(), *map(self._solid_of, self._geoms.tolist())],
+            slice(len(layout.room), None),
+        )
         self._still, self._still_poses, self._object_poses = batch(still), np.array(poses), np.array(poses[objects])
         self._moving, self._casters = batch(moving), batch([*moving, *still[objects]])
         self._still_lifts = np.repeat([0, _LIFT], [len(layout.room), len(layout.objects)])

@@ -89,7 +89,7 @@ def persistence(before: Scene, after: Scene) -> float:
 
 def _tracked(before: Scene, grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The corners that Lucas-Kanade finds again and that look the same, and where they are now."""
-    gain = before.grey.mean() / max(grey.mean(), 1)
+    gain = float(before.grey.mean() / max(grey.mean(), 1))
     levelled = cv2.convertScaleAbs(grey, alpha=gain)
     near = cv2.calcOpticalFlowPyrLK(before.grey, levelled, before.corners, None, winSize=(11, 11), maxLevel=1)[0]  # type: ignore[call-overload]
     first, second = (
