@@ -35,6 +35,7 @@ def scored(cells, rate, episodes=100):
         result = {"train_seed": cell.train.seed, "task": cell.data.tasks[0], "episodes": episodes, "cpu_seconds": 1}
         outcome.results.append({**cell.labels, **result, "success_rate": rate(cell)})
     return outcome
+TWO_STEPS = "anyview.sim.base.SimEnv.finished", property(lambda env: env.steps > 2)
 
 
 @pytest.fixture
@@ -86,14 +87,16 @@ def run_tiny(cells, tiny, out):
         options |= {"dtype": "float32"} if cell.train.policy == "pi05" else {}
         cell = replace(cell, data=replace(cell.data, side=32), options=options)
         cell = replace(cell, train=replace(cell.train, batch_size=2, start_from=None))
-        (outcome,) = running._run(cell.data.prepare(out, 1), out / str(number), [cell], 0)
+        data = cell.data.prepare(out, 1)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(*TWO_STEPS)
+            (outcome,) = running._run(data, out / str(number), [cell], 0)
         assert np.isfinite(outcome.training[0]["loss"])
         results += outcome.results
     return results
 
 
-def test_the_published_scale_runs_in_each_host_at_a_tiny_size(tiny, robocasa, tmp_path, monkeypatch):
-    monkeypatch.setattr("anyview.sim.base.SimEnv.finished", property(lambda env: env.steps > 2))
+def test_the_published_scale_runs_in_each_host_at_a_tiny_size(tiny, robocasa, tmp_path):
     small = {"demonstrations": 1, "steps": 1, "episodes": 1}
     cells = [x for x in full_cells(STUDIES["ray-hosts"], robocasa, **small) if x.arm[0].endswith("can")][1::2]
     cells.append(full_cells(STUDIES["unseen-camera"], robocasa, **small)[-1])
@@ -124,8 +127,8 @@ def test_the_published_scale_says_what_it_needs_before_it_starts(tmp_path, capsy
 
 
 def test_each_arm_of_the_small_size_trains_and_acts(tmp_path, monkeypatch):
-    monkeypatch.setattr("anyview.sim.base.SimEnv.finished", property(lambda env: env.steps > 2))
     (data,) = Recording("lift", SimSettings(episodes=1), side=32).prepare(tmp_path, 1)
+    monkeypatch.setattr(*TWO_STEPS)
     cells = [cell for study in PAPERS for cell in cells_of(study, seeds=1, steps=1, episodes=1)]
     kinds = {(x.train.policy, x.train.geometry, x.train.encoder, x.train.ray_depth, x.train.aux_loss): x for x in cells}
     for number, cell in enumerate(kinds.values()):
