@@ -35,6 +35,8 @@ def scored(cells, rate, episodes=100):
         result = {"train_seed": cell.train.seed, "task": cell.data.tasks[0], "episodes": episodes, "cpu_seconds": 1}
         outcome.results.append({**cell.labels, **result, "success_rate": rate(cell)})
     return outcome
+
+
 TWO_STEPS = "anyview.sim.base.SimEnv.finished", property(lambda env: env.steps > 2)
 
 

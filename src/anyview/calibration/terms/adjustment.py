@@ -121,8 +121,9 @@ def adjust(
     `quick` stands in for `survey` while the terms may be far off, where that one is slow to fail.
     """
     quick = quick or survey
-    if not ideal.free.any() or not (views := _surveyed(ideal, quick)):
+    if not ideal.free.any():
         return Adjustment(ideal)
+    views = _surveyed(ideal, quick)
     plain, terms = _step(ideal, _trusted(views), FINE, choose=True, move=False), ideal
     if (at_first := _trusted_share(views)) > 0.5 and plain.terms.is_ideal:
         return plain

@@ -21,6 +21,7 @@ _ROUGH_PIXELS, _FINE_PIXELS = 1000, 4000
 # A learned hand may sit wrongly on the end effector: it may turn, shift and swell.
 _HAND_MOTIONS = np.concatenate([GENERATORS, [np.diag([1, 1, 1, 0])]])
 _HAND_PRIOR = np.array([0.1] * 3 + [0.05] * 3 + [0.05])
+_HAND_REUSE = 4.0  # It was learned from these very frames, and has taken on some of the terms' errors.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +65,10 @@ class ArmView(View):
         first, joints = jacobian(matches.normals), len(self.frames.kinematics.joints)
         play = self.frames.kinematics.play(first[:, -2 - joints : -2], matches.frames, len(self.frames.rows))
         weighted = _weighted(first, matches.weights, play)
-        # A learned hand's normals are measured too, with noise of their own.
-        information = shared_information(weighted, jacobian(matches.seen_normals)) if learned else weighted.T @ first
-        gradient = weighted.T @ matches.errors
+        information, gradient = weighted.T @ first, weighted.T @ matches.errors
+        if learned:  # Its normals are measured too, with noise of their own.
+            shared = shared_information(weighted, jacobian(matches.seen_normals))
+            information, gradient = _instrumented(shared, _HAND_REUSE * information, gradient)
         return Equations(information, gradient, _POSE_PRIOR, _HAND_PRIOR if learned else matches.shape_prior)
 
 
@@ -99,7 +101,18 @@ class SceneView(View):
             for own, frames in zip(velocities, pairs.frames, strict=True)
         ]
         weighted, other = np.hsplit(_weighted(np.hstack([first, second]), pairs.weights, plays[0] - plays[1]), 2)
-        return Equations(shared_information(weighted, second), (weighted + other).T @ pairs.errors / 2, _POSE_PRIOR)
+        both, shared = (weighted + other) / 2, shared_information(weighted, second)
+        information, gradient = _instrumented(shared, both.T @ (first + second) / 2, both.T @ pairs.errors)
+        return Equations(information, gradient, _POSE_PRIOR)
+
+
+def _instrumented(shared: np.ndarray, scatter: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The information and the gradient, where a noisy Jacobian's gradient has the mean `shared` @ step.
+
+    Its covariance is the larger `scatter`. Taking `shared` for that would turn noise into huge steps.
+    """
+    gain = shared @ np.linalg.pinv(scatter, hermitian=True)
+    return gain @ shared, gain @ gradient
 
 
 def _weighted(jacobian: np.ndarray, weights: np.ndarray, play: sparse.csr_array) -> np.ndarray:
