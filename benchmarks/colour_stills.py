@@ -31,6 +31,9 @@ def trial(data: Path, poses: int, inputs: tuple[str, ...]) -> dict:
         return row
     pose, flanges = np.array(camera["base_from_camera"]), arrays["base_from_ee"][:, :3, 3]
     metres, degrees = np.mean([pose_error(pose, arrays["base_from_camera"], x) for x in flanges], 0)
+    seen = (flanges - arrays["base_from_camera"][:3, 3]) @ arrays["base_from_camera"][:3, :3]
+    placed = seen @ (pose[:3, :3] @ np.linalg.solve(camera["K"], arrays["K"])).T + pose[:3, 3]
+    row["through_own_K_mm"] = 1000 * np.linalg.norm(placed - flanges, axis=1).mean()  # From its true pixel and depth.
     return row | {"mm": 1000 * metres, "degrees": degrees, "K": camera["K"], "true_K": arrays["K"].tolist()}
 
 

@@ -134,7 +134,7 @@ def _readings(robot: Robot, joints: np.ndarray, unit: str, widths: np.ndarray) -
     return np.column_stack([arm, (100 * (joints[:, 5] - low[5]) / ((high - low) * widths)[5]).clip(0, 100)])
 
 
-def main(out: tyro.conf.Positional[Path], rigs: tuple[int, ...] = tuple(range(6))) -> None:
+def main(out: tyro.conf.Positional[Path], rigs: tuple[int, ...] = tuple(range(4))) -> None:
     rows = []
     for rig in rigs:
         rows.append(trial(*record_rig(out, rig), robot=None))

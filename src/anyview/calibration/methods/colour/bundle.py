@@ -18,7 +18,7 @@ from anyview.robots.kinematics import link_poses, point_jacobian
 _LARGEST_STEP = 0.3  # Radians, or as a share of the camera's distance: a weak prior on each step.
 _NO_EDGE = 0.01  # The weight of a line's having no true edge, beside its edges' strengths over their spread.
 _TIMING = 0.02  # Seconds by which one picture's time may be off, and for which its shutter is open.
-_PATCH, _PATCH_STD = 0.03, 0.0012  # In arm lengths: the size of a patch of surface, and how wrong the model has it.
+_PATCH, _PATCH_STD = 0.03, 0.002  # In arm lengths: the size of a patch of surface, and how wrong the model has it.
 _LINK_STD = 0.001  # In arm lengths: how far a whole link may be from where the model has it, or thicker.
 _ROUGH_WIDTH = 200  # Pixels, up to which the rough mesh does.
 

@@ -23,7 +23,7 @@ from anyview.calibration.methods.colour.video import WIDTH
 from anyview.calibration.result import JointOffsets, Measured
 from anyview.calibration.terms.gaussian import Prior, posterior
 
-_ALL_FRAMES, _FEWEST_FRAMES, _MOST_FRAMES = 160, 14, 48  # In all views together, and in one.
+_ALL_FRAMES, _FEWEST_FRAMES, _MOST_FRAMES = 160, 14, 72  # In all views together, and in one.
 _APPROACH = [(160, (3, 2, 1.5)), (JUDGING_WIDTH, (3, 2, 1.5)), (JUDGING_WIDTH, (2, 1.5, 1)), (WIDTH, (2, 1.5, 1))]
 _SETTLE = [(JUDGING_WIDTH, (2, 1.5, 1)), (WIDTH, (2, 1.5, 1)), (WIDTH, (1.5, 1))]
 _MOST_REPEATS, _CONVERGED = 4, 0.0002  # Picture widths by which a round may still move the outline.
@@ -57,7 +57,7 @@ class Rig:
         prior = camera_prior(placement.given, self.arm.trajectory.fps)
         if known is not None:
             prior = Prior(self._terms(known), np.zeros(len(Term)))
-        start = Bundle(self.arm, [_view(placement, known or "", prior.mean if known else None, _MOST_FRAMES // 2)])
+        start = Bundle(self.arm, [_view(placement, known or "", prior.mean if known else None, _MOST_FRAMES // 3)])
         bundle, priors, doubt = _fit(start, Priors({known or "": prior}, shapes=True), Freedom(zeros=False))
         own, theirs = bundle.arm_columns(), self.bundle.arm_columns()
         if known is not None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from anyview.calibration.locate import AMBIGUOUS, OUT_OF_VIEW, Estimate
-from anyview.calibration.methods.colour.bundle import Bundle, Priors, adjust, chain_rule
+from anyview.calibration.methods.colour.bundle import Bundle, JointTerm, Priors, adjust, chain_rule
 from anyview.calibration.methods.colour.camera import Term
 from anyview.calibration.methods.colour.contours import Marks
 from anyview.calibration.methods.colour.equations import HELD
@@ -71,7 +71,9 @@ def judge(bundle: Bundle, number: int, covariance: np.ndarray, rivalled: bool) -
     if not len(rates := _fingertip_derivatives(bundle, number)):
         return replace(estimate, reason=OUT_OF_VIEW)
     own = covariance[np.ix_(columns, columns)] * max(_CLEAN_AGREEMENT / lines.agreement, 1) ** 4
-    metres = float(np.sqrt(np.median(np.einsum("tai,ij,taj->t", rates, own, rates))))
+    backlash = bundle.arm.terms[JointTerm.BACKLASH]  # It is fitted, but stays in the joints that a policy gets.
+    play = np.square(rates[..., -len(backlash) :] @ backlash).sum(1)
+    metres = float(np.sqrt(np.median(np.einsum("tai,ij,taj->t", rates, own, rates) + play)))
     pixels = np.abs(lines.places[np.arange(len(lines)), lines.strengths.argmax(1)])
     misses = pixels * lines.points[:, 2] / view.camera.pinhole(lines.size)[0][0]
     return replace(
