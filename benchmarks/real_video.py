@@ -12,6 +12,7 @@ from unittest import mock
 
 import numpy as np
 import tyro
+from PIL import Image
 from scipy import stats
 from timing import publish
 
@@ -23,6 +24,7 @@ from anyview.files import read_json, replacing, write_json
 from anyview.preparation.dataset import PreparedDataset
 from anyview.preparation.recovery import Needs
 from anyview.preparation.views import open_source, prepare
+from anyview.report.overlay import overlay
 from anyview.training.settings import TrainSettings
 from anyview.training.train import train
 from anyview.workers import process_pool
@@ -33,9 +35,6 @@ ARMS = {
     "rgb": TrainSettings(geometry="rgb"),
     "rgb-aux": TrainSettings(geometry="rgb", aux_loss="on"),
     BLIND: TrainSettings(geometry="rgb"),
-    "canonical-no-aux": TrainSettings(geometry="canonical", aux_loss="off"),
-    "canonical-no-augment": TrainSettings(geometry="canonical", augment="off"),
-    "pointmap": TrainSettings(geometry="pointmap", augment="on"),
 }
 HELD_OUT = 0.2  # Three episodes of thirteen, which the seed picks.
 _PAGE = "anyview.report.overlay.write_overlay_page"  # It would be the same in every cell.
@@ -77,6 +76,18 @@ def write_black_copy(job: Experiment) -> None:
             columns = {key: stored.columns[key][stored.rows(episode)] for key in (keys.STATE, keys.ACTION)}
             columns |= {keys.rgb(x): np.zeros((stored.length(episode), 16, 16, 3), np.uint8) for x in stored.mounts}
             writer.add(Episode.from_columns(columns, stored.mounts))
+
+
+def draw_overlay(job: Experiment, episode: int = 0) -> None:
+    """The README's picture: every other frame of an episode from both cameras."""
+    rig = RecoveredRig.load(job.rig)
+    source, cameras = open_source(job.dataset, known=rig), (job.trained, job.other)
+    first, *rest = (
+        Image.fromarray(np.hstack([overlay(source, rig.calibration, x, episode, frame, 400) for x in cameras]))
+        for frame in range(0, source.length(episode), 2)
+    )
+    path = Path(__file__).parents[1] / "docs/overlay.webp"
+    first.save(path, save_all=True, append_images=rest, duration=200, loop=0, quality=45)
 
 
 def cell(job: Experiment, arm: str, seed: int) -> dict:
@@ -159,6 +170,7 @@ def main(
     if tuning:
         write_json(job.out / "tuning.json", figures)
     else:
+        draw_overlay(job)
         publish(f"real-video-{job.trained}", figures)
 
 
