@@ -15,7 +15,7 @@ from timing import publish, run_command
 def main(out: tyro.conf.Positional[Path], repeats: tuple[int, int] = (3, 30)) -> None:
     from lerobot.datasets.aggregate import aggregate_datasets
 
-    rig, rows = record_rig(out, 0)[0], []
+    rig, rows = record_rig(out, 4)[0], []
     run_command("calibrate", rig)  # Numba compiles once.
     for count in repeats:
         if not (folder := out / f"repeated-{count}").exists():

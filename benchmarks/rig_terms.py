@@ -94,7 +94,7 @@ def held(ideal, *_):
     return Adjustment(ideal)
 
 
-def main(rigs: int = 6, folder: Path | None = None) -> None:
+def main(rigs: int = 4, folder: Path | None = None) -> None:
     """`folder` keeps the recordings. Rigs from 100 on were used for tuning."""
     figures = {}
     with tempfile.TemporaryDirectory() as scratch:

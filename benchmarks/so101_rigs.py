@@ -4,6 +4,7 @@
 
 Rig N is a dataset OUT/N with motor values and one webcam's video: even rigs in degrees, odd ones in ±100. The arm
 is moved without physics through the cluttered world. OUT/N.json has the truth, which no calibration may read.
+Rigs 0 to 3 and those from 100 up were used for tuning.
 """
 
 import shutil
@@ -134,7 +135,7 @@ def _readings(robot: Robot, joints: np.ndarray, unit: str, widths: np.ndarray) -
     return np.column_stack([arm, (100 * (joints[:, 5] - low[5]) / ((high - low) * widths)[5]).clip(0, 100)])
 
 
-def main(out: tyro.conf.Positional[Path], rigs: tuple[int, ...] = tuple(range(4))) -> None:
+def main(out: tyro.conf.Positional[Path], rigs: tuple[int, ...] = tuple(range(4, 10))) -> None:
     rows = []
     for rig in rigs:
         rows.append(trial(*record_rig(out, rig), robot=None))

@@ -6,6 +6,7 @@ from pathlib import Path
 import colour_stills
 import numpy as np
 import pytest
+import so101_rigs
 from colour_rigs import fingertip_error
 from hypothesis import given
 from numpy.testing import assert_allclose
@@ -139,3 +140,16 @@ def test_real_video_gives_droids_lens_and_its_wrist_camera(menagerie):
     assert found.mounts["wrist"] == "wrist" and len(found.cameras["exterior_1"].untrusted()) < 3
     for group in (x for x in found.cameras["exterior_1"].groups if x.estimate.trusted):
         assert_allclose(group.estimate.lens.intrinsics.diagonal()[:2], (132, 141), rtol=0.05)
+
+
+def test_an_so101_as_lerobot_records_it_gets_its_unit_and_a_roll_that_is_half_a_turn_off(
+    menagerie, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("anyview.calibration.methods.colour.verdict._MOST_STD", 0.03)  # The recording is small.
+    folder, truth = so101_rigs.record_rig(tmp_path, 101, episodes=2, size=(300, 400))
+    source = Source(folder)
+    source.columns[keys.STATE] = source.columns[keys.STATE] + [0, 0, 0, 0, 100, 0]
+    found = calibrate_source(source, workers=1)
+    assert (found.robot.name, found.joint_map.unit) == ("so101", "±100")
+    errors = source.whole_motion.joint_positions + found.joint_offsets.values - truth.joint_positions
+    assert np.degrees(np.abs(np.angle(np.exp(1j * errors[:, 1:5])))).mean(0).max() < 4

@@ -42,6 +42,12 @@ class Arm:
     def as_recorded(cls, trajectory: Trajectory) -> Arm:
         return cls(trajectory, np.zeros((len(JointTerm), trajectory.joints.shape[1])))
 
+    def rolled(self, angle: float) -> Arm:
+        """The same, with the last joint's zero further round by this angle, and within half a turn of none."""
+        terms, roll = self.terms.copy(), (JointTerm.ZERO, self.trajectory.arm[-1])
+        terms[roll] = (terms[roll] + angle + np.pi) % (2 * np.pi) - np.pi
+        return replace(self, terms=terms)
+
     def levers(self, rows: np.ndarray, latency: float) -> np.ndarray:
         """How each joint moves with each of its terms, (t JointTerm joints)."""
         turned = self.trajectory.at(rows, latency) - self.trajectory.middle

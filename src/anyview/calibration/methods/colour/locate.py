@@ -122,10 +122,8 @@ class Locator:
         if self.freedom is None or not self.freedom.roll:
             return bundle
         turned = []
-        for angle in np.linspace(-np.pi, np.pi, _ROLLS, endpoint=False):
-            terms = bundle.arm.terms.copy()
-            terms[JointTerm.ZERO, bundle.arm.trajectory.arm[-1]] = angle
-            start = replace(bundle, arm=replace(bundle.arm, terms=terms))
+        for angle in np.linspace(0, 2 * np.pi, _ROLLS, endpoint=False):
+            start = replace(bundle, arm=bundle.arm.rolled(angle))
             turned.append(adjust(start, self._coarse_priors(start), _MIDDLE[1:]))
         return _best_first(turned)[0]
 

@@ -22,11 +22,13 @@ from anyview.calibration.methods.colour.verdict import (
 from anyview.calibration.methods.colour.video import WIDTH
 from anyview.calibration.result import JointOffsets, Measured
 from anyview.calibration.terms.gaussian import Prior, posterior
+from anyview.episode.sampling import evenly
 
 _ALL_FRAMES, _FEWEST_FRAMES, _MOST_FRAMES = 160, 14, 72  # In all views together, and in one.
 _APPROACH = [(160, (3, 2, 1.5)), (JUDGING_WIDTH, (3, 2, 1.5)), (JUDGING_WIDTH, (2, 1.5, 1)), (WIDTH, (2, 1.5, 1))]
 _SETTLE = [(JUDGING_WIDTH, (2, 1.5, 1)), (WIDTH, (2, 1.5, 1)), (WIDTH, (1.5, 1))]
 _MOST_REPEATS, _CONVERGED = 4, 0.0002  # Picture widths by which a round may still move the outline.
+_ROLLS, _ROLL_FRAMES = 8, 12
 _SAME_FOCAL = 0.03  # What two fits of one lens differ by, beyond their standard errors.
 _OVERCOUNT = 2.0  # Those standard errors take the model's shapes as exact.
 _TIED = 0.9  # The correlation above which two terms cannot be told apart.
@@ -121,7 +123,8 @@ def fit_rig(placements: Sequence[Placement], freedom: Freedom) -> Rig | None:
         frames = int(np.clip(share, _FEWEST_FRAMES, _MOST_FRAMES))
         views.append(_view(placement, name, _location(lenses[name]).camera.terms, frames))
     cameras = {name: camera_prior(x.given, arm.trajectory.fps) for name, x in lenses.items()}
-    bundle, priors, doubt = _fit(Bundle(arm, views), Priors(cameras, freedom.prior(arm, True), shapes=True), freedom)
+    start = _best_roll(Bundle(arm, views), cameras, freedom) if freedom.roll else Bundle(arm, views)
+    bundle, priors, doubt = _fit(start, Priors(cameras, freedom.prior(start.arm, True), shapes=True), freedom)
     covariance = with_rival_lenses(bundle, priors, covariance_of(bundle, priors, doubt))
     for number, placement in enumerate(found):
         _record(placement, bundle, number, covariance, lenses)
@@ -129,9 +132,25 @@ def fit_rig(placements: Sequence[Placement], freedom: Freedom) -> Rig | None:
         return fit_rig(found, freedom)
     bare = [replace(view, clip=view.clip.take([])) for view in bundle.views]
     fitted = freedom.prior(arm, fine=False).std[JointTerm.ZERO] > 0
-    free = posterior(bundle.information, bundle.gradient, bundle.prior(replace(priors, arm=freedom.prior(arm, True))))
+    free = posterior(
+        bundle.information, bundle.gradient, bundle.prior(replace(priors, arm=freedom.prior(start.arm, True)))
+    )
     zero_std = np.sqrt(np.diag(free[1]))[bundle.arm_columns()[: len(fitted)]]
     return Rig(replace(bundle, views=bare, contours=[]), covariance, lenses, fitted, zero_std)
+
+
+def _best_roll(bundle: Bundle, cameras: dict[str, Prior], freedom: Freedom) -> Bundle:
+    """Try the last joint's zero all the way round again, once the rest fits. A small hand looks alike from behind."""
+
+    def fitted(start: Bundle, rounds: Sequence[tuple[int, Sequence[float]]]) -> Bundle:
+        return adjust(start, centred(Priors(cameras, freedom.prior(start.arm, fine=False))), rounds)
+
+    bundle, trials = fitted(bundle, _APPROACH[1:3]), []
+    few = [replace(x, clip=x.clip.take(evenly(len(x.clip), _ROLL_FRAMES))) for x in bundle.views[:2]]
+    for angle in np.linspace(0, 2 * np.pi, _ROLLS, endpoint=False):
+        trials.append(fitted(Bundle(bundle.arm.rolled(angle), few), _SETTLE[:2]))
+    best = max(trials, key=lambda x: sum(lines.score for lines in x.contours))
+    return replace(bundle, arm=best.arm)
 
 
 def _fit(start: Bundle, priors: Priors, freedom: Freedom) -> tuple[Bundle, Priors, np.ndarray]:
