@@ -47,7 +47,7 @@ class Truth:
         write_json(path, {name: np.asarray(x).tolist() for name, x in vars(self).items()})
 
     @classmethod
-    def load(cls, path: Path) -> "Truth":
+    def load(cls, path: Path) -> Truth:
         return cls(**{name: np.array(x) for name, x in json.loads(path.read_text()).items()})
 
 

@@ -1,7 +1,5 @@
 """What the robot looks like, as far as is known: points on its surface, on parts that move with the recording."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache

@@ -3,8 +3,6 @@
 For a fixed camera the thing is the hand, in its own frame. For a wrist camera it is the scene, in the base's.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

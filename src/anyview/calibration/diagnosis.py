@@ -1,7 +1,5 @@
 """Test a stored pose against the arm, and if they disagree, find the one mistake that explains it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 

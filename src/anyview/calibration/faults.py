@@ -1,7 +1,5 @@
 """The ways in which depth, intrinsics or the robot's state get stored wrongly, each with its repair."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """The exact pose near a rough one, and what the pictures say of a pose."""
 
-from __future__ import annotations
-
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Real cameras as the pinhole that everything else assumes: distortion is undone, and depth is moved onto colour."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any

@@ -1,7 +1,5 @@
 """Where a camera that stood still was, from some of its frames, and whether that can be trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -4,8 +4,6 @@ A table pins only three of a pose's six freedoms by its surface. Its outline, an
 it, pin the rest, and those show in the pictures long before they show in a point cloud.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product

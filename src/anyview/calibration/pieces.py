@@ -1,7 +1,5 @@
 """Cut an episode where its camera moved, and locate the camera in each piece."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Pool the pieces whose camera did not move."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import groupby

@@ -1,7 +1,5 @@
 """What calibration finds: the robot's joint zeros, and each camera's mount, latency and poses."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING

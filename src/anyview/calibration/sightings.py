@@ -1,7 +1,5 @@
 """Depth frames of one camera, made ready for fitting: their surfaces, and what moves in them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

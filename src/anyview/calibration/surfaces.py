@@ -1,7 +1,5 @@
 """Surfaces as points with normals."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

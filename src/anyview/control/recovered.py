@@ -1,7 +1,5 @@
 """What training recovered of a rig. A run keeps it, and so does each checkpoint."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Split a picture into the arm, the table and blobs, and measure each blob's outline where it falls on the plane."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import cv2

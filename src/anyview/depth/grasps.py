@@ -1,7 +1,5 @@
 """When the demonstrations close and open the hand, from the fingers' joints."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the demonstrations say of the place where the robot works."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

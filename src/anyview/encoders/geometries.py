@@ -112,7 +112,7 @@ class GeometryConfig:
         virtual = {f"{CANONICAL}{i}": (camera.pixels,) * 2 for i, camera in enumerate(self.virtual_cameras)}
         return virtual | {name: size for name, size in cameras.items() if name in self.without_depth}
 
-    def build(self) -> "Geometry":
+    def build(self) -> Geometry:
         return (Pose if self.encoder == "pose-token" else _GEOMETRIES[self.kind])(self)
 
 

@@ -16,13 +16,13 @@ class Places:
     points: Float[Tensor, "b n 3"]
     valid: Bool[Tensor, "b n"]
 
-    def with_summary(self) -> "Places":
+    def with_summary(self) -> Places:
         """With a first token more, at the mean of the others."""
         count = self.valid.sum(1, keepdim=True)
         mean = self.points.sum(1, keepdim=True) / count.clamp(min=1).unsqueeze(2)
         return Places(torch.cat([mean, self.points], dim=1), torch.cat([count > 0, self.valid], dim=1))
 
-    def __getitem__(self, index: Any) -> "Places":
+    def __getitem__(self, index: Any) -> Places:
         return Places(self.points[index], self.valid[index])
 
 

@@ -1,7 +1,5 @@
 """What the robot knows of its own pose in each frame."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A robot's kinematic tree and the shapes on it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

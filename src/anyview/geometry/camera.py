@@ -1,7 +1,5 @@
 """The pinhole camera."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import torch

@@ -1,7 +1,5 @@
 """An image, its depth and its camera, which change together or not at all."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The formats that anyview reads, each told by what it holds. A reader is loaded only when it is needed."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re

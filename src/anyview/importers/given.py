@@ -1,7 +1,5 @@
 """The calibration files that a user gives for a source's cameras."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

@@ -32,7 +32,7 @@ def prepared_view(
     robot: str | Path | Robot | None = None,
     depth: str | None = None,
     table_height: float | None = None,
-    policy: "Policy | None" = None,
+    policy: Policy | None = None,
     rename: Mapping[str, str] | None = None,
     workers: int | None = None,
 ) -> Dataset:

@@ -1,7 +1,5 @@
 """What is wrong with one camera in one episode."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise

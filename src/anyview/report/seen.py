@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # Importing it loads LeRobot.
 log = logging.getLogger(__name__)
 
 
-def as_trained_on(source: Source, episode: int, policy: "Policy | None") -> Episodes:
+def as_trained_on(source: Source, episode: int, policy: Policy | None) -> Episodes:
     """The source as `train` would prepare it, or as `policy` reads it. The user's calibration files go before both."""
     if policy is not None:
         if source.dataset is None or not source.in_place or source.given:
@@ -46,7 +46,7 @@ def as_trained_on(source: Source, episode: int, policy: "Policy | None") -> Epis
     return PreparedDataset(source, rig)
 
 
-def policy_pictures(batch: Mapping[str, torch.Tensor], policy: "Policy | None") -> dict[str, Picture]:
+def policy_pictures(batch: Mapping[str, torch.Tensor], policy: Policy | None) -> dict[str, Picture]:
     """The pictures that go into `policy`, or else into the default one if the batch has what its geometry reads."""
     if policy is not None:
         return policy.model.pictures(batch) if hasattr(policy.model, "pictures") else {}  # Stock ones take the colour.

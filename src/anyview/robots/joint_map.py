@@ -1,7 +1,5 @@
 """From the values that a robot records to the positions of its model's joints."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

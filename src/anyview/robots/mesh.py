@@ -1,7 +1,5 @@
 """A robot's surface as one set of triangles, light enough to draw a thousand times a second."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, cast

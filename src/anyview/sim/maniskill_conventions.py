@@ -1,7 +1,5 @@
 """ManiSkill's conventions as anyview's. ManiSkill itself is not needed, so its files can be read without it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any

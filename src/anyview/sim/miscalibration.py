@@ -1,7 +1,5 @@
 """Errors in a camera's reported pose, and knocks to the camera itself."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

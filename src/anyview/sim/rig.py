@@ -1,7 +1,5 @@
 """The cameras of the benchmark, and where they stand."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Where things are in a LeRobot v3 dataset, and anyview's own notes beside them."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any

@@ -3,8 +3,6 @@
 `meta/calibration.json` is written before the first file changes and again after the last, so a killed run is known.
 """
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Mapping
 from pathlib import Path

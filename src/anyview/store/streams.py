@@ -1,7 +1,5 @@
 """Decode one camera's colour or depth, as LeRobot stores them: images inside the data files, or videos."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path

@@ -3,8 +3,6 @@
 Each episode gets files of its own, and counts only once `info.json`, which is replaced last, says so.
 """
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack

@@ -47,5 +47,5 @@ class StudySettings:
         if self.dataset is not None:
             raise AnyviewError("At this size, the study records its own demonstrations. Leave --dataset out.")
 
-    def over(self, defaults: "StudySettings") -> "StudySettings":
+    def over(self, defaults: StudySettings) -> StudySettings:
         return replace(defaults, **{name: value for name, value in vars(self).items() if value is not None})

@@ -1,7 +1,5 @@
 """What a calibration file says of one camera, and what it leaves open."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any

@@ -1,7 +1,5 @@
 """What a calibration method is, and what it sees of a source."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Protocol

@@ -1,7 +1,5 @@
 """A target's poses in a camera's frame, from its corners, by PnP."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

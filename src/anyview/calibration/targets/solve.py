@@ -1,7 +1,5 @@
 """Split and pool a target's detections into camera poses, and fit the joints' zeros and the latency with them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property

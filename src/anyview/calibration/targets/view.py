@@ -7,8 +7,6 @@ A cheap arm misses its readings by far more than a detector misses a corner. So 
 of its corners plus that of the arm's play, whose size is fitted too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial

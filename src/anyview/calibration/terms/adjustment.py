@@ -1,7 +1,5 @@
 """Bundle adjustment of the terms and the cameras' poses, for any method that can linearise its own residuals."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace

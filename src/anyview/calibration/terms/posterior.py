@@ -5,8 +5,6 @@ drawn from a wide prior. It is adopted only if the evidence clearly favours the 
 no extra freedom. A block that the data can neither demand nor rule out still adds to the doubt.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple

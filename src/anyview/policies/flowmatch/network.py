@@ -33,7 +33,7 @@ class Tokens:
     plain: Table | None = None
     correction: Tensor | None = None
 
-    def take(self, samples: Int[Tensor, "k"], tokens: Int[Tensor, "k m"] | None = None) -> "Tokens":
+    def take(self, samples: Int[Tensor, "k"], tokens: Int[Tensor, "k m"] | None = None) -> Tokens:
         index = samples if tokens is None else (samples.unsqueeze(1), tokens)
         if self.places is None or self.plain is None:
             return Tokens(self.features[index])

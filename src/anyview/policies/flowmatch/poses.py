@@ -22,11 +22,11 @@ class Poses:
     rotation: Float[Tensor, "b t 3 3"]
 
     @classmethod
-    def from_matrices(cls, base_from_ee: Float[Tensor, "b t 4 4"]) -> "Poses":
+    def from_matrices(cls, base_from_ee: Float[Tensor, "b t 4 4"]) -> Poses:
         return cls(base_from_ee[..., :3, 3], base_from_ee[..., :3, :3])
 
     @classmethod
-    def from_actions(cls, moves: Float[Tensor, "b t 6"], now: "Poses", spec: ActionSpec) -> "Poses":
+    def from_actions(cls, moves: Float[Tensor, "b t 6"], now: Poses, spec: ActionSpec) -> Poses:
         """Where the actions lead. Deltas are added up from the present pose."""
         shifts, turns = moves[..., :3], roma.rotvec_to_rotmat(moves[..., 3:])
         if spec.space == "ee_absolute":
@@ -37,7 +37,7 @@ class Poses:
             shifts = matmul(rotations[:, :-1], shifts.unsqueeze(3)).squeeze(3)
         return cls(now.position + shifts.cumsum(1), rotations[:, 1:])
 
-    def as_actions(self, now: "Poses", spec: ActionSpec) -> Float[Tensor, "b t 6"]:
+    def as_actions(self, now: Poses, spec: ActionSpec) -> Float[Tensor, "b t 6"]:
         shifts, turns = self.position, self.rotation
         if spec.space == "ee_delta":
             shifts = shifts.diff(dim=1, prepend=now.position)
@@ -48,20 +48,20 @@ class Poses:
         return torch.cat([shifts, roma.rotmat_to_rotvec(turns)], dim=2)
 
     @classmethod
-    def from_vectors(cls, vectors: Float[Tensor, "b t 9"], start: "Poses | None") -> "Poses":
+    def from_vectors(cls, vectors: Float[Tensor, "b t 9"], start: Poses | None) -> Poses:
         position, rotation = vectors[..., :3], roma.special_gramschmidt(vectors[..., 3:].unflatten(2, (2, 3)).mT)
         if start is None:
             return cls(position, rotation)
         return cls(start.position + position, matmul(rotation, start.rotation))
 
-    def as_vectors(self, start: "Poses | None") -> Float[Tensor, "b t 9"]:
+    def as_vectors(self, start: Poses | None) -> Float[Tensor, "b t 9"]:
         """The position and the rotation's first two columns. With a `start`, their change from it, in base axes."""
         position, rotation = self.position, self.rotation
         if start is not None:
             position, rotation = position - start.position, matmul(rotation, start.rotation.mT)
         return torch.cat([position, rotation[..., 0], rotation[..., 1]], dim=2)
 
-    def approach(self, now: "Poses", steps: int, speeds: tuple[float, float]) -> tuple["Poses", Float[Tensor, "b t"]]:
+    def approach(self, now: Poses, steps: int, speeds: tuple[float, float]) -> tuple["Poses", Float[Tensor, "b t"]]:
         """A straight path to this one pose, within `speeds` in metres and radians a step, and how much is done."""
         shift = self.position - now.position
         turn = roma.rotmat_to_rotvec(matmul(self.rotation, now.rotation.mT))

@@ -1,7 +1,5 @@
 """Rigid triangle meshes with what shading needs: normals, colours and a texture."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache

@@ -25,7 +25,7 @@ class Controls:
     in_world: bool = False
 
     @classmethod
-    def of(cls, recipe: Recipe, size: int, gripper: tuple[int, ...] | None = None) -> "Controls":
+    def of(cls, recipe: Recipe, size: int, gripper: tuple[int, ...] | None = None) -> Controls:
         """For actions of `size` entries. A running environment knows its `gripper` entries; a file does not say."""
         names, config = [f"action{i}" for i in range(size)], recipe.options.get("controller_configs") or _USUAL_ARM
         robots = recipe.options.get("robots", "")

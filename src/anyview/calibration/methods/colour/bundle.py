@@ -1,7 +1,5 @@
 """Bundle adjustment of cameras, lenses, latency and joint zeros against the picture's edges."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum

@@ -1,7 +1,5 @@
 """A camera as the colour fit holds it: a pose, and terms that do not depend on the picture's resolution."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from enum import IntEnum
 

@@ -1,7 +1,5 @@
 """Frames of one camera, with the arm's joints around them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

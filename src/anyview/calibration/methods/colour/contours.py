@@ -1,7 +1,5 @@
 """The model's outline in a clip's frames, with the picture's edges near it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import cv2

@@ -1,7 +1,5 @@
 """Weighted least squares on the lines across an outline, in which the errors of the model's shapes are marginalised."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

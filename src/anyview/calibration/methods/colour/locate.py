@@ -1,7 +1,5 @@
 """Find one camera pose in a few frames: from guesses if they fit, and else by a search."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Sort a camera's segments into placements: those between which it did not move."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache

@@ -1,7 +1,5 @@
 """What is believed of cameras and arms before the pictures are seen, and which of their faults the pictures show."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

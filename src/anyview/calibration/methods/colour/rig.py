@@ -1,7 +1,5 @@
 """Fit located placements together, so that they share their cameras' lenses and the arm's zeros."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """What the background says about a camera: whether it moved between two pictures, and whether it rides on the arm."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

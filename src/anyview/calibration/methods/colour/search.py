@@ -1,7 +1,5 @@
 """Rough cameras from nothing: those through which the model moves as the picture does."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import cv2

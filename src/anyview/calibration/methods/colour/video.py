@@ -1,7 +1,5 @@
 """One camera's recording: which frames to look at, and where in an episode the camera moved."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
