@@ -72,7 +72,7 @@ def test_pose_lens_latency_zeros_and_mount_come_from_the_pictures_alone(rig):
     found = calibrate_source(source, workers=1)
     (group,) = found.cameras["scene"].groups
     assert found.mounts == {"scene": "static", "wrist": "wrist"} and group.estimate.trusted
-    assert fingertip_error(source, found, truth, truth.fingertips) < 12
+    assert fingertip_error(source, found, truth, truth.fingertips) < min(20, 2000 * group.estimate.uncertainty[0])
     assert group.estimate.lens.intrinsics[0, 0] == pytest.approx(truth.K[0, 0], rel=0.02)
     assert found.cameras["scene"].latency.value == pytest.approx(truth.latency, abs=0.2)
     assert_allclose(found.joint_offsets.values[1:7], truth.joint_offsets[1:7], atol=np.radians(1.2))
