@@ -35,6 +35,17 @@ class JointMap:
 
 
 @dataclass(frozen=True, eq=False)
+class Sighting:
+    """A rough camera through which the model lies on the arm in some episode."""
+
+    camera: str
+    camera_from_base: np.ndarray
+    camera_terms: np.ndarray
+    roll: float
+    """The zero of the last joint, if that may be anywhere."""
+
+
+@dataclass(frozen=True, eq=False)
 class Hypothesis:
     """One way to read a dataset's joints: a model, and the map on to it."""
 
@@ -45,6 +56,8 @@ class Hypothesis:
     """The share by which each joint's scale may be off. It is above zero where a motor's range is not recorded."""
     free_roll: bool = False
     """Whether the last joint's zero may be anywhere, as on a motor that turns fully and is zeroed by hand."""
+    sighting: Sighting | None = None
+    """How the pictures bore it out, which spares calibration a second search."""
 
     def __str__(self) -> str:
         return self.robot.name if self.joint_map is None else f"{self.robot.name} in {self.joint_map.unit}"

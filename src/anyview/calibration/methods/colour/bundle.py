@@ -40,6 +40,11 @@ class Arm:
     def as_recorded(cls, trajectory: Trajectory) -> Arm:
         return cls(trajectory, np.zeros((len(JointTerm), trajectory.joints.shape[1])))
 
+    @property
+    def roll(self) -> float:
+        """The last joint's zero."""
+        return float(self.terms[JointTerm.ZERO, self.trajectory.arm[-1]])
+
     def rolled(self, angle: float) -> Arm:
         """The same, with the last joint's zero further round by this angle, and within half a turn of none."""
         terms, roll = self.terms.copy(), (JointTerm.ZERO, self.trajectory.arm[-1])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -62,12 +63,12 @@ class Camera:
     def project(self, points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """(u z, v z, z) for (n 3) points in the camera's frame. Those outside the picture stay outside it."""
         (focal, centre), (x, y, z) = self.pinhole(size), points.T
-        scale = self._scale(np.minimum((x * x + y * y) / np.maximum(z, _NEAREST) ** 2, self._table()[0][-1] ** 2))
+        scale = self._scale(np.minimum((x * x + y * y) / np.maximum(z, _NEAREST) ** 2, self._table[0][-1] ** 2))
         return np.stack([focal[0] * scale * x + centre[0] * z, focal[1] * scale * y + centre[1] * z, z], axis=1)
 
     def rays(self, pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """The rays of unit z, (n 3), that land on (n 2) pixels."""
-        (focal, centre), (true, distorted) = self.pinhole(size), self._table()
+        (focal, centre), (true, distorted) = self.pinhole(size), self._table
         seen = (pixels - centre) / focal
         radius = np.interp(np.linalg.norm(seen, axis=1), distorted, true)
         return np.c_[seen / self._scale(radius**2)[:, None], np.ones(len(seen))]
@@ -96,6 +97,7 @@ class Camera:
         k1, k2 = self.radial
         return 1 + squared_radius * (k1 + k2 * squared_radius)
 
+    @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         """True radii and their distorted ones, out to the picture's corners or to where the lens folds."""
         distorted = _RADII * self._scale(_RADII**2)

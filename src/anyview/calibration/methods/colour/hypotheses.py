@@ -16,11 +16,11 @@ from anyview.calibration.methods.colour.video import Segment, Video
 from anyview.calibration.methods.episodes import spread
 from anyview.calibration.methods.method import Recording
 from anyview.errors import AnyviewError
-from anyview.robots.joint_map import Hypothesis
+from anyview.robots.joint_map import Hypothesis, Sighting
 
 log = logging.getLogger(__name__)
 
-_EPISODES = 3
+_EPISODES, _SCALE_FRAMES = 3, 36
 _AS_GOOD = 0.9  # Of the best score. An SO-101's degrees and ±100 look alike, but for the roll.
 _ANY_GAIN, _LEAST_GAIN_STD = 0.25, 0.01
 _DECISIVE = 3.0  # In log likelihood.
@@ -38,6 +38,8 @@ def settle_hypothesis(recording: Recording, cameras: Sequence[str]) -> None:
         given, clips = video.given_terms(segment), video.flow_clips([segment], SEARCH_FRAMES)
         found: dict[Hypothesis, Location] = {}
         for hypothesis, arm in zip(hypotheses, arms, strict=True):
+            if found and hypothesis.free_roll:
+                arm = arm.rolled(_ranked(found)[0].arm.roll)
             locator = Locator(arm, Freedom(True, hypothesis.gain_std, hypothesis.free_roll), given, *clips)
             if (location := locator.locate([x.camera for x in _ranked(found)[:1]])) is not None and location.found:
                 found[hypothesis] = location
@@ -59,11 +61,16 @@ def settle_hypothesis(recording: Recording, cameras: Sequence[str]) -> None:
         units = " or ".join(x.joint_map.unit for x in likely if x.joint_map is not None)
         log.info("The arm moves too little to tell %s, so each joint's scale is fitted.", units)
         either = replace(loosest.joint_map, unit=units)
-        recording.use_hypothesis(replace(loosest, joint_map=either, gain_std=_ANY_GAIN))
+        recording.use_hypothesis(replace(_sighted(loosest, video, found), joint_map=either, gain_std=_ANY_GAIN))
         return
     others = " or ".join(str(x) for x in hypotheses if x is not likely[0])
     log.info("The pictures show %s, rather than %s.", likely[0], others)
-    recording.use_hypothesis(likely[0])
+    recording.use_hypothesis(_sighted(likely[0], video, found))
+
+
+def _sighted(hypothesis: Hypothesis, video: Video, found: dict[Hypothesis, Location]) -> Hypothesis:
+    camera, roll = found[hypothesis].camera, found[hypothesis].arm.roll * hypothesis.free_roll
+    return replace(hypothesis, sighting=Sighting(video.camera, camera.camera_from_base, camera.terms, roll))
 
 
 def _by_scales(video: Video, close: list[Hypothesis], start: Hypothesis, location: Location) -> list[Hypothesis]:
@@ -74,7 +81,7 @@ def _by_scales(video: Video, close: list[Hypothesis], start: Hypothesis, locatio
     pool = Pool(own, location.arm, freedom, [known])
     for episode in spread(range(len(recording)), 2 * _EPISODES):
         pool.add(episode)
-    if (rig := fit_rig(pool.placements, freedom)) is None or start.joint_map is None:
+    if (rig := fit_rig(pool.placements, freedom, _SCALE_FRAMES)) is None or start.joint_map is None:
         return close
     joints, (gains, covariance) = rig.arm.trajectory.arm, rig.gains()
 

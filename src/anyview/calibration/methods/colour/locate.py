@@ -24,7 +24,7 @@ _MIDDLE = [(160, (4, 3, 2)), (160, (3, 2, 1.5)), (160, (2, 1.5, 1))]
 _CLOSE = [(JUDGING_WIDTH, (3, 2, 1)), (JUDGING_WIDTH, (2, 1))]
 _GUESSES, _FINALISTS = 6, 3
 _SHAKES, _SHAKE = 4, 0.12  # Restarts near the best camera, and their spread in radians and in log focal length.
-_ROLLS = 12
+_ROLLS = 6
 _RIVAL_TURN, _RIVAL_SCORE = np.radians(20), 0.8
 _NAME = "camera"
 
@@ -119,11 +119,13 @@ class Locator:
         """Try the last joint's zero all the way round, where it may be anywhere."""
         if self.freedom is None or not self.freedom.roll:
             return bundle
-        turned = []
+        turned, view = [], bundle.views[0]
+        few = [replace(view, clip=view.clip.take(slice(None, None, 2)))]
         for angle in np.linspace(0, 2 * np.pi, _ROLLS, endpoint=False):
-            start = replace(bundle, arm=bundle.arm.rolled(angle))
+            start = Bundle(bundle.arm.rolled(angle), few)
             turned.append(adjust(start, self._coarse_priors(start), _MIDDLE[1:]))
-        return _best_first(turned)[0]
+        best = _best_first(turned)[0]
+        return Bundle(best.arm, [replace(view, camera=best.views[0].camera)])
 
 
 def _lines(bundle: Bundle) -> Contours:

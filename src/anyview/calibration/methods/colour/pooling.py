@@ -49,9 +49,19 @@ class Placement:
 
 
 class Pool:
-    def __init__(self, video: Video, arm: Arm, freedom: Freedom | None, known: Sequence[Placement] = ()) -> None:
-        """Without `freedom`, the arm's terms are settled. The `known` placements start with no segments."""
-        self.video, self._arm, self._freedom = video, arm, freedom
+    def __init__(
+        self,
+        video: Video,
+        arm: Arm,
+        freedom: Freedom | None,
+        known: Sequence[Placement] = (),
+        guess: Camera | None = None,
+    ) -> None:
+        """Without `freedom`, the arm's terms are settled. The `known` placements start with no segments.
+
+        `guess` is tried where no placement suggests a camera.
+        """
+        self.video, self._arm, self._freedom, self._guess = video, arm, freedom, guess
         self._known = [replace(x, segments=[]) for x in known]
         self._placements, self._recent = list(self._known), self._known[:0]
 
@@ -107,7 +117,7 @@ class Pool:
     def _locate(self, segments: Sequence[Segment], guesses: Sequence[Camera]) -> Location | None:
         clips = self.video.flow_clips(segments, SEARCH_FRAMES)
         locator = Locator(self._arm, self._freedom, self.video.given_terms(segments[0]), *clips)
-        return locator.locate(guesses, seed=len(segments))
+        return locator.locate(guesses or [x for x in [self._guess] if x is not None], seed=len(segments))
 
 
 def _agrees(location: Location, clip: Clip, slack: float, least_agreement: float) -> bool | None:

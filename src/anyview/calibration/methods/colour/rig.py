@@ -108,7 +108,7 @@ class Rig:
         return next(view.camera.terms for view in self.bundle.views if view.name == name)
 
 
-def fit_rig(placements: Sequence[Placement], freedom: Freedom) -> Rig | None:
+def fit_rig(placements: Sequence[Placement], freedom: Freedom, most_frames: int = _MOST_FRAMES) -> Rig | None:
     """Give each placement that was found its estimate. None if none was, or none fits."""
     found = sorted((x for x in placements if x.found), key=lambda x: -len(x.segments) * _location(x).score)
     if not found:
@@ -118,7 +118,7 @@ def fit_rig(placements: Sequence[Placement], freedom: Freedom) -> Rig | None:
         if (name := _lens_of(placement, lenses)) is None:
             lenses[name := f"{placement.video.camera} {len(lenses)}"] = placement
         share = _ALL_FRAMES * len(placement.segments) // sum(len(x.segments) for x in found)
-        frames = int(np.clip(share, _FEWEST_FRAMES, _MOST_FRAMES))
+        frames = int(np.clip(share, _FEWEST_FRAMES, most_frames))
         views.append(_view(placement, name, _location(lenses[name]).camera.terms, frames))
     cameras = {name: camera_prior(x.given, arm.trajectory.fps) for name, x in lenses.items()}
     start = _best_roll(Bundle(arm, views), cameras, freedom) if freedom.roll else Bundle(arm, views)
@@ -127,7 +127,7 @@ def fit_rig(placements: Sequence[Placement], freedom: Freedom) -> Rig | None:
     for number, placement in enumerate(found):
         _record(placement, bundle, number, covariance, lenses)
     if not all(x.found for x in found):  # One that no longer fits has pulled at the others.
-        return fit_rig(found, freedom)
+        return fit_rig(found, freedom, most_frames)
     bare = [replace(view, clip=view.clip.take([])) for view in bundle.views]
     fitted = freedom.prior(arm, fine=False).std[JointTerm.ZERO] > 0
     free = posterior(
