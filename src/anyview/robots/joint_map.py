@@ -35,7 +35,7 @@ class JointMap:
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
+class RoughFit:
     """A rough camera through which the model lies on the arm in some episode."""
 
     camera: str
@@ -56,7 +56,7 @@ class Hypothesis:
     """The share by which each joint's scale may be off. It is above zero where a motor's range is not recorded."""
     free_roll: bool = False
     """Whether the last joint's zero may be anywhere, as on a motor that turns fully and is zeroed by hand."""
-    sighting: Sighting | None = None
+    rough_fit: RoughFit | None = None
     """How the pictures bore it out, which spares calibration a second search."""
 
     def __str__(self) -> str:

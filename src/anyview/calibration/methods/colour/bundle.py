@@ -47,8 +47,8 @@ class Arm:
 
     def rolled(self, angle: float) -> Arm:
         """The same, with the last joint's zero further round by this angle, and within half a turn of none."""
-        terms, roll = self.terms.copy(), (JointTerm.ZERO, self.trajectory.arm[-1])
-        terms[roll] = (terms[roll] + angle + np.pi) % (2 * np.pi) - np.pi
+        terms = self.terms.copy()
+        terms[JointTerm.ZERO, self.trajectory.arm[-1]] = (self.roll + angle + np.pi) % (2 * np.pi) - np.pi
         return replace(self, terms=terms)
 
     def levers(self, rows: np.ndarray, latency: float) -> np.ndarray:

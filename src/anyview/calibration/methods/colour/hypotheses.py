@@ -16,7 +16,7 @@ from anyview.calibration.methods.colour.video import Segment, Video
 from anyview.calibration.methods.episodes import spread
 from anyview.calibration.methods.method import Recording
 from anyview.errors import AnyviewError
-from anyview.robots.joint_map import Hypothesis, Sighting
+from anyview.robots.joint_map import Hypothesis, RoughFit
 
 log = logging.getLogger(__name__)
 
@@ -61,16 +61,16 @@ def settle_hypothesis(recording: Recording, cameras: Sequence[str]) -> None:
         units = " or ".join(x.joint_map.unit for x in likely if x.joint_map is not None)
         log.info("The arm moves too little to tell %s, so each joint's scale is fitted.", units)
         either = replace(loosest.joint_map, unit=units)
-        recording.use_hypothesis(replace(_sighted(loosest, video, found), joint_map=either, gain_std=_ANY_GAIN))
+        recording.use_hypothesis(replace(_with_rough_fit(loosest, video, found), joint_map=either, gain_std=_ANY_GAIN))
         return
     others = " or ".join(str(x) for x in hypotheses if x is not likely[0])
     log.info("The pictures show %s, rather than %s.", likely[0], others)
-    recording.use_hypothesis(_sighted(likely[0], video, found))
+    recording.use_hypothesis(_with_rough_fit(likely[0], video, found))
 
 
-def _sighted(hypothesis: Hypothesis, video: Video, found: dict[Hypothesis, Location]) -> Hypothesis:
-    camera, roll = found[hypothesis].camera, found[hypothesis].arm.roll * hypothesis.free_roll
-    return replace(hypothesis, sighting=Sighting(video.camera, camera.camera_from_base, camera.terms, roll))
+def _with_rough_fit(hypothesis: Hypothesis, video: Video, found: dict[Hypothesis, Location]) -> Hypothesis:
+    camera, roll = found[hypothesis].camera, found[hypothesis].arm.roll if hypothesis.free_roll else 0.0
+    return replace(hypothesis, rough_fit=RoughFit(video.camera, camera.camera_from_base, camera.terms, roll))
 
 
 def _by_scales(video: Video, close: list[Hypothesis], start: Hypothesis, location: Location) -> list[Hypothesis]:

@@ -23,7 +23,7 @@ from anyview.calibration.pieces import Piece
 from anyview.calibration.pooling import Group
 from anyview.calibration.result import Calibration, CameraResult, JointOffsets
 from anyview.episode.episode import Mount
-from anyview.robots.joint_map import Hypothesis, Sighting
+from anyview.robots.joint_map import Hypothesis, RoughFit
 
 BASIS = "colour"
 _SAMPLED_EPISODES = 10  # They give the lenses and the zeros. The others only add poses.
@@ -46,10 +46,10 @@ class ArmColour:
         hypothesis = recording.hypotheses[0]
         arm = Arm.as_recorded(trajectory_of(recording, hypothesis, 0.0 if offsets is None else offsets.values))
         freedom = Freedom(zeros=False) if offsets else Freedom(True, hypothesis.gain_std, hypothesis.free_roll)
-        if (sighting := hypothesis.sighting) is not None and freedom.roll:
-            arm = arm.rolled(sighting.roll)
+        if (rough_fit := hypothesis.rough_fit) is not None and freedom.roll:
+            arm = arm.rolled(rough_fit.roll)
         videos = [Video(recording, camera, arm.trajectory) for camera in cameras]
-        rig, pools = _survey([x for x in videos if not _on_wrist(x, arm, freedom)], arm, freedom, sighting)
+        rig, pools = _survey([x for x in videos if not _on_wrist(x, arm, freedom)], arm, freedom, rough_fit)
         on_wrist = Group(Estimate(None, _ON_THE_WRIST), whole(recording, range(len(recording))), BASIS)
         found = Calibration({camera: CameraResult("wrist", [replace(on_wrist)]) for camera in cameras})
         for pool in pools:
@@ -83,11 +83,13 @@ def _on_wrist(video: Video, arm: Arm, freedom: Freedom) -> bool:
 
 
 def _survey(
-    videos: Sequence[Video], arm: Arm, freedom: Freedom, sighting: Sighting | None
+    videos: Sequence[Video], arm: Arm, freedom: Freedom, rough_fit: RoughFit | None
 ) -> tuple[Rig | None, list[Pool]]:
     """Sort the sample roughly, fit it together, and sort it again strictly. If that changes it, once more."""
-    guesses = {} if sighting is None else {sighting.camera: Camera(sighting.camera_from_base, sighting.camera_terms)}
-    pools, rig = [_sorted(Pool(video, arm, freedom, guess=guesses.get(video.camera))) for video in videos], None
+    guesses = (
+        {} if rough_fit is None else {rough_fit.camera: [Camera(rough_fit.camera_from_base, rough_fit.camera_terms)]}
+    )
+    pools, rig = [_sorted(Pool(video, arm, freedom, guesses=guesses.get(video.camera, ()))) for video in videos], None
     for _ in range(2):
         if (refitted := fit_rig([x for pool in pools for x in pool.placements], freedom)) is None:
             break

@@ -55,13 +55,13 @@ class Pool:
         arm: Arm,
         freedom: Freedom | None,
         known: Sequence[Placement] = (),
-        guess: Camera | None = None,
+        guesses: Sequence[Camera] = (),
     ) -> None:
         """Without `freedom`, the arm's terms are settled. The `known` placements start with no segments.
 
-        `guess` is tried where no placement suggests a camera.
+        `guesses` are tried where no placement suggests a camera.
         """
-        self.video, self._arm, self._freedom, self._guess = video, arm, freedom, guess
+        self.video, self._arm, self._freedom, self._guesses = video, arm, freedom, guesses
         self._known = [replace(x, segments=[]) for x in known]
         self._placements, self._recent = list(self._known), self._known[:0]
 
@@ -117,7 +117,7 @@ class Pool:
     def _locate(self, segments: Sequence[Segment], guesses: Sequence[Camera]) -> Location | None:
         clips = self.video.flow_clips(segments, SEARCH_FRAMES)
         locator = Locator(self._arm, self._freedom, self.video.given_terms(segments[0]), *clips)
-        return locator.locate(guesses or [x for x in [self._guess] if x is not None], seed=len(segments))
+        return locator.locate(guesses or self._guesses, seed=len(segments))
 
 
 def _agrees(location: Location, clip: Clip, slack: float, least_agreement: float) -> bool | None:
