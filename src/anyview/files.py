@@ -76,15 +76,15 @@ def claim(folder: Path, record: str, settings: dict[str, Any], resume: bool) -> 
     A folder with anything in it is refused, unless `resume` is set and the same job left it there.
     """
     settings = json.loads(json.dumps(settings))
-    if used := require_free(folder, record, resume):
+    require_free(folder, record, resume)  # So that no lock file is left in a folder that is not ours.
+    folder.mkdir(parents=True, exist_ok=True)
+    with alone_in(folder):
+        if not require_free(folder, record, resume):
+            write_json(folder / record, settings)
         before = read_json(folder / record)
         require_version(folder / record, before.get("format_version"), settings["format_version"])
         if changed := list(_differences(before, settings)):
             raise AnyviewError(f"{folder} was begun with other settings: {'; '.join(changed)}. Repeat those to resume.")
-    folder.mkdir(parents=True, exist_ok=True)
-    with alone_in(folder):
-        if not used:
-            write_json(folder / record, settings)
         yield
 
 

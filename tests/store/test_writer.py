@@ -72,6 +72,7 @@ def test_stock_lerobots_tools_can_edit_our_dataset(recorded, tmp_path):
     edited, whole = Dataset(tmp_path / "edited").episode(1), Dataset(recorded).episode(2)
     for key, values in whole.columns().items():
         assert_array_equal(edited.columns()[key], values)
+    assert edited.mounts == whole.mounts
 
 
 def test_a_crash_between_any_two_files_loses_only_that_episode(tmp_path, monkeypatch):

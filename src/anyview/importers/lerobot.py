@@ -22,8 +22,6 @@ from anyview.store.streams import Stream, as_metres
 
 log = logging.getLogger(__name__)
 
-_BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", keys.TASK_INDEX)
-
 
 def is_current(path: Path) -> bool:
     """Whether `path` is a LeRobot dataset, and not one of version 2."""
@@ -39,7 +37,7 @@ class LeRobotReader(Reader):
         features, notes = catalogue.features, catalogue.notes
         streams = {key: Stream(key, x, {}, 1) for key, x in features.items() if x["dtype"] in ("image", "video")}
         colour = {key: not x.is_depth and features[key]["shape"].count(3) > 0 for key, x in streams.items()}
-        self._map = KeyMap(settings, [key for key in catalogue.numbers if key not in _BOOKKEEPING], colour)
+        self._map = KeyMap(settings, [key for key in catalogue.numbers if key not in layout.BOOKKEEPING], colour)
         for name in self._map.cameras:
             self._settle_depth(keys.depth(name), streams)
         if self._map.unused:

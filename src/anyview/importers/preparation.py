@@ -48,6 +48,7 @@ class Preparation:
         if self._joints is not None and self._joints.names:
             self.names[keys.JOINT_POSITIONS] = self._joints.names
 
+        self._keys: set[str] = set()
         self.unchanged: set[str] = set()
         """The keys of the pictures that come out as they went in."""
         for name, ready in self(sample).cameras.items():
@@ -72,7 +73,7 @@ class Preparation:
             motion = with_offsets(motion, self.robot, self.offsets.values)
         if lacking := self.mounts.keys() - episode.cameras.keys():
             raise AnyviewError(f"It lacks camera {min(lacking)!r}, which the first episode has.")
-        return Episode(
+        ready = Episode(
             {name: self._footage(name, episode.cameras[name], motion.base_from_ee) for name in self.mounts},
             episode.action,
             episode.state,
@@ -82,6 +83,11 @@ class Preparation:
             self.settings.lab or episode.lab,
             motion.joint_origins,
         )
+        own = ready.columns().keys() - {keys.extrinsics(name) for name, x in self.given.items() if x.poses}
+        self._keys = self._keys or own
+        for key in sorted(self._keys ^ own):
+            raise AnyviewError(f"It {'lacks' if key in self._keys else 'has'} {key}, unlike the first episode.")
+        return ready
 
     def _footage(self, name: str, footage: Footage, hand: np.ndarray | None) -> Footage:
         given, count, size = self.given.get(name, Given()), len(footage.rgb), footage.rgb.shape[1:3]

@@ -58,8 +58,8 @@ class PreparedDataset(Dataset):
     def findings(self) -> tuple[str, ...]:
         return self.rig.findings
 
-    def digest(self) -> str:
-        return self._stored.digest()
+    def digest(self, episodes: int | None = None) -> str:
+        return self._stored.digest(episodes)
 
     def posed_images(self, cameras: Sequence[str], episode: int, frames: Sequence[int]) -> list[dict[str, PosedImage]]:
         """For each frame, the pictures of those cameras whose pose is trusted."""

@@ -34,6 +34,7 @@ class Catalogue:
             raise AnyviewError(
                 f"A repair of {root} was stopped halfway. Run that `anyview calibrate` again, or --undo."
             )
+        self.repair = repair
         self.untrusted: dict[str, list[int]] = repair.get("untrusted", {})
         self._info = read_json(root / layout.INFO)
         try:

@@ -7,10 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from anyview.episode import keys
+from anyview.episode.episode import Mount
+from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError
 from anyview.store.catalogue import Catalogue, numbers_in, read_table, rows_of
 from anyview.store.episodes import Episodes
+from anyview.store.layout import read_repair
 from anyview.store.streams import Stream
+
+_MOUNT_FRAMES = 4096
+_CLEARLY = 4  # Times stiller in the hand's frame than in the base's.
 
 
 class Dataset(Episodes):
@@ -33,7 +39,9 @@ class Dataset(Episodes):
         except KeyError as error:
             raise AnyviewError(f"The metadata in {self.root / 'meta'} lack the entry {error}.") from error
         colour = [key for key, stream in self.streams.items() if not stream.is_depth]
-        self.mounts = {name: self.notes.mounts.get(name, "static") for name in keys.cameras_in(colour)}
+        self.mounts = {name: self.notes.mounts.get(name) or self._mount(name) for name in keys.cameras_in(colour)}
+        if read_repair(self.root) != catalogue.repair:
+            raise AnyviewError(f"`calibrate` changed {self.root} while it was being read. Run this command again.")
 
     def episode_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.bounds, rows, side="right") - 1
@@ -51,8 +59,14 @@ class Dataset(Episodes):
         return self.streams[key].finish(self.streams[key].pick(episode, frames))
 
     def untrusted(self, cameras: Iterable[str]) -> list[int]:
-        """The episodes in which `calibrate` could not vouch for the pose of one of these cameras."""
-        return sorted({episode for camera in cameras for episode in self._untrusted.get(camera, ())})
+        """The episodes in which one of these cameras has no pose, or one that `calibrate` could not vouch for."""
+        episodes: set[int] = set()
+        for camera in cameras:
+            episodes.update(self._untrusted.get(camera, ()))
+            if (poses := self.columns.get(keys.extrinsics(camera))) is not None:
+                unknown = np.isnan(poses).reshape(len(poses), -1).all(1)
+                episodes.update(np.unique(self.episode_of(np.flatnonzero(unknown))).tolist())
+        return sorted(episodes)
 
     def trusted_rows(self, cameras: Iterable[str]) -> np.ndarray:
         rows = np.arange(self.frame_count)
@@ -61,12 +75,27 @@ class Dataset(Episodes):
     def has_depth(self, camera: str) -> bool:
         return keys.depth(camera) in self.streams and self.streams[keys.depth(camera)].is_depth
 
-    def digest(self) -> str:
-        """A hash of every number but the pixels. It stays the same when the dataset is moved or copied."""
-        digest = hashlib.sha256()
+    def digest(self, episodes: int | None = None) -> str:
+        """Hash every number but the pixels, of all or the first `episodes`. Moving or copying does not change it."""
+        digest, frames = hashlib.sha256(), self.bounds[-1 if episodes is None else min(episodes, len(self))]
         for key in sorted(self.columns):
-            digest.update(self.columns[key].data)
+            digest.update(self.columns[key][:frames].data)
         return digest.hexdigest()[:16]
+
+    def _mount(self, camera: str) -> Mount:
+        """Tell a mount from the poses, where there are no notes: LeRobot's editing tools do not copy them."""
+        poses, hands = self.columns.get(keys.extrinsics(camera)), self.columns.get(keys.EE_POSE)
+        if poses is None or hands is None or not poses.shape[1:] == hands.shape[1:] == (4, 4):
+            return "static"
+        rows = np.flatnonzero(np.isfinite(poses + hands).all((1, 2)))
+        rows = rows[evenly(len(rows), _MOUNT_FRAMES)]
+        if not (neighbours := np.diff(self.episode_of(rows)) == 0).any():
+            return "static"
+        poses, hands = poses[rows].astype(float), hands[rows].astype(float)
+        in_base, in_hand = (
+            np.abs(np.diff(x, axis=0))[neighbours].mean() for x in (poses, np.linalg.pinv(hands) @ poses)
+        )
+        return "wrist" if in_hand < in_base / _CLEARLY else "static"
 
     def _load_columns(self, catalogue: Catalogue) -> list[tuple[Path, int]]:
         """Fill `columns`, and return each episode's data file with its first row there."""

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, Protocol
 
 import av
 import cv2
@@ -41,11 +41,19 @@ class EncodedVideo:
         return {"dtype": "video", "shape": [info["video.height"], info["video.width"], 3], "names": _AXES, "info": info}
 
 
+class Pictures(Protocol):
+    """A column of encoded pictures, in memory or on the disk."""
+
+    def slice(self, offset: int, length: int) -> pa.Array: ...
+
+
 @dataclass(frozen=True, eq=False)
 class EncodedEpisode:
-    columns: dict[str, pa.Array]
+    pictures: Mapping[str, Pictures]
     features: dict[str, dict[str, Any]]
+    """Those of the pictures and the videos, as are the `statistics`."""
     statistics: dict[str, Statistics]
+    numbers: dict[str, np.ndarray]
     mounts: dict[str, Mount]
     length: int
     task: str
@@ -61,39 +69,59 @@ def encode(episode: Episode) -> EncodedEpisode:
 
 def encode_parts(parts: Iterable[Episode], videos: Mapping[str, Video | EncodedVideo]) -> EncodedEpisode:
     """One episode from its runs of frames, of which only one is held at a time."""
-    features, chunks, described, numbers = {}, defaultdict(list), defaultdict(list), defaultdict(list)
+    features, chunks, described, runs = {}, defaultdict(list), defaultdict(list), defaultdict(list)
     length = 0
     for part in parts:
-        length, arrays = length + len(part), part.columns()
-        for key, frames, feature in _pictures(part):
+        length += len(part)
+        _require_metres(part)
+        for key, frames, feature in stored_pictures(part):
             features[key] = videos[key].feature if key in videos else feature
             if key not in videos:
-                chunks[key].append(pa.array([{"bytes": _png(frame), "path": None} for frame in frames], _IMAGE))
+                chunks[key].append(picture_column(map(as_png, frames)))
             in_metres = (features[key].get("info") or {}).get("depth_unit") == "m"
             described[key].append(describe_images(frames / 1000 if in_metres else frames))
-            del arrays[key]
-        for key, values in arrays.items():
-            numbers[key].append(values.astype(np.float32))
+        for key, values in stored_numbers(part).items():
+            runs[key].append(values)
     if length == 0:
         raise AnyviewError("The episode has no frames.")
-    columns = {key: pa.chunked_array(own) for key, own in chunks.items()}
+    pictures = {key: pa.chunked_array(own) for key, own in chunks.items()}
     statistics = {key: reduce(merge, own) for key, own in described.items()}
-    for key, own in numbers.items():
-        columns[key], features[key], statistics[key] = encode_numbers(np.concatenate(own))
-    return EncodedEpisode(columns, features, statistics, part.mounts, length, part.task, part.lab, videos)
+    numbers = {key: np.concatenate(own) for key, own in runs.items()}
+    return EncodedEpisode(pictures, features, statistics, numbers, part.mounts, length, part.task, part.lab, videos)
 
 
-def _pictures(episode: Episode) -> Iterator[tuple[str, np.ndarray, dict[str, Any]]]:
-    """Each stream's key, its frames as they are stored, and its entry in `info.json`."""
+def outline(episode: Episode) -> EncodedEpisode:
+    """What `encode` gives or refuses, but for the pictures and their statistics."""
+    _require_metres(episode)
+    features = {key: feature for key, _, feature in stored_pictures(episode)}
+    return EncodedEpisode({}, features, {}, stored_numbers(episode), episode.mounts, len(episode), "", None, {})
+
+
+def _require_metres(episode: Episode) -> None:
+    for name, footage in episode.cameras.items():
+        if footage.depth is not None:
+            require_metres(name, footage.depth)
+
+
+def stored_pictures(episode: Episode) -> Iterator[tuple[str, np.ndarray, dict[str, Any]]]:
+    """Yield each stream's key, its frames as they are stored, and its entry in `info.json`."""
     for name, footage in episode.cameras.items():
         size = footage.rgb.shape[1:3]
         yield keys.rgb(name), footage.rgb, {"dtype": "image", "shape": [*size, 3], "names": _AXES}
         if footage.depth is not None:
-            require_metres(name, footage.depth)
-            millimetres = np.rint(footage.depth.astype(np.float32) * 1000)
+            millimetres = np.rint(footage.depth.astype(np.float32, copy=False) * 1000)
             stored = np.where((millimetres > 0) & (millimetres < 2**16), millimetres, 0).astype(np.uint16)
             info = {"is_depth_map": True, "depth_unit": "mm"}
             yield keys.depth(name), stored, {"dtype": "image", "shape": [*size, 1], "names": _AXES, "info": info}
+
+
+def stored_numbers(episode: Episode) -> dict[str, np.ndarray]:
+    """Copy every array but the pictures, as float32."""
+    return {key: x.astype(np.float32) for key, x in episode.columns().items() if not key.startswith(keys.rgb(""))}
+
+
+def picture_column(files: Iterable[bytes]) -> pa.Array:
+    return pa.array([{"bytes": data, "path": None} for data in files], _IMAGE)
 
 
 def encode_numbers(values: np.ndarray) -> tuple[pa.Array, dict[str, Any], Statistics]:
@@ -121,5 +149,5 @@ def as_table(columns: dict[str, pa.Array], features: dict[str, dict[str, Any]]) 
     return pa.table(columns, pa.schema(fields))
 
 
-def _png(image: np.ndarray) -> bytes:
+def as_png(image: np.ndarray) -> bytes:
     return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image)[1].tobytes()

@@ -18,6 +18,7 @@ EPISODES = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 FILES_A_CHUNK = 1000
+BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 ORIGIN = "anyview_origin"
 """The column of the episodes' metadata that has an imported episode's name in its source."""
 NOTES = "meta/anyview.json"

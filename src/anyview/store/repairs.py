@@ -3,24 +3,22 @@
 `meta/calibration.json` is written before the first file changes and again after the last, so a killed run is known.
 """
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from anyview.calibration.storage import robot_file
+from anyview.episode import keys
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
-from anyview.files import alone_in, read_json, remove, replacing, write_json
+from anyview.files import alone_in, remove, replacing, write_json
 from anyview.robots.storage import save_robot
 from anyview.store import layout
+from anyview.store.additions import Repair, carried_over
+from anyview.store.columns import rewrite_columns
 from anyview.store.dataset import Dataset
-from anyview.store.encoding import as_table, encode_numbers
-from anyview.store.statistics import describe
 
 _ORIGINALS = "meta/calibration_originals.npz"
 
@@ -30,21 +28,25 @@ def apply_columns(
 ) -> None:
     """Write `columns`, which have a row a frame or are None to be dropped. The archive keeps each as it first was.
 
-    `robot` is the model whose joints they hold, where the dataset itself does not say.
+    The poses of episodes that `record` does not trust become NaN. Episodes that were added since `dataset` was opened
+    are treated as if they were added now. `robot` is the model whose joints the columns hold, where the dataset itself
+    does not say.
     """
     root = dataset.root
     with alone_in(root):
-        originals, before = read_originals(dataset), layout.read_repair(root)
-        # A column that was not there is archived as empty.
-        fresh = {key: dataset.columns.get(key, np.empty(0)) for key in columns if key not in originals}
-        with replacing(root / _ORIGINALS) as draft, draft.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, bounds=dataset.bounds, **originals, **fresh)
+        now, before = _reopened(dataset), layout.read_repair(root)
         record = record | {"untrusted": before.get("untrusted", {}) | record["untrusted"]}
+        columns = {**columns, **_without_untrusted(dataset, columns, record["untrusted"])}
+        # A column that was not there is archived as empty.
+        originals = {key: now.columns.get(key, np.empty(0)) for key in columns} | read_originals(now)
+        if len(now) > len(dataset):
+            columns = _with_added(dataset, now, columns, originals, Repair(record, robot or now.notes.robot))
+        write_originals(root, now.bounds, originals)
         if robot is not None:
             save_robot(robot, robot_file(root / layout.REPAIR))
         # Until it is complete, what an earlier repair fitted may still be there.
         note(root, record | {"fitted": [*before.get("fitted", []), *record.get("fitted", [])]}, complete=False)
-        _rewrite(dataset, columns)
+        rewrite_columns(now, columns)
         note(root, record, complete=True)
 
 
@@ -60,10 +62,11 @@ def undo(dataset: Dataset) -> list[str]:
     """Put back the columns as they were before any repair, and return their keys."""
     root = dataset.root
     with alone_in(root):
+        dataset = Dataset(root, unfinished=True)
         if not (originals := read_originals(dataset)):
             raise AnyviewError(f"{root} has no repair to undo.")
         note(root, {"untrusted": {}, "fitted": layout.read_repair(root).get("fitted", [])}, complete=False)
-        _rewrite(dataset, {key: values if len(values) else None for key, values in originals.items()})
+        rewrite_columns(dataset, {key: values if len(values) else None for key, values in originals.items()})
         remove(root / layout.REPAIR)
         remove(robot_file(root / layout.REPAIR))
         remove(root / _ORIGINALS)
@@ -71,79 +74,69 @@ def undo(dataset: Dataset) -> list[str]:
 
 
 def read_originals(dataset: Dataset) -> dict[str, np.ndarray]:
-    """Read the archived columns, with the episodes that were added since. One that was not there is empty."""
+    """Read the archived columns, with a row for each of the dataset's frames. One that was not there is empty."""
     if not (dataset.root / _ORIGINALS).exists():
         return {}
     with np.load(dataset.root / _ORIGINALS, allow_pickle=False) as file:
         columns = dict(file)
-    bounds = columns.pop("bounds")
-    if not np.array_equal(bounds, dataset.bounds[: len(bounds)]):
+    bounds, frames = columns.pop("bounds"), dataset.frame_count
+    if not np.array_equal(bounds[: len(dataset.bounds)], dataset.bounds[: len(bounds)]):
         raise AnyviewError(
             f"Episodes of {dataset.root} have changed since it was repaired, so {_ORIGINALS} does not fit."
         )
-    added = len(bounds) < len(dataset.bounds)
-    return {k: np.concatenate([x, dataset.columns[k][len(x) :]]) if added and len(x) else x for k, x in columns.items()}
-
-
-def _rewrite(dataset: Dataset, columns: Mapping[str, np.ndarray | None]) -> None:
-    """None drops a column. `info.json` never lists a column that some file lacks."""
-    root, info = dataset.root, read_json(dataset.root / layout.INFO)
-    stats = read_json(root / layout.STATS) if (root / layout.STATS).exists() else {}
-    kept = {
-        key: x.astype(info["features"].get(key, {}).get("dtype", "float32"))
+    return {
+        key: np.concatenate([x, dataset.columns[key][len(x) :]]) if 0 < len(x) < frames else x[:frames]
         for key, x in columns.items()
-        if x is not None
     }
-    for key in (x for x in columns if x not in kept or dataset.columns.get(x, kept[x]).shape != kept[x].shape):
-        info["features"].pop(key, None), stats.pop(key, None)
-    write_json(root / layout.INFO, info)
-    for path in dict.fromkeys(path for path, _ in dataset.places):
-        _rewrite_data(dataset, path, list(columns), kept)
-    for path in sorted((root / layout.EPISODES).parent.parent.glob("*/*.parquet")):
-        _rewrite_statistics(dataset, path, list(columns), kept)
-    for key, values in kept.items():
-        if info["features"].get(key, {}).get("shape") != list(values.shape[1:]):
-            info["features"][key] = encode_numbers(values[:1])[1]
-        stats[key] = {name: x.tolist() for name, x in describe(np.nan_to_num(values)).items()}
-    write_json(root / layout.STATS, stats)
-    write_json(root / layout.INFO, info)
 
 
-def _rewrite_data(dataset: Dataset, path: Path, old: list[str], new: Mapping[str, np.ndarray]) -> None:
-    with pq.ParquetFile(path) as source, replacing(path) as draft:
-        writer = None
-        for group in range(source.num_row_groups):
-            table = source.read_row_group(group)
-            episodes, frames = (table[key].to_numpy() for key in ("episode_index", "frame_index"))
-            rows = (dataset.bounds[episodes.clip(max=len(dataset) - 1)] + frames).clip(max=dataset.frame_count - 1)
-            encoded = {key: encode_numbers(values[rows]) for key, values in new.items()}
-            added = as_table(*({key: parts[i] for key, parts in encoded.items()} for i in (0, 1)))
-            table = _with_columns(table, old, added)
-            writer = writer or pq.ParquetWriter(draft, table.schema, use_dictionary=False)
-            writer.write_table(table)
-        assert writer is not None
-        writer.close()
-        shutil.copymode(path, draft)
+def write_originals(root: Path, bounds: np.ndarray, originals: Mapping[str, np.ndarray]) -> None:
+    with replacing(root / _ORIGINALS) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, bounds=bounds, **originals)
 
 
-def _rewrite_statistics(dataset: Dataset, path: Path, old: list[str], new: Mapping[str, np.ndarray]) -> None:
-    """LeRobot's editing tools merge these."""
-    table, rows = pq.ParquetFile(path).read(), []
-    for episode in table["episode_index"].to_pylist():
-        own = dataset.rows(min(episode, len(dataset) - 1))
-        described = {key: describe(np.nan_to_num(values[own])) for key, values in new.items()}
-        rows.append(
-            {f"stats/{key}/{name}": x.tolist() for key, stats in described.items() for name, x in stats.items()}
+def _reopened(dataset: Dataset) -> Dataset:
+    """The dataset as it is now, which may have more episodes. Any other change would make a repair stale."""
+    now = Dataset(dataset.root, unfinished=True)
+    if now.digest(len(dataset)) != dataset.digest():
+        raise AnyviewError(f"Another command changed {dataset.root} meanwhile, so nothing is written. Run this again.")
+    return now
+
+
+def _without_untrusted(
+    dataset: Dataset, columns: Mapping[str, np.ndarray | None], untrusted: Mapping[str, list[int]]
+) -> dict[str, np.ndarray]:
+    """Each camera's poses with NaN in every untrusted episode, so that any copy of the data has the distrust."""
+    blanked = {}
+    for camera, episodes in untrusted.items():
+        key = keys.extrinsics(camera)
+        if episodes and (poses := columns.get(key, dataset.columns.get(key))) is not None:
+            blanked[key] = poses = poses.astype(np.result_type(poses, np.float32))
+            for own in (poses[dataset.rows(x)] for x in episodes if x < len(dataset)):
+                if not np.isnan(own).any():
+                    own[:] = np.nan
+    return blanked
+
+
+def _with_added(
+    dataset: Dataset,
+    now: Dataset,
+    columns: Mapping[str, np.ndarray | None],
+    originals: Mapping[str, np.ndarray],
+    repair: Repair,
+) -> dict[str, np.ndarray | None]:
+    """Extend `columns` over the episodes that `now` has and `dataset` has not."""
+    last = dataset.frame_count - 1
+    recorded = {key: x for key, x in (now.columns | dict(originals)).items() if len(x)}
+    repaired = {key: x[last] for key, x in (dataset.columns | dict(columns)).items() if x is not None}
+    before = {key: x[last] for key, x in recorded.items()}
+    added = [
+        carried_over(
+            {k: x[now.rows(i)] for k, x in recorded.items()}, now.length(i), now.mounts, before, repaired, repair
         )
-    stale = [name for name in table.column_names if name.startswith(tuple(f"stats/{key}/" for key in old))]
-    with replacing(path) as draft:
-        pq.write_table(_with_columns(table, stale, pa.Table.from_pylist(rows)), draft)
-
-
-def _with_columns(table: pa.Table, old: list[str], added: pa.Table) -> pa.Table:
-    """`added` in place of the columns named in `old`. One that stays keeps its place."""
-    for field, column in zip(added.schema, added.columns, strict=True):
-        place = table.schema.get_field_index(field.name)
-        table = table.append_column(field, column) if place < 0 else table.set_column(place, field, column)
-    gone = [name for name in old if name in table.column_names and name not in added.column_names]
-    return table.drop_columns(gone)
+        for i in range(len(dataset), len(now))
+    ]
+    return {
+        key: None if x is None else np.concatenate([x, *(own[key].reshape(-1, *x.shape[1:]) for own in added)])
+        for key, x in columns.items()
+    }

@@ -10,6 +10,7 @@ _PIXEL_SAMPLE = 4096
 def describe(values: np.ndarray) -> Statistics:
     """Statistics of each entry of the last axis. A matrix has them by column, as in LeRobot, whose tools need that."""
     frames, values = len(values), values.astype(np.float64).reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
+    values[np.isnan(values)] = 0  # A pose that is not known.
     quantiles = np.quantile(values, list(_QUANTILES.values()), axis=0)
     return {
         "min": values.min(0),
