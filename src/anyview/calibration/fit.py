@@ -198,14 +198,14 @@ class Fitter:
         swelling = change.reshape(-1, _SHAPE_TERMS) if terms else None
         return Fit(pose, covariance, float(np.median(np.abs(errors))), len(found), swelling, matches)
 
-    def evidence_for(self, fit: Fit) -> Evidence:
-        """With each part in the shape that was fitted."""
+    def evidence_for(self, fit: Fit, motion: bool = True) -> Evidence:
+        """Weigh a fit's pose, with each part in the shape that was fitted."""
         if fit.swelling is None:
-            return self.evidence(fit.pose)
+            return self.evidence(fit.pose, motion)
         swollen, body = copy(self), self._sparse_body
         grown = dot(_shape_terms(body.own_normals), fit.swelling[body.part_of])[:, None].astype(np.float32)
         swollen._sparse = Surface(self._sparse.points + grown * self._sparse.normals, self._sparse.normals)
-        return swollen.evidence(fit.pose)
+        return swollen.evidence(fit.pose, motion)
 
     def _near_side(self, pose: np.ndarray) -> tuple[Surface, np.ndarray, np.ndarray]:
         """The dense points that face the camera and are not far out of its picture, with their frames and numbers."""

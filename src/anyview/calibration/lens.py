@@ -99,6 +99,11 @@ class Lens:
         return np.stack([cv2.remap(image, sources, None, method) for image in images])  # type: ignore[call-overload]
 
 
+def zoomed(intrinsics: np.ndarray, log_factor: float) -> np.ndarray:
+    """Multiply the focal lengths of (*b 3 3) intrinsics by the exponential of `log_factor`."""
+    return intrinsics * np.exp(log_factor * np.array([1, 1, 0]))
+
+
 def rescaled(intrinsics: np.ndarray, old: tuple[int, ...], new: tuple[float, ...]) -> np.ndarray:
     """(*b 3 3) intrinsics, once a picture's (height, width) goes from `old` to `new`."""
     down, across = np.divide(new, old)

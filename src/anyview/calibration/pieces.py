@@ -13,7 +13,7 @@ from anyview.calibration.sightings import Sightings, diverse_frames
 
 _JUMP, _TWITCH = 0.05, 0.004  # Shares of the picture by which one step changes more than most do.
 _MOST_CUTS = 4
-_VERIFIED_FRAMES = 32
+VERIFIED_FRAMES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ def locate_pieces(body: Body, sightings: Sightings, episode: int, guesses: Seque
 
 def fits_throughout(body: Body, sightings: Sightings, pose: np.ndarray) -> bool:
     """Keyframes are chosen by the arm's pose, and may all lie on one side of a bump."""
-    sample = sightings.take(np.unique(np.linspace(0, len(sightings) - 1, _VERIFIED_FRAMES).round().astype(int)))
+    sample = sightings.take(np.unique(np.linspace(0, len(sightings) - 1, VERIFIED_FRAMES).round().astype(int)))
     evidence = Fitter(body, sample).evidence(pose, motion=False)
     allowed = {"model": 0.15, "gripper": 0.5}.get(body.kind, 1.0)
     misfits = (evidence.refuted >= 8) & (evidence.refuted > allowed * evidence.confirmed)

@@ -35,7 +35,7 @@ class Equations:
     shared_prior: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     def without_own(self) -> tuple[np.ndarray, np.ndarray]:
-        return _marginalised(self.information, self.gradient, self.own_prior)
+        return marginalised(self.information, self.gradient, self.own_prior)
 
     @cached_property
     def pose_terms(self) -> tuple[np.ndarray, np.ndarray]:
@@ -173,7 +173,7 @@ def _step(terms: Terms, views: Sequence[View], reach: float, choose: bool, move:
     for camera in terms.cameras:
         if own := [equations for view, equations in found if view.camera == camera]:
             summed, pull = (np.sum(parts, axis=0) for parts in zip(*(x.without_own() for x in own), strict=True))
-            added, slope = _marginalised(summed, pull, own[0].shared_prior)
+            added, slope = marginalised(summed, pull, own[0].shared_prior)
             information[np.ix_(numbers := terms.seen_by(camera), numbers)] += added
             gradient[numbers] += slope
     stepped = terms.stepped(information, gradient, choose)
@@ -183,7 +183,7 @@ def _step(terms: Terms, views: Sequence[View], reach: float, choose: bool, move:
     return Adjustment(stepped, [(view.camera, equations) for view, equations in found])
 
 
-def _marginalised(information: np.ndarray, gradient: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def marginalised(information: np.ndarray, gradient: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The Schur complement, which eliminates the leading unknowns. `prior` has their standard deviations."""
     n = len(prior)
     gain = np.linalg.solve(information[:n, :n] + np.diag(prior**-2.0), information[:n, n:]).T

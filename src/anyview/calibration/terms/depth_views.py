@@ -1,5 +1,6 @@
 """The depth methods' residuals, linearised in the terms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy import sparse
 
 from anyview.calibration.bodies import Body
 from anyview.calibration.consistency import Glimpses, make_agree
-from anyview.calibration.fit import Fitter
+from anyview.calibration.fit import Fitter, Matches
 from anyview.calibration.sightings import Sightings
 from anyview.calibration.surfaces import dot
 from anyview.calibration.terms.adjustment import FINE, Equations, View
@@ -50,26 +51,37 @@ class ArmView(View):
         fit = fitter.refine(self.pose, (2 * reach, reach, reach), _FINE_PIXELS if fine else _ROUGH_PIXELS, shapes=fine)
         if (matches := fit.matches) is None:
             return None
-        self.pose, self.centre, learned = fit.pose, fitter.gripper, self.body.kind == "gripper"
-        rates = self.frames.kinematics.rates(self.frames.rows, correction, self.body.place)
-        if learned:
-            rates = np.concatenate([fitter.base_from_parts @ _HAND_MOTIONS[:, None, None], rates])
-        flows = (rates @ np.linalg.inv(fitter.base_from_parts))[:, matches.frames, matches.parts]
-        # A larger depth scale draws the seen points towards the camera, as if the model moved away along the rays.
-        velocities = np.concatenate([_velocities(flows, matches.points), matches.rays[None]])
+        self.pose, self.centre = fit.pose, fitter.gripper
+        return arm_equations(fitter, matches, self.frames, correction)
 
-        def jacobian(normals: np.ndarray) -> np.ndarray:
-            turns = np.cross(matches.points - fitter.gripper, normals)
-            return np.concatenate([turns, normals, matches.shapes, -dot(velocities, normals).T], axis=1)
 
-        first, joints = jacobian(matches.normals), len(self.frames.kinematics.joints)
-        play = self.frames.kinematics.play(first[:, -2 - joints : -2], matches.frames, len(self.frames.rows))
-        weighted = _weighted(first, matches.weights, play)
-        information, gradient = weighted.T @ first, weighted.T @ matches.errors
-        if learned:  # Its normals are measured too, with noise of their own.
-            shared = shared_information(weighted, jacobian(matches.seen_normals))
-            information, gradient = _instrumented(shared, _HAND_REUSE * information, gradient)
-        return Equations(information, gradient, _POSE_PRIOR, _HAND_PRIOR if learned else matches.shape_prior)
+def arm_equations(
+    fitter: Fitter, matches: Matches, frames: RecordedDepth, correction: Correction, further: Sequence[np.ndarray] = ()
+) -> Equations:
+    """Linearise a fit's matches in the pose, the shapes and the terms.
+
+    Each of `further` adds a last term, as the (n 3) velocities with which it moves the model from the seen points.
+    """
+    learned, kinematics = fitter.body.kind == "gripper", frames.kinematics
+    rates = kinematics.rates(frames.rows, correction, fitter.body.place)
+    if learned:
+        rates = np.concatenate([fitter.base_from_parts @ _HAND_MOTIONS[:, None, None], rates])
+    flows = (rates @ np.linalg.inv(fitter.base_from_parts))[:, matches.frames, matches.parts]
+    # A larger depth scale draws the seen points towards the camera, as if the model moved away along the rays.
+    velocities = np.concatenate([_velocities(flows, matches.points), np.stack([matches.rays, *further])])
+
+    def jacobian(normals: np.ndarray) -> np.ndarray:
+        turns = np.cross(matches.points - fitter.gripper, normals)
+        return np.concatenate([turns, normals, matches.shapes, -dot(velocities, normals).T], axis=1)
+
+    first, end = jacobian(matches.normals), -2 - len(further)
+    play = kinematics.play(first[:, end - len(kinematics.joints) : end], matches.frames, len(frames.rows))
+    weighted = _weighted(first, matches.weights, play)
+    information, gradient = weighted.T @ first, weighted.T @ matches.errors
+    if learned:  # Its normals are measured too, with noise of their own.
+        shared = shared_information(weighted, jacobian(matches.seen_normals))
+        information, gradient = _instrumented(shared, _HAND_REUSE * information, gradient)
+    return Equations(information, gradient, _POSE_PRIOR, _HAND_PRIOR if learned else matches.shape_prior)
 
 
 @dataclass(eq=False)

@@ -6,8 +6,8 @@ import numpy as np
 
 from anyview.calibration.locate import AMBIGUOUS, OUT_OF_VIEW, Estimate
 from anyview.calibration.methods.colour.bundle import Bundle, JointTerm, Priors, adjust, chain_rule
-from anyview.calibration.methods.colour.camera import Term
-from anyview.calibration.methods.colour.contours import Marks
+from anyview.calibration.methods.colour.camera import Camera, Term
+from anyview.calibration.methods.colour.contours import Contours, Marks
 from anyview.calibration.methods.colour.equations import HELD
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH
 from anyview.calibration.terms.gaussian import posterior
@@ -74,14 +74,19 @@ def judge(bundle: Bundle, number: int, covariance: np.ndarray, rivalled: bool) -
     backlash = bundle.arm.terms[JointTerm.BACKLASH]  # It is fitted, but stays in the joints that a policy gets.
     play = np.square(rates[..., -len(backlash) :] @ backlash).sum(1)
     metres = float(np.sqrt(np.median(np.einsum("tai,ij,taj->t", rates, own, rates) + play)))
-    pixels = np.abs(lines.places[np.arange(len(lines)), lines.strengths.argmax(1)])
-    misses = pixels * lines.points[:, 2] / view.camera.pinhole(lines.size)[0][0]
     return replace(
         estimate,
         reason=AMBIGUOUS if rivalled else IMPRECISE if metres > _MOST_STD else None,
-        residual=float(np.median(misses[lines.strengths.max(1) > 0.25 * lines.strengths.max()])),
+        residual=residual_of(lines, view.camera),
         uncertainty=(metres, float(np.degrees(np.sqrt(np.trace(own[:3, :3]))))),
     )
+
+
+def residual_of(lines: Contours, camera: Camera) -> float:
+    """Return the median distance of the clear edges from the outline, in metres."""
+    pixels = np.abs(lines.places[np.arange(len(lines)), lines.strengths.argmax(1)])
+    misses = pixels * lines.points[:, 2] / camera.pinhole(lines.size)[0][0]
+    return float(np.median(misses[lines.strengths.max(1) > 0.25 * lines.strengths.max()]))
 
 
 def _fingertip_derivatives(bundle: Bundle, number: int) -> np.ndarray:
