@@ -213,9 +213,9 @@ def test_a_killed_import_resumes_to_the_same_bytes_though_episodes_are_left_out(
     (source / "data/chunk-000/file-000.parquet").write_text("?")
     (source / "meta/episodes/chunk-000/file-002.parquet").write_text("?")
     kill_when(["import", source, "--out", killed, "--workers", 2], (killed / "data/chunk-000/file-004.parquet").exists)
-    assert 4 <= len(Dataset(killed)) < 26
+    assert 4 <= len(Dataset(killed)) < 27
     result = import_dataset(source, killed, resume=True, workers=1, check=False)
-    assert [x["episode"] for x in result["skipped"]] == ["0", "1", "2", "20"]
+    assert [x["episode"] for x in result["skipped"]] == ["0", "1", "20"]
     run(source, tmp_path / "whole")
     assert contents(killed) == contents(tmp_path / "whole")
 

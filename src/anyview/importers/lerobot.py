@@ -11,13 +11,13 @@ import pyarrow.parquet as pq
 
 from anyview.episode import keys
 from anyview.episode.episode import Episode
-from anyview.errors import AnyviewError
 from anyview.files import read_json
 from anyview.importers.mapping import KeyMap
 from anyview.importers.reader import FRAMES_A_PART, Reader, SettingsError, UnalignedEpisode
 from anyview.importers.settings import ImportSettings
 from anyview.store import layout
 from anyview.store.catalogue import Catalogue, Video, numbers_in, read_table, rows_of
+from anyview.store.salvage import SalvagedCatalogue
 from anyview.store.streams import Stream, as_metres
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def is_current(path: Path) -> bool:
 class LeRobotReader(Reader):
     def __init__(self, path: Path, settings: ImportSettings) -> None:
         super().__init__(path, settings)
-        self._catalogue = catalogue = (_Version3 if is_current(path) else _Version2)(path)
+        self._catalogue = catalogue = (SalvagedCatalogue if is_current(path) else _Version2)(path)
         features, notes = catalogue.features, catalogue.notes
         streams = {key: Stream(key, x, {}, 1) for key, x in features.items() if x["dtype"] in ("image", "video")}
         colour = {key: not x.is_depth and features[key]["shape"].count(3) > 0 for key, x in streams.items()}
@@ -99,16 +99,6 @@ class LeRobotReader(Reader):
             feature["info"] = info | {"is_depth_map": True, "depth_unit": unit}
 
 
-class _Version3(Catalogue):
-    def _rows_in(self, path: Path, columns: list[str]) -> list[dict[str, Any]]:
-        """A damaged list costs only the episodes that are in it."""
-        try:
-            return super()._rows_in(path, columns)
-        except AnyviewError as error:
-            log.warning("%s", error)
-            return []
-
-
 class _Version2(Catalogue):
     """Each episode has a data file and videos of its own, and the lists are JSON lines."""
 
@@ -119,6 +109,9 @@ class _Version2(Catalogue):
         return Video(
             self._file("video_path", episode, video_key=key), layout.place_of(episode), 0.0, self.features[key]
         )
+
+    def _reconcile(self) -> None:
+        """A line that is lost costs only its episode."""
 
     def _file(self, template: str, episode: int, **more: str) -> Path:
         chunk = episode // self._info["chunks_size"]

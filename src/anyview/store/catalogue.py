@@ -1,16 +1,21 @@
 """What a LeRobot v3 dataset's metadata say: its features, and where each episode is. No frame is read here."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from anyview.errors import AnyviewError
+from anyview.errors import AnyviewError, require_range
 from anyview.files import read_json
 from anyview.store import layout
+from anyview.store.footer import lacks_footer
+
+_MOST_EPISODES = 10**7
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,11 @@ class Catalogue:
             self.fps: float = self._info["fps"]
             self.features: dict[str, dict[str, Any]] = self._info["features"]
             self.count: int = self._info["total_episodes"]
+            require_range(f"total_episodes in {root / layout.INFO}", self.count, 0, _MOST_EPISODES)
             if self.count == 0:
                 raise AnyviewError(f"{root} has no episodes.")
             self.tasks, self._episodes = self._load()
+            self._reconcile()
             self.data_file(next(iter(self._episodes), 0))
         except KeyError as error:
             raise AnyviewError(f"The metadata in {root / 'meta'} lack the entry {error}.") from error
@@ -60,13 +67,72 @@ class Catalogue:
         return self.root / self._info["data_path"].format(**self._place(episode, "data"))
 
     def video(self, key: str, episode: int) -> Video:
+        if f"videos/{key}/file_index" not in self._entry(episode):
+            raise AnyviewError(f"Its video of {key} is missing or unfinished, or its place there is not known.")
         place = self._place(episode, f"videos/{key}")
-        path = self.root / self._info["video_path"].format(video_key=key, **place)
-        return Video(path, place, self._entry(episode)[f"videos/{key}/from_timestamp"], self.features[key])
+        start = self._entry(episode)[f"videos/{key}/from_timestamp"]
+        return Video(self._video_file(key, place), place, start, self.features[key])
+
+    def unlisted_files(self) -> dict[Path, dict[str, int]]:
+        """The data files in which no listed episode is, each with its place. One that our writer is at is not one."""
+        listed = {Catalogue.data_file(self, episode) for episode in self._episodes}
+        files = {path: place for path, place in self._data_files().items() if path not in listed}
+        in_hand = [layout.place_of(episode) for episode in self._being_written()] if files else []
+        return {path: place for path, place in files.items() if place not in in_hand}
+
+    def miscounts(self) -> list[str]:
+        """Say where the files and the metadata disagree in ways that do not keep the dataset from being read."""
+        frames, stated = sum(map(self.length, range(self.count))), self._info.get("total_frames")
+        found = [f"No listed episode is in {path.relative_to(self.root)}." for path in self.unlisted_files()]
+        if stated not in (None, frames):
+            found.append(f"{layout.INFO} counts {stated} frames, but its episodes have {frames}.")
+        return found
+
+    def disagreement(self, what: str) -> AnyviewError:
+        """An error that says `what` is wrong, the cause if it is known, and the way out."""
+        files = [*self._data_files(), *self._lists()]
+        cause = "Its files and its metadata disagree"
+        if any(map(lacks_footer, files)):
+            cause = (
+                "A file is unfinished, as when `lerobot-record` is stopped before finalize(), or a copy is cut short"
+            )
+        return AnyviewError(
+            f"{what} {cause}. `anyview import {self.root} --out NEW` recovers every episode that is whole."
+        )
+
+    def _reconcile(self) -> None:
+        """Refuse a list of episodes that is not the one that `info.json` counts."""
+        if lacking := set(range(self.count)) - self._episodes.keys():
+            raise self.disagreement(f"{self.root / 'meta'} does not list episode {min(lacking)} of {self.count}.")
+        if len(self._episodes) > self.count and self._episodes.keys() - {*range(self.count), *self._being_written()}:
+            raise self.disagreement(
+                f"{self.root / 'meta'} lists {len(self._episodes)} episodes and counts {self.count}."
+            )
+
+    def _being_written(self) -> range:
+        """The episodes that our own writer may have begun since `info.json` was read, or was killed in."""
+        if not (self.root / layout.NOTES).exists():
+            return range(0)
+        return range(self.count, read_json(self.root / layout.INFO)["total_episodes"] + 1)
+
+    def _data_files(self) -> dict[Path, dict[str, int]]:
+        names = (
+            (x, re.fullmatch(r"chunk-(\d+)/file-(\d+)", f"{x.parent.name}/{x.stem}")) for x in self._parquet("data")
+        )
+        return {path: {"chunk_index": int(x[1]), "file_index": int(x[2])} for path, x in names if x}
+
+    def _lists(self) -> list[Path]:
+        return self._parquet("meta/episodes")
+
+    def _parquet(self, folder: str) -> list[Path]:
+        return sorted((self.root / folder).glob("*/[!.]*.parquet"))
+
+    def _video_file(self, key: str, place: dict[str, int]) -> Path:
+        return self.root / self._info["video_path"].format(video_key=key, **place)
 
     def _entry(self, episode: int) -> dict[str, Any]:
         if episode not in self._episodes:
-            raise AnyviewError(f"{self.root / 'meta'} does not list episode {episode}. A file is missing.")
+            raise AnyviewError(f"{self.root / 'meta'} does not list episode {episode}, and no file has it whole.")
         return self._episodes[episode]
 
     def _place(self, episode: int, prefix: str) -> dict[str, int]:
@@ -80,12 +146,23 @@ class Catalogue:
         videos = [key for key, feature in self.features.items() if feature["dtype"] == "video"]
         wanted = ["episode_index", "length", "data/chunk_index", "data/file_index"]
         wanted += [f"videos/{key}/{name}" for key in videos for name in ("chunk_index", "file_index", "from_timestamp")]
-        files = sorted((self.root / layout.EPISODES).parent.parent.glob("*/*.parquet"))
-        episodes = {row["episode_index"]: row for file in files for row in self._rows_in(file, wanted)}
+        episodes = {row["episode_index"]: row for file in self._lists() for row in self._rows_in(file, wanted)}
         return dict(zip(tasks["task_index"], tasks.index, strict=True)), episodes
 
     def _rows_in(self, path: Path, columns: list[str]) -> list[dict[str, Any]]:
-        return read_table(path, columns).to_pylist()
+        try:
+            return read_table(path, columns).to_pylist()
+        except AnyviewError as error:
+            raise self.disagreement(str(error)) from error
+
+
+def count_frames(video: Path) -> int:
+    """The frames that a video's index lists, or 0 if it cannot be opened."""
+    try:
+        with av.open(str(video)) as container:
+            return container.streams.video[0].frames or sum(packet.size > 0 for packet in container.demux(video=0))
+    except OSError, IndexError, av.FFmpegError:
+        return 0
 
 
 def names_in(feature: dict[str, Any]) -> list[str]:
@@ -101,9 +178,7 @@ def read_table(path: Path, columns: list[str] | None = None, groups: list[int] |
             groups = list(range(file.num_row_groups)) if groups is None else groups
             return file.read_row_groups(groups, columns, use_threads=False)
     except (OSError, pa.ArrowException) as error:
-        raise AnyviewError(
-            f"Cannot read {path}: {error} LeRobot's own writer leaves such a file when it is stopped before finalize()."
-        ) from error
+        raise AnyviewError(f"Cannot read {path}: {str(error).rstrip('. ')}.") from error
 
 
 def numbers_in(table: pa.Table, key: str, shape: tuple[int, ...], path: Path) -> np.ndarray:

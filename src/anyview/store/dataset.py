@@ -1,7 +1,10 @@
 """Read a LeRobot v3 dataset, whoever wrote it."""
 
 import hashlib
+import logging
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +13,12 @@ from anyview.episode import keys
 from anyview.episode.episode import Mount
 from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError
-from anyview.store.catalogue import Catalogue, numbers_in, read_table, rows_of
+from anyview.store.catalogue import Catalogue, count_frames, numbers_in, read_table, rows_of
 from anyview.store.episodes import Episodes
 from anyview.store.layout import read_repair
 from anyview.store.streams import Stream
+
+log = logging.getLogger(__name__)
 
 _MOUNT_FRAMES = 4096
 _CLEARLY = 4  # Times stiller in the hand's frame than in the base's.
@@ -25,12 +30,15 @@ class Dataset(Episodes):
     def __init__(self, root: str | Path, unfinished: bool = False) -> None:
         """With `unfinished`, it opens even if a repair of its calibration was stopped halfway."""
         self.root = Path(root)
-        catalogue = Catalogue(self.root, unfinished)
+        self._catalogue = catalogue = Catalogue(self.root, unfinished)
         self.notes, self.fps, self.features = catalogue.notes, catalogue.fps, catalogue.features
         self.tasks, self._untrusted = catalogue.tasks, catalogue.untrusted
         try:
             self.bounds = np.cumsum([0, *map(catalogue.length, range(catalogue.count))])
-            self.places = self._load_columns(catalogue)
+            try:
+                self.places = self._load_columns(catalogue)
+            except AnyviewError as error:
+                raise catalogue.disagreement(str(error)) from error
             self.streams = {
                 key: Stream.of(catalogue, key, dict(enumerate(self.places)))
                 for key, feature in self.features.items()
@@ -42,6 +50,21 @@ class Dataset(Episodes):
         self.mounts = {name: self.notes.mounts.get(name) or self._mount(name) for name in keys.cameras_in(colour)}
         if read_repair(self.root) != catalogue.repair:
             raise AnyviewError(f"`calibrate` changed {self.root} while it was being read. Run this command again.")
+        for sentence in catalogue.miscounts():
+            log.warning("In %s: %s", self.root, sentence)
+
+    def disagreements(self) -> list[tuple[list[int], str]]:
+        """Compare the files with the metadata, videos included. Returns each fault's episodes and its description."""
+        catalogue, short = self._catalogue, defaultdict(list)
+        frames_in = cache(count_frames)
+        for key in (key for key, feature in self.features.items() if feature["dtype"] == "video"):
+            for episode in range(len(self)):
+                video = catalogue.video(key, episode)
+                if round(video.start * self.fps) + self.length(episode) > frames_in(video.path):
+                    short[video.path.relative_to(self.root)].append(episode)
+        found = [(episodes, f"{path} is missing, damaged or too short.") for path, episodes in short.items()]
+        found += [([], sentence) for sentence in catalogue.miscounts()]
+        return [(episodes, str(catalogue.disagreement(what))) for episodes, what in found]
 
     def episode_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.bounds, rows, side="right") - 1
