@@ -4,7 +4,7 @@ import json
 import os
 import reprlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from anyview.errors import AnyviewError
 
 _LOCK = ".anyview.lock"
+_OWN_FOLDERS = ("checkpoints", "data", "datasets", "outputs", "runs")
 
 
 @contextmanager
@@ -28,6 +29,8 @@ def replacing(path: Path) -> Iterator[Path]:
             if file.is_file():
                 with file.open("ab") as stream:
                     os.fsync(stream.fileno())
+        if draft.is_symlink() and path.is_dir() and not path.is_symlink():  # A copy that followed the link made it.
+            remove(path)
         draft.replace(path)
     finally:
         remove(draft)
@@ -53,6 +56,20 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise AnyviewError(f"{path} must hold a JSON object, not a {type(document).__name__}.")
     return document
+
+
+def require_no_slip(path: Path, markers: Sequence[str]) -> None:
+    """Refuse to take a missing OWNER/NAME for a hub id where it is a slip, which would fetch a stranger's files.
+
+    It is one if the folder OWNER is where the user keeps such things, which are told by the files in `markers`.
+    """
+    folder = path.parent
+    in_use = folder.name in _OWN_FOLDERS or any(any(folder.glob(f"*/{marker}")) for marker in markers)
+    if in_use and folder.is_dir() and folder.name != "lerobot":
+        raise AnyviewError(
+            f"{path} does not exist. It is not looked for on the hub, since {folder} is a folder of your own here. "
+            "If you mean the hub's, run the command from another folder."
+        )
 
 
 def require_new(path: Path, suffix: str, overwrite: bool) -> None:
@@ -101,11 +118,12 @@ def require_free(folder: Path, record: str, resume: bool) -> bool:
 
 
 @contextmanager
-def alone_in(folder: Path) -> Iterator[None]:
+def alone_in(path: Path) -> Iterator[None]:
+    """Hold the lock of a folder or a file, or refuse if another process has it."""
     try:
-        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+        lock = FileLock(path / _LOCK if path.is_dir() else path.with_name(f".{path.name}.lock")).acquire(blocking=False)
     except Timeout:
-        raise AnyviewError(f"Another process is writing to {folder}.") from None
+        raise AnyviewError(f"Another process is writing to {path}.") from None
     with lock:
         yield
 

@@ -1,5 +1,6 @@
 import json
 
+import cv2
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -82,10 +83,12 @@ OWN = {
         {"base_from_camera": POSE},
     ),
     "droid": ('{"7_left": {"pose": [1, 2, 3, -1.57079633, 0, 0], "timestamp": 0}}', {"base_from_camera": POSE}),
+    "open3d": ('{"width": 640, "height": 480, "intrinsic_matrix": [500, 0, 0, 0, 510, 0, 320, 240, 1]}', LENS),
     "csv": ("500,0,320\n0,510,240\n0,0,1\n", {"K": K}),
     "decimal commas": ("500,0;0;320,0\n0;510,00;240\n0;0;1\n", {"K": K}),
     "numpy": ("K = np.array([[500., 0., 320.], [0., 510., 240.],\n [0., 0., 1.]])  # Measured: today\n", {"K": K}),
 }
+BOMB = 'a0: &a0 [" ", " "]\n' + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
 REFUSED = {
     "1 0 0 1\n0 0 1 2\n0 -1 0 3\n": "which axes .* nor which way",
     "1 0 0 900\n0 0 1 2\n0 -1 0 3\n": "millimetres",
@@ -102,7 +105,11 @@ REFUSED = {
     '<launch><node type="static_transform_publisher" args="0 0 1 0 0 0 1 link5 a_link"/></launch>': "base or the hand",
     '<launch><node type="static_transform_publisher" args="0 0 1 0 0 0 2 base a_link"/></launch>': "length of one",
     "a: " + "[" * 5000: "Cannot read",
-    "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60)) + "K: *a60": "not 9",
+    "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60)) + "K: *a60": "aliases",
+    BOMB + "K: *a40": "aliases stand for over",
+    BOMB + "fx: 500\nfy: 500\nppx: 3\nppy: 3\nmodel: *a40": "Its aliases",
+    "K: &loop [*loop]": "Cannot read .*recursion",
+    '{"T_base_cam": [[1, 0, 0, 1], [0, 0, 1, 2], [0, -1, 0, 3], [0, 0, 0, 1]]}': "which axes .* nor which way .*goes",
     "": "It is empty",
     "#" * 2**21: "too large",
 }
@@ -174,3 +181,49 @@ def test_droids_wrist_entries_say_how_they_were_told(tmp_path, capsys):
     (camera,) = read(tmp_path / "file", capsys)
     assert camera["ee_from_camera"][0][3] == 0.07
     assert "0.07 m is under" in camera["notes"][0]
+
+
+@pytest.mark.parametrize("suffix", ["yml", "xml"])
+@pytest.mark.parametrize("names", ["M1 D1 M2 D2", "cameraMatrixL distCoeffsL cameraMatrixR distCoeffsR"])
+def test_a_stereo_pair_as_opencv_writes_it(names, suffix, tmp_path, capsys):
+    lenses = [np.array(K, float), np.full((1, 14), 0.01), np.diag([1.1, 1.1, 1]) @ K, np.zeros((1, 14))]
+    file = cv2.FileStorage(str(tmp_path / f"intrinsics.{suffix}"), cv2.FILE_STORAGE_WRITE)
+    for name, values in zip(names.split(), lenses, strict=True):
+        file.write(name, values)
+    file.release()
+    left, right = read(tmp_path / f"intrinsics.{suffix}", capsys)
+    assert (left["name"], right["name"]) == ("left", "right")
+    assert_says(left, {"K": lenses[0], "distortion": lenses[1]}, 1e-9)
+    assert_says(right, {"K": lenses[2], "distortion": lenses[3]}, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("document", "field"),
+    [
+        ({"rms": 0.2, "result": {"T": {"rows": 4, "cols": 4, "data": np.ravel(POSE).tolist()}}}, "base_from_camera"),
+        ({"setup": "eye-in-hand", "ids": list(range(16)), "X": POSE[:3]}, "ee_from_camera"),
+    ],
+)
+def test_a_pose_under_any_key(document, field, tmp_path, capsys):
+    (tmp_path / "file").write_text(json.dumps(document))
+    (camera,) = read(tmp_path / "file", capsys, "--axes", "optical", "--direction", "robot-from-camera")
+    assert camera[field] == POSE
+
+
+def test_real_files_of_open3d_and_of_a_hand_eye_solver(capsys):
+    (camera,) = read(shared_file("other_files/camera_primesense.json"), capsys)
+    assert (camera["K"], camera["width"]) == ([[525, 0, 319.5], [0, 525, 239.5], [0, 0, 1]], 640)
+    path = shared_file("so101_board/handeye_cam_0.json")
+    (camera,) = read(path, capsys, "--axes", "optical", "--direction", "robot-from-camera")
+    assert_allclose(camera["base_from_camera"], json.loads(path.read_text())["transform"], atol=1e-9)
+
+
+def test_a_camera_that_was_moved_has_its_latest_trusted_pose(tmp_path, capsys):
+    places = [(POSE, True, [[1, 0, 9], [2, 0, 4]]), (np.eye(4), False, [[3, 0, 9]]), (np.eye(4), True, [[0, 0, 9]])]
+    cameras = [
+        {"name": "scene", "base_from_camera": np.array(pose).tolist(), "trusted": trusted, "spans": spans}
+        for pose, trusted, spans in places
+    ]
+    (tmp_path / "file").write_text(json.dumps({"cameras": cameras}))
+    (camera,) = read(tmp_path / "file", capsys)
+    assert camera["base_from_camera"] == POSE and "latest that is trusted, from episode 2" in camera["notes"][0]

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -38,5 +39,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("anyview: stopped.", file=sys.stderr)
         return 130
-    print(json.dumps(result, indent=1) if command.json else command.summary(result))
+    try:
+        print(json.dumps(result, indent=1) if command.json else command.summary(result), flush=True)
+    except OSError as error:  # Python would flush again as it exits, so what is left goes nowhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            print(f"anyview: cannot write the result: {error}", file=sys.stderr)
+            return 1
     return command.exit_code(result)

@@ -47,6 +47,7 @@ class Conversion:
         if self.settings.fps not in (None, fps):
             raise AnyviewError(f"{self.path} has {fps:g} frames a second, which --fps cannot change. Leave it out.")
         record = {"imported": self.path, **asdict(replace(self.settings, episodes=None))}
+        record |= {"depth_converted": True} if self.preparation.knows_depth_unit else {}
         record = json.loads(json.dumps(record, default=str))
         rate, ready = int(fps) if fps == int(fps) else fps, self.preparation
         spec, robot_type = self.reader.action_spec, self.reader.robot_type

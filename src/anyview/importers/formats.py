@@ -12,6 +12,7 @@ from pkgutil import resolve_name
 import h5py
 
 from anyview.errors import AnyviewError
+from anyview.files import require_no_slip
 from anyview.importers.reader import Reader
 from anyview.importers.settings import ImportSettings
 from anyview.store import layout
@@ -104,14 +105,14 @@ def locate(source: str | Path) -> Path:
     path, hub = Path(source), _HUB_ID.fullmatch(Path(source).as_posix())
     if path.exists():
         return path.resolve()
-    # A slip in data/lift must not fetch a stranger's dataset of that name.
-    if hub is None or path.suffix in _SUFFIXES or path.parent.exists():
+    if hub is None or path.suffix in _SUFFIXES:
         raise AnyviewError(f"{source} does not exist. Name a dataset's folder or file, or a hub id as OWNER/NAME.")
     import huggingface_hub
     from lerobot.utils.constants import HF_LEROBOT_HOME
 
     if (HF_LEROBOT_HOME / path / layout.INFO).is_file():  # Where lerobot-record leaves it.
         return (HF_LEROBOT_HOME / path).resolve()
+    require_no_slip(path, [layout.INFO])
     try:
         return Path(huggingface_hub.snapshot_download(hub[1], repo_type="dataset", revision=hub[2])).resolve()
     except (OSError, ValueError) as error:

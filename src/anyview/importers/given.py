@@ -19,6 +19,9 @@ from anyview.errors import AnyviewError, require_choice
 
 log = logging.getLogger(__name__)
 
+_MILLIMETRE = 0.001
+_IN_RANGE = 0.07, 20.0  # Metres. The D405, which sees nearest, begins at 7 cm.
+
 
 @dataclass(frozen=True, eq=False)
 class Given:
@@ -33,6 +36,8 @@ class Given:
     colour_from_depth: np.ndarray | None = None
     joint_offsets: dict[str, tuple[float, float]] = field(default_factory=dict)
     depth_scale: float = 1.0
+    depth_unit: float | None = None
+    """The metres in a count of the sensor's depth, until `fitted` has made it a part of `depth_scale`."""
 
     @property
     def changes_pictures(self) -> bool:
@@ -40,6 +45,9 @@ class Given:
 
     def fitted(self, camera: str, rgb: np.ndarray, depth: np.ndarray | None) -> Given:
         """For pictures like these. Whether their depth is aligned already is told by its size, or else its edges."""
+        if self.depth_unit is not None and depth is not None:
+            scale = self.depth_scale * self._stored_over_true(camera, depth)
+            return replace(self, depth_scale=scale, depth_unit=None).fitted(camera, rgb, depth)
         if self.lens is None:
             return self
         aligned = replace(self, lens=self.lens.at_size(rgb.shape[1:3]), depth_lens=None)
@@ -61,6 +69,20 @@ class Given:
         log.info("Camera %r: the depth is the depth sensor's own, and is moved onto the colour.%s", camera, known)
         return apart
 
+    def _stored_over_true(self, camera: str, depth: np.ndarray) -> float:
+        """LeRobot takes a sensor's counts for millimetres. `depth` is such metres, unless it was converted before."""
+        assert self.depth_unit is not None
+        if (ratio := _MILLIMETRE / self.depth_unit) == 1:
+            return 1.0
+        valid = depth[np.isfinite(depth) & (depth > 0)]
+        if len(valid) and not _IN_RANGE[0] < np.median(valid) / ratio < _IN_RANGE[1]:
+            log.info(
+                "Camera %r: the depth is in metres already, since no sensor sees what its unit would give.", camera
+            )
+            return 1.0
+        log.info("Camera %r: the depth is counts of %g m that were stored as millimetres.", camera, self.depth_unit)
+        return ratio
+
     def pinhole(self, rgb: np.ndarray, depth: np.ndarray | None, colour: bool = True) -> tuple[np.ndarray, ...]:
         if depth is not None and self.depth_scale != 1:
             depth = depth / self.depth_scale
@@ -74,7 +96,8 @@ class Given:
         return self.lens.undistort(rgb) if colour else rgb, depth  # type: ignore[return-value]
 
 
-def read_given(settings: SourceSettings, cameras: list[str]) -> dict[str, Given]:
+def read_given(settings: SourceSettings, cameras: list[str], in_metres: bool = False) -> dict[str, Given]:
+    """Read the files of each camera. With `in_metres`, the depth is known not to be a sensor's raw counts."""
     given: dict[str, Given] = {}
     for text in settings.calibration:
         camera, _, rest = text.partition("=") if text.partition("=")[0] in cameras else ("", "", text)
@@ -86,7 +109,7 @@ def read_given(settings: SourceSettings, cameras: list[str]) -> dict[str, Given]
         for target in [camera] if camera else named or cameras:
             for entry in _choose(entries, name or (target if target in named else ""), file):
                 given[target] = _with_entry(given.get(target, Given()), entry, settings)
-    return given
+    return {name: replace(own, depth_unit=None) for name, own in given.items()} if in_metres else given
 
 
 def mounts_with(mounts: Mapping[str, Mount], given: Mapping[str, Given], settings: SourceSettings) -> dict[str, Mount]:
@@ -129,7 +152,7 @@ def _is_depth(entry: Entry) -> bool:
 def _with_entry(given: Given, entry: Entry, settings: SourceSettings) -> Given:
     for note in entry.notes:
         log.info("%s", note)
-    lens = entry.lens
+    lens, given = entry.lens, replace(given, depth_unit=entry.depth_unit or given.depth_unit)
     if lens is not None and settings.rectified and (lens.distorts or entry.rectified is not None):
         if entry.rectified is None:
             raise AnyviewError(f"The file has no intrinsics for camera {entry.name!r} once it is rectified.")

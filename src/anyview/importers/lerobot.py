@@ -45,7 +45,7 @@ class LeRobotReader(Reader):
         theirs = {name: key.removeprefix(keys.rgb("")) for name, key in self._map.cameras.items()}
         self._mounts = {name: notes.mounts.get(own, "static") for name, own in theirs.items()}
         self.untrusted = {name: set(map(str, catalogue.untrusted.get(own, ()))) for name, own in theirs.items()}
-        self.fps, self.robot = catalogue.fps, notes.robot
+        self.fps, self.robot, self.in_true_metres = catalogue.fps, notes.robot, notes.in_true_metres
         self.robot_type = read_json(path / layout.INFO).get("robot_type")
         self.action_spec = notes.action_spec if self._map.terms.get(keys.ACTION) == [(keys.ACTION, None)] else None
         self.names = self._map.names({key: own for key, x in features.items() if (own := _labels(x))})

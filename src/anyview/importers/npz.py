@@ -1,6 +1,7 @@
 """One camera's recording in a NumPy `.npz` file."""
 
 import io
+import math
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Footage
 from anyview.errors import AnyviewError
-from anyview.files import replacing
+from anyview.files import alone_in, replacing
 from anyview.importers.reader import Reader
 
 CAMERA = "camera"
@@ -21,6 +22,7 @@ _CALIBRATION = _CAMERA_ARRAYS | {
     keys.JOINT_POSITIONS: "joint_positions",
     keys.JOINT_ORIGINS: "joint_origins",
 }
+_MOST_BYTES = 4 * 2**30  # Of one array, since the file is read whole.
 _ORIGINAL = "_original"
 _KEYS = ("rgb", "depth_mm", "K", "base_from_camera", "base_from_ee", "joint_positions", "joint_origins")
 
@@ -57,12 +59,25 @@ def read_arrays(path: Path, names: Sequence[str]) -> tuple[dict[str, np.ndarray]
     """Those of these arrays of numbers that the file has, and the names of all that it has."""
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
+            for member in (x for x in file.zip.infolist() if x.filename.removesuffix(".npy") in names):
+                _require_room(file.zip, member)
             found, arrays = list(file), {key: file[key] for key in names if key in file}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise AnyviewError(f"Cannot read {path} as an .npz file of plain arrays: {error}.") from error
     if texts := [key for key, values in arrays.items() if values.dtype.kind not in "fiu"]:
         raise AnyviewError(f"In {path}, `{texts[0]}` must hold numbers.")
     return arrays, found
+
+
+def _require_room(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    """Refuse an array by its header, before any memory is set aside for it."""
+    with archive.open(member) as stream:
+        old = np.lib.format.read_magic(stream) == (1, 0)
+        shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
+    if (size := math.prod(shape) * dtype.itemsize) > member.file_size and not dtype.hasobject:
+        raise ValueError(f"{member.filename} declares the shape {shape}, but holds only {member.file_size} bytes")
+    if size > _MOST_BYTES:
+        raise ValueError(f"{member.filename} is over {_MOST_BYTES // 2**30} GiB. Store it as a dataset, or in parts")
 
 
 def as_matrices(key: str, values: np.ndarray, side: int) -> np.ndarray:
@@ -79,6 +94,7 @@ def as_matrices(key: str, values: np.ndarray, side: int) -> np.ndarray:
 def rewrite_npz(path: Path, columns: Mapping[str, np.ndarray] | None) -> list[str]:
     """Replace the calibration, keeping what the file first had beside it. With None, put that back."""
     with (
+        alone_in(path),
         zipfile.ZipFile(path) as source,
         replacing(path) as draft,
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as copy,

@@ -32,9 +32,11 @@ class Preparation:
         for name in settings.cameras:
             require_choice("camera", name, sample.cameras)
         mounts = {name: mount for name, mount in sample.mounts.items() if reader.keeps(name)}
+        files = read_given(settings, list(mounts), reader.in_true_metres)
+        self.knows_depth_unit = any(given.depth_unit is not None for given in files.values())
         self.given = {
             name: self._fitted(name, replace(given, lens=None) if reader.applies_lenses else given, sample)
-            for name, given in read_given(settings, list(mounts)).items()
+            for name, given in files.items()
         }
         self.mounts = mounts_with(mounts, self.given, settings)
         model = None if settings.robot is None else read_robot(settings.robot)
@@ -94,6 +96,8 @@ class Preparation:
         if given.lens is not None and given.lens.size != size:
             raise AnyviewError(f"Camera {name!r} has pictures of size {size}, not {given.lens.size} as at first.")
         rgb, depth = given.pinhole(footage.rgb, footage.depth)
+        if depth is not None:
+            require_metres(name, depth)
         if depth is not None and depth.shape[1:] != size:
             raise AnyviewError(
                 f"Camera {name!r}: depth and colour differ in size. Give both lenses with --calibration."
@@ -137,6 +141,3 @@ def require_sound(episode: Episode) -> None:
     for key, values in episode.columns().items():
         if key in (keys.ACTION, keys.STATE, keys.JOINT_POSITIONS, keys.EE_POSE) and not np.isfinite(values).all():
             raise AnyviewError(f"Its {key} has NaN or infinite values.")
-    for name, footage in episode.cameras.items():
-        if footage.depth is not None:
-            require_metres(name, footage.depth)

@@ -89,7 +89,8 @@ class Source(Episodes):
         """The keys of matrices that a dataset stores flat, or as 3×4 poses."""
         if not mounts:
             raise AnyviewError(f"{path} has no camera: no feature is named {keys.rgb('<camera>')}.")
-        self.given: dict[str, Given] = read_given(self.settings, list(mounts)) if imported is None else imported
+        in_metres = self.dataset is not None and self.dataset.notes.in_true_metres
+        self.given = read_given(self.settings, list(mounts), in_metres) if imported is None else imported
         self.mounts = mounts_with(mounts, self.given, self.settings)
         self._given_robot = robot
         self.no_robot: str | None = None

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from anyview.errors import AnyviewError
+from anyview.files import require_no_slip
 
 WEIGHTS = "model.safetensors"
 CONFIG = "config.json"
@@ -22,9 +23,9 @@ def find_file(source: str | Path, name: str, revision: str | None = None) -> Pat
             if (Path(source) / inside / name).is_file():
                 return (Path(source) / inside).resolve() / name
         raise AnyviewError(f"There is no checkpoint in {source}: it lacks {name}.")
-    # A mistyped run in a folder that exists must not fetch a stranger's model of that name.
-    if isinstance(source, Path) or source.count("/") != 1 or Path(source).parent.exists():
+    if isinstance(source, Path) or source.count("/") != 1 or source.startswith(("/", ".")):
         raise AnyviewError(f"There is no checkpoint at {source}. Name a training run's folder, or a model on the hub.")
+    require_no_slip(Path(source), [CONFIG, "checkpoints", "pretrained_model"])
     try:
         return Path(hf_hub_download(str(source), name, revision=revision))
     except (OSError, ValueError, EntryNotFoundError) as error:

@@ -52,6 +52,11 @@ class Notes:
     labs: list[tuple[int, str | None]] = field(default_factory=list)
     """Each run of episodes from one lab: its first episode, and the lab's name."""
 
+    @property
+    def in_true_metres(self) -> bool:
+        """Whether anyview recorded the depth, or imported it with its sensor's unit."""
+        return bool(self.mounts) and ("imported" not in self.source or bool(self.source.get("depth_converted")))
+
     def lab_of(self, episode: int) -> str | None:
         return next((lab for first, lab in reversed(self.labs) if first <= episode), None)
 

@@ -1,6 +1,9 @@
 """Calibration in YAML, JSON and XML: ROS, OpenCV, Kalibr, RealSense, easy_handeye, DROID and anyview's own output."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -9,7 +12,8 @@ from scipy.spatial.transform import Rotation
 
 from anyview.calibration.formats.entry import CAMERAS_VERSION, Entry
 from anyview.calibration.formats.frames import frame_entry
-from anyview.calibration.formats.numbers import MOST_NUMBERS, as_lens, number, numbers, pinhole, quaternion_pose
+from anyview.calibration.formats.matrices import keyed_poses
+from anyview.calibration.formats.numbers import as_lens, number, numbers, pinhole, quaternion_pose
 from anyview.calibration.lens import Lens
 from anyview.errors import AnyviewError
 from anyview.geometry.placement import rigid
@@ -17,8 +21,9 @@ from anyview.geometry.placement import rigid
 Fields = dict[str, Any]
 _MOST_SECTIONS, _DEEPEST = 10_000, 4
 _WRIST_OFFSET = 0.2  # Metres.
-_MATRIX = ("camera_matrix", "cameramatrix", "k")
-_DISTORTION = ("distortion_coefficients", "dist_coeffs", "distcoeffs", "distortion", "coeffs", "d")
+_MATRIX = ("camera_matrix", "cameramatrix", "k", "intrinsic_matrix", "mtx")
+_DISTORTION = ("distortion_coefficients", "dist_coeffs", "distcoeffs", "distortion", "coeffs", "dist", "d")
+_SIDES = {"left": "1|l|left", "right": "2|r|right"}
 
 
 def read_document(document: Any) -> list[Entry]:
@@ -31,8 +36,18 @@ def read_document(document: Any) -> list[Entry]:
         if not any(path[:i] in taken for i in range(len(path))):
             found = _entries("/".join(path) or "camera", fields, by_path.get(path[:-1], {}))
             taken |= {path} if found else set()
-            entries += found
-    return entries
+            entries += (_with_depth_unit(x, [by_path[path[:i]] for i in range(len(path) + 1)]) for x in found)
+    return entries or keyed_poses(sections if not isinstance(by_path.get((), {}).get("cameras"), list) else [])
+
+
+def _with_depth_unit(entry: Entry, sections: list[Fields]) -> Entry:
+    """A RealSense's `depth_scale` is beside its lens, or in a section around it. In our own JSON, it is a section."""
+    stated = next((x["depth_scale"] for x in reversed(sections) if isinstance(x.get("depth_scale"), str)), "null")
+    if stated == "null" or entry.lens is None:
+        return entry
+    unit = number(stated, "depth_scale")
+    unit = float(f"{1 / unit if unit > 1 else unit:.6g}")  # Open3D gives the units in a metre. The SDK's is a float32.
+    return replace(entry, depth_unit=unit, notes=[*entry.notes, f"One unit of depth is {unit:g} m."])
 
 
 def _sections(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Fields]]:
@@ -46,7 +61,7 @@ def _entries(name: str, fields: Fields, parent: Fields) -> list[Entry]:
     if isinstance(fields.get("cameras"), list):
         if number(fields.get("format_version", 1), "format_version") > CAMERAS_VERSION:
             raise AnyviewError(f"Its format version is past {CAMERAS_VERSION}. Upgrade anyview.")
-        return [_own(x, fields) for x in fields["cameras"][:MOST_NUMBERS] if x.get("trusted") != "false"]
+        return list(_own_cameras(fields))
     if "tracking_base_frame" in fields.get("parameters", fields):
         return [_easy_handeye(name, fields)]
     if "wrist_cam_extrinsics" in fields:
@@ -59,7 +74,20 @@ def _entries(name: str, fields: Fields, parent: Fields) -> list[Entry]:
         return [_realsense(name, fields, parent)]
     if any(key in fields for key in _MATRIX):
         return [_camera_info(name, fields)]
+    sides = {side: _one_side(fields, marks) for side, marks in _SIDES.items()}
+    if all(own.keys() & _MATRIX for own in sides.values()):
+        return [_camera_info(f"{name}/{side}".removeprefix("camera/"), fields | own) for side, own in sides.items()]
     return []
+
+
+def _one_side(fields: Fields, marks: str) -> Fields:
+    """One lens of a stereo pair under a single camera's keys. OpenCV's sample has M1, D1, M2 and D2."""
+    own = {}
+    for key, value in fields.items():
+        if match := re.fullmatch(f"(?:{marks})_(.+)|(.+?)_?(?:{marks})", key):
+            own[{"m": "k"}.get(match[1] or match[2], match[1] or match[2])] = value
+    scalar = isinstance(own.get("k"), str) and len(own["k"].split()) == 1  # k1 and k2 are a lens's coefficients.
+    return {} if scalar else own
 
 
 def _camera_info(name: str, fields: Fields) -> Entry:
@@ -80,6 +108,8 @@ def _camera_info(name: str, fields: Fields) -> Entry:
     projection = _first(fields, ("projection_matrix", "p"))
     rectified = None if projection is None else numbers(projection, "P", 12).reshape(3, 4)[:, :3]
     matrix = numbers(_first(fields, _MATRIX), "the camera matrix", 9).reshape(3, 3)
+    if "intrinsic_matrix" in fields and not matrix[:2, 2].any():  # Open3D lists it column by column.
+        matrix = matrix.T
     if rectified is not None and not np.allclose(rectified, matrix):
         notes.append("K is for the raw images. For rectified ones, pass --rectified, which takes P.")
     return Entry(name, as_lens(name, matrix, _size(fields), distortion, model), rectified=rectified, notes=notes)
@@ -101,14 +131,11 @@ def _realsense(name: str, fields: Fields, parent: Fields) -> Entry:
     distortion = None if distortion is None else numbers(distortion, "the distortion")
     model = _first(fields, ("model", "distortion_model"))
     model = model and str(model).lower().replace(" ", "_").removeprefix("distortion.")
-    notes = (
-        [f"One unit of depth is {number(fields['depth_scale'], 'depth_scale'):g} m."] if "depth_scale" in fields else []
-    )
     between = _first(parent, ("depth_to_color", "depth_to_color_extrinsics")) if "depth" in name.lower() else None
     if between is not None:  # librealsense lists a rotation column by column.
         turn, shift = numbers(between["rotation"], "the rotation", 9), numbers(between["translation"], "the shift", 3)
         between = rigid(turn.reshape(3, 3).T, shift)
-    return Entry(name, as_lens(name, matrix, _size(fields), distortion, model), colour_from_depth=between, notes=notes)
+    return Entry(name, as_lens(name, matrix, _size(fields), distortion, model), colour_from_depth=between)
 
 
 def _easy_handeye(name: str, fields: Fields) -> Entry:
@@ -145,6 +172,24 @@ def droid_pose(values: Any) -> np.ndarray:
     return rigid(Rotation.from_euler("xyz", pose[3:]).as_matrix(), pose[:3])
 
 
+def _own_cameras(document: Fields) -> Iterator[Entry]:
+    """One entry for each camera of our own JSON. Of a camera that was moved, it is the last place that is trusted."""
+    by_name = defaultdict(list)
+    for camera in document["cameras"]:
+        by_name[camera["name"]].append(camera)
+    for name, places in by_name.items():
+        if not (trusted := [x for x in places if x.get("trusted") != "false"]):
+            continue
+        entry, episode = _own(latest := max(trusted, key=_last_frame), document), _last_frame(latest)[0]
+        note = f"Camera {name!r} has {len(places)} poses. This is the latest that is trusted, from episode {episode:g}."
+        yield replace(entry, notes=[note]) if len(places) > 1 else entry
+
+
+def _last_frame(camera: Fields) -> tuple[float, float]:
+    spans = (numbers(span, "a span", 3) for span in camera.get("spans", ()))
+    return max(((episode, stop) for episode, _, stop in spans), default=(0, 0))
+
+
 def _own(camera: Fields, document: Fields) -> Entry:
     """Read one camera of the JSON that `camera`, `lens` and `calibrate` print."""
     fields = {key.lower(): value for key, value in camera.items() if value != "null"}
@@ -153,6 +198,7 @@ def _own(camera: Fields, document: Fields) -> Entry:
     pose = None if pose is None else numbers(pose, "a pose", 16).reshape(4, 4)
     offsets = {name: _term(x, f"{name}'s offset") for name, x in document.get("joint_offsets", {}).items()}
     scale = document.get("depth_scale", {}).get(fields["name"], "null")
+    unit = None if "depth_unit" not in fields else number(fields["depth_unit"], "depth_unit")
     return Entry(
         fields["name"],
         lens,
@@ -161,6 +207,7 @@ def _own(camera: Fields, document: Fields) -> Entry:
         mount="wrist" if "ee_from_camera" in fields else "static",
         joint_offsets={name: x for name, x in offsets.items() if x[0]},
         depth_scale=1.0 if scale == "null" else _term(scale, "the depth scale")[0],
+        depth_unit=unit,
     )
 
 

@@ -47,8 +47,12 @@ class Entry:
     """By joint: what must be added to it for the pose to hold, and the standard error of that."""
     depth_scale: float = 1.0
     """What the depth must be divided by for the pose to hold."""
+    depth_unit: float | None = None
+    """The metres in one count of the sensor's raw depth."""
 
     def __post_init__(self) -> None:
+        if self.depth_unit is not None:
+            require_range(f"The unit of depth of camera {self.name!r}, in metres,", self.depth_unit, 1e-6, 1)
         require_range(f"The depth scale of camera {self.name!r}", self.depth_scale, 0.5, 2)
         if self.stored is not None:
             require_poses(f"Camera {self.name!r}: the pose's values", self.stored[None])
@@ -82,6 +86,7 @@ class Entry:
             **(dict.fromkeys(LENS_FIELDS) if self.lens is None else self.lens.describe()),
             "base_from_camera": None if on_wrist else pose,
             "ee_from_camera": pose if on_wrist else None,
+            **({} if self.depth_unit is None else {"depth_unit": self.depth_unit}),
             "notes": self.notes,
         }
 

@@ -14,14 +14,14 @@ from anyview.episode.episode import Mount
 from anyview.errors import AnyviewError
 
 PUBLISHER = "static_transform_publisher"
-_HAND = re.compile(r"wrist|tool|(?<![a-z])(ee|eef|tcp)(?![a-z])|hand|flange|gripper|effector")
+HAND = re.compile(r"wrist|tool|(?<![a-z])(ee|eef|tcp)(?![a-z])|hand|flange|gripper|effector")
 _BASE = re.compile(r"base|world|link_?0$")
 
 
 def frame_entry(name: str, parent_from_child: np.ndarray, parent: str, child: str, mount: Mount | None = None) -> Entry:
     """By ROS's REP 103, a frame named `optical` has z forward, and a camera's `link` has x forward."""
     axes: Axes | None = "optical" if "optical" in child.lower() else "ros" if child.lower().endswith("link") else None
-    mount = mount or ("wrist" if _HAND.search(parent.lower()) else "static" if _BASE.search(parent.lower()) else None)
+    mount = mount or ("wrist" if HAND.search(parent.lower()) else "static" if _BASE.search(parent.lower()) else None)
     notes = [f"The pose is that of frame {child} in frame {parent}."]
     if axes == "ros":
         notes.append(f"By its name, {child} has ROS body axes, which are turned. Its offset to the lens is not known.")

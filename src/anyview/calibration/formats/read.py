@@ -2,6 +2,8 @@
 
 import configparser
 import re
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -13,11 +15,13 @@ import yaml
 from anyview.calibration.formats.documents import read_document
 from anyview.calibration.formats.entry import Entry
 from anyview.calibration.formats.frames import PUBLISHER, read_python_launch, read_xml_launch
+from anyview.calibration.formats.matrices import pose_entry
 from anyview.calibration.formats.numbers import as_lens, number, pinhole
 from anyview.errors import AnyviewError
 
 _MOST_BYTES = 2**20
-_FORMATS = "ROS camera_info, OpenCV, Kalibr, RealSense, ZED, easy_handeye, MoveIt, DROID or a plain matrix"
+_MOST_VALUES = 2**20  # With every alias written out. No file of that size has more without them.
+_FORMATS = "ROS camera_info, OpenCV, Kalibr, RealSense, Open3D, ZED, easy_handeye, MoveIt, DROID or a plain matrix"
 _ZED_SIZES = {"2K": (1242, 2208), "FHD": (1080, 1920), "HD": (720, 1280), "VGA": (376, 672)}
 _ZED_SIZES |= {"FHD1200": (1200, 1920), "SVGA": (600, 960)}
 
@@ -61,6 +65,17 @@ def _read_text(path: Path) -> list[Entry]:
 
 class _TextLoader(yaml.BaseLoader):
     """Builds only text, lists and dicts, whatever the tags say. JSON is YAML too."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        @cache
+        def size(node: yaml.Node) -> int:
+            if isinstance(node, yaml.ScalarNode):
+                return max(len(node.value) // 2, 1)
+            return 1 + sum(map(size, chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value))
+
+        if size(node) > _MOST_VALUES:
+            raise AnyviewError(f"Its aliases stand for over {_MOST_VALUES:,} values, which no calibration has.")
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
@@ -107,6 +122,4 @@ def _matrix(matrix: np.ndarray) -> Entry:
     matrix = np.array(matrix, float)
     if matrix.shape == (3, 3):
         return Entry("camera", as_lens("camera", matrix))
-    pose = matrix if len(matrix) == 4 else np.vstack([matrix, [0, 0, 0, 1]])
-    notes = ["A plain matrix is taken to be in the base's frame, unless --mount wrist says otherwise."]
-    return Entry("camera", None, pose, direction=None, mount="static", notes=notes)
+    return pose_entry("camera", matrix)
