@@ -111,8 +111,8 @@ def test_eval_reports_the_calibration_steps_apart(tmp_path):
     record("lift", tmp_path / "data", SimSettings(episodes=1), workers=1)
     train(tmp_path / "data", tmp_path / "run", TrainSettings(steps=1, batch_size=2))
     policy, settings = load_policy(tmp_path / "run"), SimSettings(episodes=1, miscalibration="missing")
-    with pytest.raises(AnyviewError, match="--self-calibrate"):
-        evaluate(policy, "lift", settings)
+    with pytest.raises(AnyviewError, match="needs the pose"):
+        evaluate(policy, "lift", settings, self_calibrate=False)
     result = evaluate(policy, "lift", settings, self_calibrate=True, calibration_move=True).result
     (rollout,) = result["rollouts"]
     assert result["calibration_steps"] == rollout["calibration_steps"] > 0

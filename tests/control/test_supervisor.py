@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -7,15 +8,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 from anyview import ActionSpec, AnyviewError
 from anyview.calibration.twists import pose_error
 from anyview.control.drive import Drive, Gauge
-from anyview.control.movement import Movement
+from anyview.control.movement import Movement, routes_of
 from anyview.control.restore import Restorer, TrainedView
+from anyview.control.safety.demonstrated import Demonstrations, demonstrated_limits
+from anyview.control.safety.limiter import Limiter
 from anyview.control.supervisor import Supervisor
 from anyview.episode import keys
 from anyview.episode.robot import Mesh
-from anyview.evaluation.supervised import SupervisedRun, sim_rig
+from anyview.evaluation.supervised import SupervisedRun, scripted_envelope, sim_rig
+from anyview.robots.catalogue import load_robot
 from anyview.sim.arm import ACTIONS
 from anyview.sim.env import ArmEnv
 from anyview.sim.panda import PANDA
+from anyview.sim.rig import parse_cameras
 
 RGB, DEPTH = keys.rgb("scene"), keys.depth("scene")
 
@@ -28,87 +33,120 @@ def lifted(space):
     return env, action
 
 
+@cache
+def envelope(space):
+    return scripted_envelope(ArmEnv(actions=space, cameras=parse_cameras("fixed", (8, 8))), 8)
+
+
+def tour(env, still, space):
+    """The hand's places during the movement."""
+    own, path = envelope(space), []
+    movement, limiter = Movement(own.limits, PANDA, own.routes, env.arm.joint_positions, still), Limiter(own.limits)
+    limiter.read({"last_action": still})
+    while not movement.finished:
+        for action in movement.chunk(5):
+            assert_allclose(limiter.limit(action), action, atol=0.01)
+            env.act(action)
+            path.append(env.arm.base_from_ee[:3, 3])
+    return np.array(path)
+
+
 @pytest.mark.parametrize("space", ACTIONS)
 def test_with_the_lens_covered_the_arm_stays_and_keeps_the_cube(space):
     env, last = lifted(space)
-    supervisor, start = (
-        Supervisor(sim_rig(env, 4, self_calibrate=True, calibration_move=True)),
-        env.arm.base_from_command,
-    )
-    supervisor.sent(last[None])
+    rig, start = sim_rig(env, 4, True, True, envelope=envelope(space)), env.arm.base_from_command
+    supervisor = Supervisor(rig)
     for _ in range(8):
-        covered = env.observe() | {DEPTH: np.zeros((96, 96), np.float32)}
+        covered = env.observe() | {DEPTH: np.zeros((96, 96), np.float32), "last_action": last}
         supervisor.see([covered])
-        supervisor.sent(chunk := supervisor.intervene(covered))
+        chunk = supervisor.intervene(covered)
         assert (supervisor.mode, supervisor.trusted) == ("holding", False)
-        for action in chunk:
-            env.act(action)
+        for last in chunk:
+            env.act(last)
     assert np.abs(env.arm.base_from_ee - start).max() < 0.01
     assert np.linalg.norm(env.data.body("cube").xpos - env.arm.base_from_ee[:3, 3]) < 0.02
-    supervisor.see([seen := env.observe()])
-    assert supervisor.intervene(seen) is None
+    supervisor.see([env.observe()])
+    assert supervisor.may_drive
 
 
 @pytest.mark.parametrize("space", ACTIONS)
-def test_the_calibration_movement_keeps_its_bounds_and_the_cube_and_comes_back(space):
+def test_the_calibration_movement_goes_slowly_where_the_demonstrations_went_and_comes_back(space):
+    env = ArmEnv(actions=space)
+    env.reset(seed=0)
+    start, cube = env.arm.base_from_ee, env.data.body("cube").xpos.copy()
+    path = tour(env, env.express(np.append(np.zeros(6), -1)), space)
+    shown = PANDA.base_from_ee(np.concatenate(envelope(space).routes))[:, :3, 3]
+    assert np.linalg.norm(path[:, None] - shown, axis=2).min(1).max() < 0.04
+    assert np.ptp(path, axis=0).max() > 0.1 and path[:, 2].min() > shown[:, 2].min() + 0.05
+    assert 20 * np.linalg.norm(np.diff(path, axis=0), axis=1).max() < 0.17
+    assert np.abs(env.arm.base_from_ee - start).max() < 0.01
+    assert_allclose(env.data.body("cube").xpos, cube, atol=1e-3)
+
+
+@pytest.mark.parametrize("space", ["ee_delta", "joint_absolute"])
+def test_the_calibration_movement_keeps_what_the_hand_holds(space):
     env, last = lifted(space)
-    drive = Drive(env.actions.spec, len(last))
-    still = drive.still({"last_action": last}, None)
+    still = envelope(space).limits.drive.still({"last_action": last})
     for _ in range(4):
         env.act(still)
-    start, path = env.arm.base_from_ee, []
-    movement = Movement(drive, PANDA, env.observe(), still, fresh=False)
-    while not movement.finished:
-        for action in movement.chunk(5):
-            env.act(action)
-            path.append(env.arm.base_from_ee[:3, 3] - start[:3, 3])
-    assert_allclose([np.min(path, 0), np.max(path, 0)], [[0, -0.12, 0], [0.1, 0.12, 0.1]], atol=0.015)
+    start = env.arm.base_from_ee
+    assert (tour(env, still, space)[:, 2] > min(start[2, 3], 0.07) - 0.005).all()
     assert np.abs(env.arm.base_from_ee - start).max() < 0.01
     assert np.linalg.norm(env.data.body("cube").xpos - env.arm.base_from_ee[:3, 3]) < 0.02
 
 
-@pytest.mark.parametrize("space", ACTIONS)
-def test_the_first_movement_tilts_the_hand_within_its_bounds_and_comes_back(space):
-    env = ArmEnv(actions=space)
-    seen, _ = env.reset(seed=0)
-    still, start, path = env.express(np.append(np.zeros(6), -1)), env.arm.base_from_ee, []
-    movement = Movement(Drive(env.actions.spec, len(still)), PANDA, seen, still, fresh=True)
+@pytest.mark.parametrize("seed", range(3))
+def test_an_so101_moves_within_its_limits_and_its_demonstrations(menagerie, seed):
+    """Its demonstrations reach for a table just under the base, some with a joint at its limit."""
+    robot, rng = load_robot("so101"), np.random.default_rng(seed)
+    low, high = np.transpose([x.limits for x in robot.joints])
+    rest, rise = np.array([0, -1.2, 1.0, high[3], 0, 0]), 0.5 - np.cos(np.linspace(0, 2 * np.pi, 150))[:, None] / 2
+    goals = np.array([0, 0.3, 0, 1.3, 0, 0.5]) + rng.uniform(-1, 1, (6, 1, 6)) * [0.7, 0.1, 0.1, 0.2, 0.5, 0]
+    joints = np.concatenate(rest + rise * (goals - rest) - np.sin(np.pi * rise) * [0, 0, 0.9, 0, 0, 0])
+    columns = {keys.JOINT_POSITIONS: joints, keys.STATE: np.degrees(joints), keys.ACTION: np.degrees(joints)}
+    names = dict.fromkeys((keys.STATE, keys.ACTION), tuple(f"{x.joint_name}.pos" for x in robot.joints))
+    shown = Demonstrations(columns, 150 * np.arange(7), 30, None, names, robot)
+    limits, start = demonstrated_limits(shown), (joints[20] + rng.normal(0, 0.03, 6)).clip(low, high)
+    movement, commands = Movement(limits, robot, routes_of(shown), start, np.degrees(start)), [np.degrees(start)]
     while not movement.finished:
-        for action in movement.chunk(5):
-            env.act(action)
-            path.append(env.arm.base_from_ee)
-    shifts, axes = np.array(path)[:, :3, 3] - start[:3, 3], np.array(path)[:, :3, 2]
-    assert (np.abs(shifts - [0.05, 0, -0.05]) < np.add([0.05, 0.12, 0.05], 0.015)).all()
-    assert 20 < np.degrees(np.arccos((axes @ start[:3, 2]).min())) < 30
-    assert np.abs(env.arm.base_from_ee - start).max() < 0.01
+        commands += list(movement.chunk(100)[:10])
+    path = np.radians(commands)
+    tips, crossed = (robot.base_from_ee(x)[:, :3, 3] for x in (path, joints))
+    assert limits.unit == "degrees" and np.ptp(tips, axis=0).max() > 0.1
+    assert (path > low - 1e-6).all() and (path < high + 1e-6).all() and np.ptp(path[:, 5]) == 0
+    assert 30 * np.abs(np.diff(commands, axis=0)).max() < 46
+    assert 30 * np.linalg.norm(np.diff(tips, axis=0), axis=1).max() < 0.16
+    assert np.linalg.norm(tips[:, None] - crossed, axis=2).min(1).max() < 0.03
+    assert tips[:, 2].min() > crossed[:, 2].min() + 0.04
+    assert_allclose(path[-1], start, atol=1e-6)
+    assert Movement(limits, robot, routes_of(shown), start + 1, np.degrees(start)).finished
 
 
-def test_moves_in_the_hands_axes_and_joints_in_degrees():
-    seen, offsets = ArmEnv().reset(seed=0)[0], np.array([[0.0] * 6, [0.02, 0, 0, 0, 0, 0.1]])
-    in_hand = Drive(ActionSpec("ee_delta", "ee", 20), 6).along(offsets, np.zeros(6), seen, PANDA)
-    assert_allclose(in_hand.reshape(2, 3) @ seen[keys.EE_POSE][:3, :3].T, offsets[1].reshape(2, 3), atol=1e-6)
-    drive, joints = Drive(ActionSpec("joint_absolute", "joints", 20), 7), seen[keys.JOINT_POSITIONS][:7].astype(float)
-    assert_allclose(*(drive.along(offsets, joints * x, seen, PANDA) / x for x in (1, 180 / np.pi)))
-    with pytest.raises(AnyviewError, match="radians or degrees"):
-        drive.along(offsets, joints * 20, seen, PANDA)
+def test_moves_in_the_hands_axes():
+    path = np.array([ArmEnv().reset(seed=seed)[0][keys.JOINT_POSITIONS] for seed in (0, 1)], float)
+    base, own = (
+        Drive(ActionSpec("ee_delta", x, 20), 6).along(path, np.zeros(6), path[0], PANDA) for x in ("base", "ee")
+    )
+    assert_allclose(own.reshape(2, 3) @ PANDA.base_from_ee(path[0])[:3, :3].T, base.reshape(2, 3), atol=1e-6)
 
 
-def test_a_held_joint_stays_where_it_is_but_a_gripper_keeps_its_command():
+def test_an_arm_is_held_at_its_last_command_or_else_where_it_stands():
     spec, seen = ActionSpec("joint_absolute", "joints", 30, (1,)), {keys.STATE: np.array([10.0, 30.0])}
     gauged = Drive(spec, 2, {entry: Gauge(keys.STATE, entry) for entry in range(2)})
-    assert_array_equal(gauged.still(seen, np.array([50.0, 0.0])), [10, 0])
+    assert_array_equal(gauged.still(seen), [10, 30])
+    assert_array_equal(gauged.still(seen | {"last_action": np.array([11.0, 0.0])}), [11, 0])
     with pytest.raises(AnyviewError, match="last_action"):
-        Drive(spec, 2).still(seen, None)
+        Drive(spec, 2).still(seen)
 
 
 def test_with_no_pose_the_calibration_movement_finds_one_and_comes_back():
     env = ArmEnv(cameras="front", miscalibration="missing", depth_noise=True)
     observation, _ = env.reset(seed=1)
-    run, start = SupervisedRun(env, sim_rig(env, 4, True, True)), env.arm.base_from_ee
+    run, start = SupervisedRun(env, sim_rig(env, 4, True, True, envelope=envelope("ee_delta"))), env.arm.base_from_ee
     (seen,) = run.until_the_policy_drives([observation])
     assert np.less(pose_error(seen[keys.extrinsics("scene")], env.true_pose(0), env.task.centre), (0.012, 1.5)).all()
     assert (run.summary()["trusted"], env.steps) == (True, 0)
-    assert 0 < run.summary()["calibration_steps"] < 50
+    assert run.summary()["calibration_steps"] > 0
     assert np.abs(env.arm.base_from_ee - start).max() < 0.005
 
 
@@ -120,6 +158,7 @@ def test_strict_does_not_run_on_a_pose_that_nothing_has_checked():
         supervisor = Supervisor(sim_rig(env, 4, True, strict=strict))
         supervisor.see([seen])
         assert (supervisor.intervene(seen | {"last_action": np.zeros(7)}) is not None) == strict
+        assert not supervisor.trusted
 
 
 def trained_view():

@@ -20,6 +20,7 @@ from anyview.cli import main
 from anyview.control.viewer import Viewer
 from anyview.episode import keys
 from anyview.evaluation.evaluate import evaluate, fixed_views
+from anyview.policies import runner
 from anyview.serving.live import LivePolicy
 from anyview.serving.server import Server
 from anyview.serving.settings import KEY_VARIABLE, LiveSettings, ServerSettings
@@ -55,7 +56,7 @@ def socket_to(url):
 
 @pytest.fixture(scope="module")
 def policy(trained):
-    return load_policy(trained, "cpu")
+    return runner.load_policy(trained, "cpu")
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +90,7 @@ def test_a_damaged_message_is_read_or_refused(place, junk, cut):
 def test_the_first_message_is_enough_to_build_a_request(url, policy, observations):
     with RemotePolicy(url) as remote:
         fields = remote.metadata["observation"]
-        assert {key for key, field in fields.items() if field["required"]} == set(policy.config.observation_keys)
+        assert {key for key, field in fields.items() if field["required"]} == {*policy.config.observation_keys} - {POSE}
         assert all(list(observations[0][key].shape) == fields[key]["shape"] for key in policy.config.observation_keys)
         assert "metres" in fields[DEPTH]["unit"] and remote.metadata["max_request_bytes"] == 500_000
         actions = remote.plan(observations[0])
@@ -124,7 +125,6 @@ def spoilt(array):
         (keys.STATE, lambda x: "up", "numbers"),
         (keys.STATE, lambda x: [[1], [2, 3]], "numbers"),
         (keys.STATE, lambda x: None, "lacks"),
-        (DEPTH, spoilt, "as 0"),
         (DEPTH, lambda x: x * 1000, "millimetres"),
         (DEPTH, lambda x: x[::2, ::2], "Align"),
         (DEPTH, lambda x: np.zeros((400, 400), np.float32), "limit is 500,000"),
@@ -214,8 +214,8 @@ def test_the_command_ends_cleanly_on_sigterm(trained, observations, monkeypatch,
     assert capsys.readouterr().out.startswith("Answered 1 requests")
 
 
-def test_without_a_pose_it_holds_still_and_says_why(policy, recorded, observations, tmp_path):
-    station = Station(policy, LiveSettings(self_calibrate=True, dataset=recorded))
+def test_without_a_pose_it_holds_still_and_says_why(policy, observations, tmp_path):
+    station = Station(policy, LiveSettings())
     blind = {key: x for key, x in observations[0].items() if key != POSE}
     gripping = blind | {keys.STATE: np.append(blind[keys.STATE][:-1], 0.042)}
     with Viewer(tmp_path / "live.rrd", PANDA) as viewer, running(station, viewer) as server:
@@ -242,8 +242,8 @@ def test_calibration_from_files_gives_the_actions_of_calibration_in_the_request(
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"self_calibrate": True}, "--robot"),
-        ({"calibration_move": True}, "--self-calibrate"),
+        ({"calibration_move": True, "self_calibrate": False}, "--no-self-calibrate"),
+        ({"max_delay": 0}, "--max-delay"),
         ({"restore_view": True}, "--trained-camera"),
         ({"restore_view": True, "dataset": None}, "many places"),
         ({"selfcalibrate": True}, "Unknown option"),

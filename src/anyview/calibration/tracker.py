@@ -45,6 +45,8 @@ class Lock:
     reason: str | None
     basis: Basis | None = None
     """What speaks for the pose. Only a `fit` is `trusted`. With None, nothing does, or something speaks against it."""
+    checked: bool = False
+    """Whether the arm has been seen where the pose puts it, even if that does not pin the pose down."""
 
     @property
     def blind(self) -> bool:
@@ -102,7 +104,7 @@ class Tracker:
         self._hinted = False  # Whether a reported or once trusted pose rules out the fits that are far from it.
         self._last: Frame | None = None
         self._memory: _Memory | None = None
-        self._waited = 0
+        self._waited, self._borne_out = 0, False
 
     def update(self, observation: Mapping[str, Any]) -> Lock:
         look = self._read(observation)
@@ -120,7 +122,8 @@ class Tracker:
         self._last, estimate = look.frame, self._estimate
         if self._basis is not None and estimate.pose is not None:
             self._memory, self._hinted = _Memory(now, look.frame, estimate.pose, self._basis), True
-        return Lock(estimate.pose, estimate.trusted, moved, estimate.reason, self._basis)
+        checked = self._basis is not None and (self._basis != "given" or self._borne_out)
+        return Lock(estimate.pose, estimate.trusted, moved, estimate.reason, self._basis, checked)
 
     def _read(self, observation: Mapping[str, Any]) -> _Look:
         needed = keys.depth(self._camera), keys.intrinsics(self._camera), keys.JOINT_POSITIONS
@@ -148,6 +151,7 @@ class Tracker:
         pose = self._estimate.pose
         assert pose is not None
         verdict = look.bears_out(pose)
+        self._borne_out |= bool(verdict)
         if verdict or (verdict is None and not changed):
             return False
         elsewhere = look.memory is not None and _is_elsewhere(look.shift)
@@ -158,7 +162,7 @@ class Tracker:
             self._keyframes = []
         else:  # The pose was wrong all along, and so is the scene that was placed by it.
             self._memory, self._waited = None, 0
-        self._estimate, self._basis = Estimate(pose, OUT_OF_VIEW), None
+        self._estimate, self._basis, self._borne_out = Estimate(pose, OUT_OF_VIEW), None, False
         return moved
 
     def _since_last(self, look: _Look) -> Alignment:

@@ -14,7 +14,7 @@ from anyview.serving.settings import LiveSettings, ServerSettings
 class Serve(Command):
     """Serve a policy over openpi's websocket protocol, until Ctrl-C.
 
-    Example: anyview serve runs/lift --port 8000 --self-calibrate --dataset data/lift
+    Example: anyview serve runs/lift --port 8000
     """
 
     checkpoint: Positional[str]

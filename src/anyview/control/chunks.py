@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from anyview.errors import AnyviewError
+
 Observation = Mapping[str, Any]
+
+
+class UnsafeError(AnyviewError):
+    """The policy must not act on this observation. The safety layer holds the arm if it can."""
 
 
 class Chunked(ABC):

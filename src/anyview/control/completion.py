@@ -63,6 +63,11 @@ class Completion:
             required.append(keys.JOINT_POSITIONS if calibration.joint_map is None else keys.STATE)
         return list(dict.fromkeys(required))
 
+    def confirms(self, observation: Observation) -> list[str]:
+        """The cameras whose stored poses it checks against this observation's pictures."""
+        own = [x for x in self._posed if x not in self._tracked and keys.extrinsics(x) not in observation]
+        return own * self._check_cameras
+
     def reset(self) -> None:
         for camera in self.stored.values():
             camera.reset()

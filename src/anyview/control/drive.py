@@ -1,4 +1,4 @@
-"""The actions that anyview gives by itself, in the policy's own action space."""
+"""What a policy's actions mean, and the actions that anyview gives by itself."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,11 +14,6 @@ from anyview.errors import AnyviewError
 LAST_ACTION = "last_action"
 """The key under which an observation may hold the last command that the robot ran."""
 
-_HAND = 0.15  # Metres that a radian counts as.
-_IK_STEPS, _IK_DAMPING, _IK_PROBE = 8, 1e-4 * np.eye(6), 1e-5
-_FURTHEST_JOINT = 0.7  # Radians from where the movement began.
-_SAME_JOINT = 0.15  # Radians by which a joint may lag its command.
-
 
 @dataclass(frozen=True, eq=False)
 class Gauge:
@@ -26,42 +21,70 @@ class Gauge:
 
     key: str
     index: int
-    table: np.ndarray | None = None
-    """(2 n): readings, and the command that went with each. With None, the reading is the command."""
+    scale: float = 1.0
+    """The action's units in one of the reading's."""
+    offset: float = 0.0
+    table: list[list[float]] | None = None
+    """(2 n): readings, and the command that went with each. It goes before `scale` and `offset`."""
 
     def read(self, observation: Mapping[str, np.ndarray]) -> float:
-        reading = observation[self.key][self.index]
-        return float(reading if self.table is None else self.table[1, np.abs(self.table[0] - reading).argmin()])
+        reading = float(observation[self.key][self.index])
+        if self.table is None:
+            return self.scale * reading + self.offset
+        return self.table[1][int(np.abs(np.subtract(self.table[0], reading)).argmin())]
 
 
 @dataclass(frozen=True, eq=False)
 class Drive:
-    spec: ActionSpec
+    spec: ActionSpec | None
+    """None where nothing says what the actions mean."""
     size: int
     """The entries of an action."""
     gauges: Mapping[int, Gauge] = field(default_factory=dict)
+    joints: Mapping[int, Gauge] = field(default_factory=dict)
+    """The joint of the robot's model that each entry drives."""
+
+    @property
+    def space(self) -> str:
+        return "" if self.spec is None else self.spec.space
 
     @property
     def arm(self) -> list[int]:
-        return [entry for entry in range(self.size) if entry not in self.spec.gripper]
+        return [entry for entry in range(self.size) if self.spec is None or entry not in self.spec.gripper]
 
     @property
     def relative(self) -> bool:
-        return self.spec.space.endswith("delta")
+        return self.space.endswith("delta")
 
-    def still(self, observation: Mapping[str, np.ndarray], sent: np.ndarray | None) -> np.ndarray:
-        """The action that keeps the arm where it is and the gripper as tight as it is. `sent` is the last one given.
+    @property
+    def turn(self) -> list[int]:
+        """The entries that hold the hand's orientation, as a rotation vector."""
+        return self.arm[3:] if self.space == "ee_absolute" and len(self.arm) == 6 else []
+
+    def read(self, observation: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The command that matches how the robot stands, with NaN where nothing tells."""
+        action = np.full(self.size, np.nan)
+        for entry, gauge in (dict(self.joints) | dict(self.gauges)).items():
+            if gauge.key in observation:
+                action[entry] = gauge.read(observation)
+        if self.turn and keys.EE_POSE in observation:
+            pose = observation[keys.EE_POSE]
+            action[self.arm] = [*pose[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_rotvec()]
+        if self.relative:
+            action[self.arm] = 0
+        return action
+
+    def still(self, observation: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The action that keeps the arm where it is and the gripper as tight as it is.
 
         A gripper that is told its own position lets go, so it keeps its last command wherever that is known.
         """
-        action = np.array(observation.get(LAST_ACTION, np.full(self.size, np.nan) if sent is None else sent), float)
-        if LAST_ACTION not in observation:
-            for entry, gauge in self.gauges.items():
-                if gauge.key in observation and (sent is None or entry in self.arm):
-                    action[entry] = gauge.read(observation)
-            if self.spec.space == "ee_absolute" and keys.EE_POSE in observation and len(self.arm) == 6:
-                pose = observation[keys.EE_POSE]
-                action[self.arm] = [*pose[:3, 3], *_rotvec(Rotation.from_matrix(pose[:3, :3]), action[self.arm[3:]])]
+        if self.spec is None:
+            raise AnyviewError(
+                "The arm must hold still, but this checkpoint does not say what its actions mean. "
+                "Give its --dataset, or --actions and --gripper."
+            )
+        action = np.array(observation[LAST_ACTION] if LAST_ACTION in observation else self.read(observation), float)
         if self.relative:
             action[self.arm] = 0
         if np.isnan(action).any():
@@ -71,63 +94,34 @@ class Drive:
             )
         return action
 
-    def along(
-        self, offsets: np.ndarray, still: np.ndarray, start: Mapping[str, np.ndarray], robot: Robot
-    ) -> np.ndarray:
-        """The actions that take the hand from the first of `offsets` through the others.
+    def along(self, path: np.ndarray, still: np.ndarray, start: np.ndarray, robot: Robot) -> np.ndarray:
+        """The actions that take the arm from the first of these joint positions through the others.
 
-        An offset is a shift and a rotation vector in base axes, from where the hand was in the observation `start`.
+        `still` is the action that holds it at the joint positions `start`.
         """
-        actions, turns = np.tile(still, (len(offsets) - 1, 1)), Rotation.from_rotvec(offsets[:, 3:])
-        if self.spec.space == "ee_absolute":
-            here = still[self.arm]
-            turned = _rotvec(turns[1:] * Rotation.from_rotvec(here[3:]), here[3:])
-            actions[:, self.arm] = np.c_[here[:3] + offsets[1:, :3], turned]
-        elif self.spec.space == "ee_delta":
-            moves = np.diff(offsets[:, :3], axis=0), (turns[1:] * turns[:-1].inv()).as_rotvec()
+        assert self.spec is not None
+        actions = np.tile(still, (len(path) - 1, 1))
+        if self.space.startswith("joint"):
+            changes = np.diff(path, axis=0) if self.relative else path[1:] - start
+            for entry, joint in self.joints.items():
+                actions[:, entry] += joint.scale * changes[:, joint.index]
+            return actions
+        first, poses = robot.base_from_ee(start), robot.base_from_ee(path)
+        places, hands = poses[:, :3, 3] - first[:3, 3], Rotation.from_matrix(poses[:, :3, :3])
+        if self.relative:
+            moves = np.diff(places, axis=0), (hands[1:] * hands[:-1].inv()).as_rotvec()
             if self.spec.frame == "ee":
-                hand = turns[:-1] * Rotation.from_matrix(start[keys.EE_POSE][:3, :3])
-                moves = hand.inv().apply(moves[0]), hand.inv().apply(moves[1])
+                moves = hands[:-1].inv().apply(moves[0]), hands[:-1].inv().apply(moves[1])
             actions[:, self.arm] = np.concatenate(moves, axis=1)
         else:
-            joints = start[keys.JOINT_POSITIONS].astype(float)
-            changes = _joint_changes(robot, joints, len(self.arm), offsets)
-            actions[:, self.arm] += (
-                np.diff(changes, axis=0) if self.relative else changes[1:] * self._unit(still, joints)
-            )
+            here = still[self.arm]
+            turned = hands[1:] * Rotation.from_matrix(first[:3, :3].T) * Rotation.from_rotvec(here[3:])
+            actions[:, self.arm] = np.c_[here[:3] + places[1:], nearest_rotvec(turned.as_rotvec(), here[3:])]
         return actions
 
-    def _unit(self, still: np.ndarray, joints: np.ndarray) -> float:
-        """A radian in the units of a joint's command, which must agree with where the joints are."""
-        for unit in (1.0, np.degrees(1.0)):
-            if np.allclose(still[self.arm] / unit, joints[: len(self.arm)], atol=_SAME_JOINT):
-                return float(unit)
-        raise AnyviewError(
-            f"The calibration movement needs joint commands in radians or degrees, in the model's order, but "
-            f"{still[self.arm].round(2).tolist()} is not {keys.JOINT_POSITIONS}, {joints.round(2).tolist()}."
-        )
 
-
-def _rotvec(turns: Rotation, near: np.ndarray) -> np.ndarray:
-    """Of the two rotation vectors of each turn, the one nearer to `near`, so that commands do not jump."""
-    short = turns.as_rotvec()
-    long = short * (1 - 2 * np.pi / np.linalg.norm(short, axis=-1, keepdims=True).clip(min=1e-9))
-    gaps = [np.linalg.norm(x - near, axis=-1, keepdims=True) for x in (long, short)]
-    return np.where(gaps[0] < gaps[1], long, short)
-
-
-def _joint_changes(robot: Robot, joints: np.ndarray, count: int, offsets: np.ndarray) -> np.ndarray:
-    """Of the first `count` joints, by damped least squares. Each begins at `joints`, so no offset means no change."""
-    start, changes = robot.base_from_ee(joints), np.zeros((len(offsets), 1, len(joints)))
-    goals = Rotation.from_rotvec(offsets[:, 3:]).as_matrix() @ start[:3, :3]
-    probes = _IK_PROBE * np.eye(count + 1, len(joints), -1)
-    for _ in range(_IK_STEPS):
-        poses = robot.base_from_ee(joints + changes + probes)
-        turns = Rotation.from_matrix((goals[:, None] @ poses[..., :3, :3].swapaxes(2, 3)).reshape(-1, 3, 3))
-        shifts = start[:3, 3] + offsets[:, None, :3] - poses[..., :3, 3]
-        errors = np.concatenate([shifts, _HAND * turns.as_rotvec().reshape(shifts.shape)], axis=2)
-        slopes = (errors[:, :1] - errors[:, 1:]) / _IK_PROBE
-        weights = np.linalg.solve(slopes.swapaxes(1, 2) @ slopes + _IK_DAMPING, errors[:, 0, :, None])
-        changes[:, 0, :count] += (slopes @ weights)[..., 0].clip(-0.2, 0.2)
-    own = changes[:, 0, :count]
-    return own / (np.abs(own).max(1, keepdims=True) / _FURTHEST_JOINT).clip(min=1)
+def nearest_rotvec(turns: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """Of the rotation vectors that give each turn, the one nearest to `near`, so that commands do not jump."""
+    angles = np.linalg.norm(turns, axis=-1, keepdims=True)
+    axes = turns / angles.clip(min=1e-9)
+    return turns + 2 * np.pi * axes * np.rint((np.vecdot(axes, near)[..., None] - angles) / (2 * np.pi))

@@ -8,18 +8,23 @@ from anyview.errors import AnyviewError
 
 @dataclass(frozen=True, kw_only=True)
 class Tracking:
-    self_calibrate: bool = False
-    """Find and track the fixed cameras' poses from the arm and the scene, and hold the arm still while one is lost."""
+    self_calibrate: bool = True
+    """Find and track the poses that the policy reads, wherever depth and the robot's model allow it."""
     calibration_move: bool = False
-    """With --self-calibrate, let the arm make a short loop for a lock: 10 cm up or down, 12 cm aside, and a tilt."""
+    """Let the arm move slowly along the demonstrations' paths, and back, to find a camera."""
     strict: bool = False
-    """With --self-calibrate, trust only a pose that has been fitted well, not a given or a rough one."""
+    """Drive only on a pose that has been fitted well, not on a given or a rough one."""
     check_cameras: bool = True
-    """Use a camera's pose from training only if its picture shows that it still stands there."""
+    """Hold the arm when a camera's picture shows that it has moved and nothing gives its new pose."""
 
     def __post_init__(self) -> None:
-        if (self.calibration_move or self.strict) and not self.self_calibrate:
-            raise AnyviewError(f"{'--strict' if self.strict else '--calibration-move'} needs --self-calibrate.")
+        if self.insists and not self.self_calibrate:
+            raise AnyviewError(f"{self.insists} needs tracking, so leave --no-self-calibrate out.")
+
+    @property
+    def insists(self) -> str:
+        """The option that cannot do without tracking, if one is set."""
+        return "--strict" if self.strict else "--calibration-move" * self.calibration_move
 
 
 @dataclass(frozen=True, kw_only=True)

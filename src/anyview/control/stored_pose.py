@@ -8,8 +8,8 @@ import numpy as np
 from anyview.calibration.lens import resize
 from anyview.calibration.locate import Estimate
 from anyview.calibration.methods.colour.scene import picture_shift
+from anyview.control.chunks import UnsafeError
 from anyview.control.recovered import RecoveredRig
-from anyview.errors import AnyviewError
 
 _RECHECK = 0.5  # Seconds between two looks at one camera.
 _FIX = (
@@ -54,12 +54,12 @@ class StoredPose:
             shifts += [] if shift is None else [shift]
         if shifts:
             self._confirmed = False
-            raise AnyviewError(
+            raise UnsafeError(
                 f"Camera {self._camera!r} has moved since training: its picture has shifted by about "
                 f"{min(shifts):.0f} pixels, so the checkpoint's pose is wrong. {_FIX}"
             )
         if not self._confirmed:
-            raise AnyviewError(
+            raise UnsafeError(
                 f"Camera {self._camera!r} shows too little of what it showed in training to confirm that it has not "
                 f"moved, so the checkpoint's pose may be wrong. {_FIX}"
             )

@@ -1,4 +1,4 @@
-"""One robot's cameras and safety: where each camera is, and whether the policy may drive."""
+"""Where each of one robot's cameras is, and whether the policy may drive on those poses."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,15 +8,19 @@ import numpy as np
 
 from anyview.calibration.tracker import Lock, Tracker
 from anyview.calibration.twists import apart
-from anyview.control.drive import Drive
 from anyview.control.movement import Movement
 from anyview.control.restore import Restorer, TrainedView
+from anyview.control.safety.envelope import Envelope
+from anyview.control.safety.glance import Glance
+from anyview.control.safety.outlook import SAME_PLACE, Outlook
 from anyview.episode import keys
 from anyview.episode.robot import Robot
+from anyview.errors import AnyviewError
 
 Observation = dict[str, Any]
 Mode = Literal["running", "holding", "calibrating"]
 _NEW_POSE = 0.01, np.radians(1)
+_NO_ROUTE = " The calibration movement starts only near a demonstration's path, and the arm is not."
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,12 +29,12 @@ class Rig:
 
     steps: int
     """The actions in a chunk."""
+    envelope: Envelope
     fixed: tuple[str, ...] = ()
-    """The cameras that should not move."""
+    """The cameras that should not move, and whose poses matter."""
     tracked: tuple[str, ...] = ()
-    """Those of them that self-calibration follows, which takes `robot` and `drive`."""
+    """Those of them that self-calibration follows, in observations that have what it takes."""
     robot: Robot | None = None
-    drive: Drive | None = None
     calibration_move: bool = False
     strict: bool = False
     """Whether the policy drives only on a pose that has been fitted."""
@@ -38,8 +42,8 @@ class Rig:
 
 
 class Supervisor:
-    """For each chunk: give `see` the latest observations, run the policy on its result unless `intervene` has actions
-    of its own, and tell `sent` what went to the robot.
+    """For each chunk: give `see` the latest observations, and run the policy on its result unless `intervene` has
+    actions of its own.
     """
 
     def __init__(self, rig: Rig) -> None:
@@ -48,101 +52,136 @@ class Supervisor:
         self._given: dict[str, np.ndarray] = {}
         self._locks: dict[str, Lock] = {}
         self._moved: set[str] = set()
+        self._recalled: dict[str, bool] = {}  # Poses from training, and whether the picture was like training's.
         self.reset()
 
     def reset(self) -> None:
-        """Begin another episode. The cameras' poses are kept, and the scene and the last command are not."""
+        """Begin another episode. The cameras' poses are kept, and the scene is not."""
         self.mode: Mode = "running"
         self._restorers = {name: Restorer(view, self.rig.robot) for name, view in self.rig.restored.items()}
-        self._sent: np.ndarray | None = None
         self._still: np.ndarray | None = None
         self._movement: Movement | None = None
-        self._fresh, self._may_move = True, self.rig.calibration_move
+        self._fresh, self._may_move, self._stranded = True, self.rig.calibration_move, False
+
+    @property
+    def may_drive(self) -> bool:
+        return all(map(self._allows, self._locks))
 
     @property
     def trusted(self) -> bool:
-        return all(map(self._trusts, self._locks.values()))
+        """Whether something has checked every pose."""
+        return all(map(self._trusts, self._locks))
 
     @property
     def moved(self) -> bool:
         """Whether a camera was found to have moved in the latest observations."""
         return bool(self._moved)
 
-    def see(self, history: Sequence[Observation]) -> list[Observation]:
-        """The observations as the policy should get them. They are of use only if the poses are `trusted`."""
+    def see(self, history: Sequence[Observation], confirmed: Sequence[str] = ()) -> list[Observation]:
+        """The observations as the policy should get them. They are of use only if it `may_drive`.
+
+        The poses of the `confirmed` cameras have been checked already.
+        """
         self._moved = set()
-        seen = [(self._correct(observation), self.trusted) for observation in history]
-        sound = [observation for observation, trusted in seen if trusted] or [seen[-1][0]]
+        seen = [(self._correct(observation, confirmed), self.may_drive) for observation in history]
+        sound = [observation for observation, allowed in seen if allowed] or [seen[-1][0]]
         return sound[:1] * (len(seen) - len(sound)) + sound
 
     def intervene(self, observation: Observation) -> np.ndarray | None:
         """The chunk that must run in place of the policy's, if any. `observation` is the latest."""
         rig, fitted = self.rig, all(self._locks[name].trusted for name in self.rig.tracked)
-        wants_fit = self._may_move and not fitted and (self._fresh or not self.trusted)
+        wants_fit = self._may_move and not fitted and (self._fresh or not self.may_drive)
         moving = self._movement is not None and not self._movement.finished
-        if self.trusted and not wants_fit and not moving:
-            self.mode, self._still, self._movement = "running", None, None
-            self._fresh, self._may_move = False, rig.calibration_move
-            return None
-        assert rig.drive is not None and rig.robot is not None
-        if self._still is None:  # Kept, so that an arm which sags is not followed down.
-            self._still = rig.drive.still(observation, self._sent)
+        if self._still is None and (wants_fit or not self.may_drive):  # Kept, so that a sagging arm is not followed.
+            self._still = rig.envelope.limits.drive.still(observation)
         if wants_fit and not moving and not any(lock.blind for lock in self._locks.values()):
-            self._movement = Movement(rig.drive, rig.robot, observation, self._still, self._fresh)
-            self._may_move, moving = False, True
-        if self._movement is None or not moving:
+            assert rig.robot is not None and self._still is not None
+            joints = observation[keys.JOINT_POSITIONS]
+            self._movement = Movement(rig.envelope.limits, rig.robot, rig.envelope.routes, joints, self._still)
+            self._may_move, self._stranded = False, self._movement.finished
+            moving = not self._stranded
+        if self._movement is not None and moving:
+            if fitted:
+                self._movement.turn_back()
+            self.mode = "calibrating"
+            return self._movement.chunk(rig.steps).astype(np.float32)
+        if not self.may_drive:
+            assert self._still is not None
             self.mode = "holding"
             return np.tile(self._still, (rig.steps, 1)).astype(np.float32)
-        if fitted:
-            self._movement.turn_back()
-        self.mode = "calibrating"
-        return self._movement.chunk(rig.steps).astype(np.float32)
-
-    def sent(self, chunk: np.ndarray) -> None:
-        self._sent = np.array(chunk[-1], float)
+        self.mode, self._still, self._movement = "running", None, None
+        self._fresh, self._may_move, self._stranded = False, rig.calibration_move, False
+        return None
 
     def status(self) -> dict[str, Any]:
         """Ready for JSON. It holds no array, which openpi's chunk broker would take for a chunk."""
         cameras = {
             name: {
                 "moved": name in self._moved,
-                "trusted": self._trusts(lock),
+                "trusted": self._trusts(name),
                 "basis": lock.basis,
-                "reason": None if self._trusts(lock) else lock.reason,
+                "reason": None if self._trusts(name) else lock.reason,
                 "base_from_camera": None if lock.base_from_camera is None else lock.base_from_camera.tolist(),
             }
             for name, lock in self._locks.items()
         }
-        return {"mode": self.mode, "moved": self.moved, "trusted": self.trusted, "cameras": cameras}
+        lost = [f"Camera {name!r}: {x.reason}" for name, x in self._locks.items() if not self._allows(name)]
+        reason = " ".join(lost) + _NO_ROUTE * self._stranded if lost else None
+        return {"mode": self.mode, "reason": reason, "moved": self.moved, "trusted": self.trusted, "cameras": cameras}
 
-    def _trusts(self, lock: Lock) -> bool:
-        return lock.trusted or (lock.basis is not None and not self.rig.strict)
+    def _trusts(self, name: str) -> bool:
+        lock = self._locks[name]
+        checked = lock.checked or (lock.basis is not None and self._recalled.get(name, False))
+        return lock.trusted or (checked and not self.rig.strict)
 
-    def _correct(self, observation: Observation) -> Observation:
+    def _allows(self, name: str) -> bool:
+        """The robot's own word for a pose is enough while nothing speaks against it. The checkpoint's is not."""
+        given = self._locks[name].basis is not None and name not in self._recalled
+        return self._trusts(name) or (given and not self.rig.strict)
+
+    def _correct(self, observation: Observation, confirmed: Sequence[str]) -> Observation:
         corrected = dict(observation)
         for name in self.rig.fixed:
-            if (lock := self._locate(name, observation)) is not None:
-                self._locks[name] = lock
-                self._moved |= {name} if lock.moved else set()
-                if lock.base_from_camera is not None:
-                    corrected[keys.extrinsics(name)] = lock.base_from_camera.astype(np.float32)
+            self._locks[name] = lock = self._locate(name, observation, name in confirmed)
+            self._moved |= {name} if lock.moved else set()
+            if lock.base_from_camera is not None:
+                corrected[keys.extrinsics(name)] = lock.base_from_camera.astype(np.float32)
         for name, restorer in self._restorers.items():
-            if self._trusts(self._locks[name]):
+            if self._allows(name):
                 corrected |= restorer.restore(corrected, name)
         return corrected
 
-    def _locate(self, name: str, observation: Observation) -> Lock | None:
+    def _locate(self, name: str, observation: Observation, confirmed: bool) -> Lock:
         """A given pose that changes is news from the robot's side, and tracking starts again from it."""
         given, before = observation.get(keys.extrinsics(name)), self._given.get(name)
         new = given is not None and (before is None or np.greater(apart(given, before, np.zeros(3)), _NEW_POSE).any())
         if new:
             self._given[name] = np.array(given)
-        if (replaced := bool(new and before is not None)) and name in self._trackers:
-            del self._trackers[name]
-        if name not in self.rig.tracked:
-            return None if given is None else Lock(np.array(given), True, replaced, None, "given")
+            self._recalled.pop(name, None)
+            self._trackers.pop(name, None)
+        replaced = bool(new and before is not None)
+        absent = [x for x in (keys.depth(name), keys.intrinsics(name), keys.JOINT_POSITIONS) if x not in observation]
+        if name not in self.rig.tracked or absent:
+            if given is None:
+                raise AnyviewError(f"The observation lacks {keys.extrinsics(name)}, or {', '.join(absent)} to find it.")
+            why = f"Tracking needs {', '.join(absent)}." if name in self.rig.tracked else "It is not tracked."
+            return Lock(np.array(given), False, replaced, f"Nothing has checked its pose. {why}", "given", confirmed)
         if name not in self._trackers:
             assert self.rig.robot is not None
             self._trackers[name] = Tracker(self.rig.robot, name)
+            if given is None:
+                observation = observation | self._from_training(name, observation[keys.rgb(name)])
         lock = self._trackers[name].update(observation)
+        if lock.basis is None and name in self._recalled:
+            self._recalled[name] = False
         return replace(lock, moved=lock.moved or replaced)
+
+    def _from_training(self, name: str, rgb: np.ndarray) -> Observation:
+        """The camera's pose in training, as a first guess."""
+        outlook = self.rig.envelope.outlooks.get(name, Outlook())
+        place, kept = outlook.place_of(Glance(rgb))
+        there = place.base_from_camera if place is not None and kept > SAME_PLACE else None
+        if (pose := outlook.base_from_camera if there is None else there) is None:
+            return {}
+        self._recalled[name] = there is not None
+        return {keys.extrinsics(name): pose}

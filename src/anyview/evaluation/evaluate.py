@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import Any
@@ -12,11 +12,13 @@ import torch
 from tqdm import tqdm
 
 from anyview.control.restore import TrainedView
+from anyview.control.safety.envelope import Envelope
 from anyview.control.settings import Tracking
 from anyview.episode import keys
 from anyview.errors import AnyviewError, require_range
 from anyview.evaluation.intervals import wilson_interval
 from anyview.evaluation.simulators import Simulators, Status, World, simulators
+from anyview.evaluation.supervised import scripted_envelope
 from anyview.policies.config import HostConfig
 from anyview.policies.runner import Policy
 from anyview.sim.base import MISSING, Observation, SimEnv
@@ -41,7 +43,7 @@ def evaluate(
     task: str,
     settings: SimSettings,
     *,
-    self_calibrate: bool = False,
+    self_calibrate: bool = True,
     calibration_move: bool = False,
     strict: bool = False,
     check_cameras: bool = True,
@@ -53,19 +55,27 @@ def evaluate(
 ) -> Evaluation:
     """Run test episodes. The outcome depends on the policy and `settings`, and not on the number of workers.
 
-    With `self_calibrate`, a tracker gives the fixed cameras' poses. With `calibration_move` too, the arm may move to
-    help it. `restored` gives, for some cameras, the view that the policy is shown in place of their own.
+    With `self_calibrate`, a tracker gives the poses that the policy reads, if there is depth. With `calibration_move`
+    too, the arm may move to help it. `restored` gives, for some cameras, the view that the policy is shown in place of
+    their own.
     """
     require_range("--batch-size", batch_size, 1, 256)
-    policy = policy if check_cameras else policy.with_rig(policy.rig, check_cameras=False)
+    policy = policy.with_rig(policy.rig, check_cameras)  # The bare model, even of one that `load_policy` gave.
     spec = policy.config.action_spec
     settings = replace(settings, actions=settings.actions or ("ee_delta" if spec is None else spec.space))
     cameras = _cameras_for(policy.config, settings.cameras)
     lengths = policy.history, policy.config.n_action_steps
+    tracking = Tracking(self_calibrate=self_calibrate, calibration_move=calibration_move, strict=strict)
+    self_calibrate = self_calibrate and _can_track(policy, cameras, settings, restored or {}, tracking)
     world = World(task, cameras, settings, *lengths, self_calibrate, calibration_move, strict, restored or {})
     _require_poses(policy, world)
     env = shared_env(task, world.cameras, settings, 0)  # Refuses bad settings before any process starts.
     _require_fit(policy.config, env)
+    if calibration_move:
+        own = policy.envelope
+        world = replace(
+            world, envelope=Envelope(own.limits, routes=own.routes) if own and own.routes else scripted_envelope(env)
+        )
     slots = min(batch_size, settings.episodes, env.most_at_once)
     count = worker_count(workers, slots if workers else min(slots, settings.episodes // _EPISODES_A_WORKER))
 
@@ -166,16 +176,24 @@ def _cameras_for(config: HostConfig, text: str) -> tuple[SimCamera, ...]:
     return tuple(SimCamera(name, x, size) for x, (name, size) in zip(placements, config.cameras.items(), strict=True))
 
 
+def _can_track(
+    policy: Policy, cameras: Sequence[SimCamera], settings: SimSettings, restored: Collection[str], tracking: Tracking
+) -> bool:
+    if tracking.insists and not settings.gives_depth:
+        raise AnyviewError(f"{tracking.insists} tracks cameras by their depth, so not with --no-depth or --webcam.")
+    fixed, reads = [x.name for x in cameras if x.mount == "static"], policy.config.observation_keys
+    stored = policy.rig is not None and (policy.rig.estimated or (policy.rig.posed and not settings.gives_poses))
+    posed = any(name in restored or keys.extrinsics(name) in reads for name in fixed) and not stored
+    return settings.gives_depth and (posed or bool(tracking.insists))
+
+
 def _require_poses(policy: Policy, world: World) -> None:
-    Tracking(self_calibrate=world.self_calibrate, calibration_move=world.calibration_move, strict=world.strict)
-    if world.self_calibrate and not world.settings.gives_depth:
-        raise AnyviewError("--self-calibrate tracks cameras by their depth, so not with --no-depth or --webcam.")
     for camera in world.cameras if world.settings.miscalibration == MISSING else ():
         if world.self_calibrate and camera.mount == WRIST:
             raise AnyviewError("The tracker follows fixed cameras only, so a wrist camera's pose cannot be missing.")
         needs_pose = keys.extrinsics(camera.name) in policy.required_keys or camera.name in world.restored
         if needs_pose and not world.self_calibrate:
-            raise AnyviewError(f"The policy needs the pose of camera {camera.name!r}. Add --self-calibrate.")
+            raise AnyviewError(f"The policy needs the pose of camera {camera.name!r}. Give it, or let it be tracked.")
 
 
 def _require_fit(config: HostConfig, env: SimEnv) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from anyview.control.restore import TrainedView
+from anyview.control.safety.envelope import Envelope
 from anyview.evaluation.supervised import SupervisedRun, sim_rig
 from anyview.sim.base import Observation, SimEnv, episode_seed
 from anyview.sim.catalogue import shared_env
@@ -50,6 +51,8 @@ class World:
     calibration_move: bool = False
     strict: bool = False
     restored: Mapping[str, TrainedView] = field(default_factory=dict)
+    envelope: Envelope | None = None
+    """For the calibration movement."""
 
 
 class Simulators:
@@ -121,7 +124,8 @@ def _carry_out(world: World, orders: Orders) -> tuple[dict[int, Status], float]:
 def _reset(slot: int, env: SimEnv, world: World, episode: int) -> list[Observation]:
     seed, lab = episode_seed("test", world.settings.seed, episode), world.settings.lab_of(episode)
     observation, _ = env.reset(seed=seed, options={"lab": lab})
-    rig = sim_rig(env, world.steps, world.self_calibrate, world.calibration_move, world.strict, world.restored)
+    tracking = world.self_calibrate, world.calibration_move, world.strict
+    rig = sim_rig(env, world.steps, *tracking, world.restored, world.envelope)
     _RUNS[slot] = SupervisedRun(env, rig, world.history)
     return _RUNS[slot].until_the_policy_drives([observation])
 

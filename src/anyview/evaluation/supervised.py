@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from anyview.control.drive import LAST_ACTION, Drive
+from anyview.control.drive import LAST_ACTION
+from anyview.control.movement import routes_of
 from anyview.control.restore import TrainedView
+from anyview.control.safety.demonstrated import Demonstrations, demonstrated_limits, limits_from_statistics
+from anyview.control.safety.envelope import Envelope
 from anyview.control.supervisor import Rig, Supervisor
+from anyview.episode import keys
+from anyview.errors import AnyviewError
 from anyview.sim.arm import OPEN
-from anyview.sim.base import Observation, SimEnv
+from anyview.sim.base import Observation, SimEnv, episode_seed
+from anyview.sim.demonstrate import run_expert
 
 
 def sim_rig(
@@ -19,21 +25,36 @@ def sim_rig(
     calibration_move: bool = False,
     strict: bool = False,
     restored: Mapping[str, TrainedView] | None = None,
+    envelope: Envelope | None = None,
 ) -> Rig:
-    """Its robot model is a little wrong, and it has nothing else of the simulator's."""
+    """Its robot model is a little wrong, and it has nothing else of the simulator's. The movement needs `envelope`."""
+    if envelope is None:
+        envelope = Envelope(limits_from_statistics(len(env.actions.names), {}, env.actions.spec))
     if not self_calibrate and not restored:
-        return Rig(steps=steps)
+        return Rig(steps=steps, envelope=envelope)
     fixed = tuple(camera.name for camera in env.cameras if camera.mount == "static")
     return Rig(
         steps=steps,
-        fixed=fixed,
+        envelope=envelope,
+        fixed=fixed if self_calibrate else tuple(name for name in fixed if name in (restored or {})),
         tracked=fixed * self_calibrate,
         robot=env.rough_robot,
-        drive=Drive(env.actions.spec, len(env.actions.names)),
         calibration_move=calibration_move,
         strict=strict,
         restored={name: view for name, view in (restored or {}).items() if name in fixed},
     )
+
+
+def scripted_envelope(env: SimEnv, episodes: int = 8) -> Envelope:
+    """From fresh demonstrations on training scenes, for a checkpoint that keeps none of its own."""
+    if not env.has_expert:
+        raise AnyviewError("The calibration movement follows the demonstrations, and this checkpoint holds none.")
+    runs = [run_expert(env, episode_seed("train", 0, number)) for number in range(episodes)]
+    columns = {key: np.concatenate([x[key] for x in runs]) for key in (keys.ACTION, keys.STATE, keys.JOINT_POSITIONS)}
+    bounds, spec = np.cumsum([0, *(len(x[keys.ACTION]) for x in runs)]), env.actions.spec
+    names = {keys.ACTION: env.actions.names, keys.STATE: env.state_names}
+    shown = Demonstrations(columns, bounds, spec.rate, spec, names, env.robot)
+    return Envelope(demonstrated_limits(shown), routes=routes_of(shown))
 
 
 class SupervisedRun:

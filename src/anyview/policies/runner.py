@@ -14,14 +14,17 @@ from safetensors import SafetensorError
 
 from anyview.control.chunks import Chunked, Observation, as_history
 from anyview.control.completion import Completion
-from anyview.control.recovered import RIG, RIG_FILES, RecoveredRig
+from anyview.control.recovered import RIG_FILES, RecoveredRig
+from anyview.control.safety.envelope import ENVELOPE_FILES, Envelope
 from anyview.episode import keys
+from anyview.episode.actions import ActionSpec
 from anyview.episode.observation import as_batch
 from anyview.errors import AnyviewError
 from anyview.files import read_json
 from anyview.policies.checks import require_keys, require_raw_values, require_sane_cameras
 from anyview.policies.config import PREFIX, HostConfig
 from anyview.policies.device import pick_device
+from anyview.policies.envelopes import envelope_from_statistics
 from anyview.policies.hosts import HOSTS, read_config
 from anyview.policies.raw import complete_raw
 from anyview.policies.stock import Stock
@@ -30,7 +33,7 @@ from anyview.policies.weights import CONFIG, find_file
 
 
 class Policy(Chunked):
-    """Call it once a control step with the dataset's keys, and `reset` it between episodes.
+    """The model with no safety layer. Call it once a step with the dataset's keys, and `reset` it between episodes.
 
     Values are arrays or tensors, with a batch axis or without. Colour is uint8, or floats in [0, 1], with its channels
     first or last. Depth is floats in metres or integers in millimetres. Actions are in the dataset's own units.
@@ -46,10 +49,13 @@ class Policy(Chunked):
         preprocessor: PolicyProcessorPipeline,
         postprocessor: PolicyProcessorPipeline,
         rig: RecoveredRig | None = None,
+        envelope: Envelope | None = None,
     ) -> None:
         self.model, self._before, self._after = model.eval(), preprocessor, postprocessor
         self.model.checks_inputs = False
         self.config: HostConfig = model.config
+        self.envelope = envelope
+        """What the checkpoint keeps of its demonstrations. One from `lerobot-train` has none."""
         estimates = rig is not None and any(keys.depth(x) in self.config.observation_keys for x in rig.estimated)
         self.depth_source = rig.depth_source(self.config.device or "cpu") if rig is not None and estimates else None
         self._use(rig, check_cameras=True)
@@ -69,6 +75,9 @@ class Policy(Chunked):
         self.history = self.config.n_obs_steps + (0 if completion is None else completion.delay)
         """How many of the latest observations it uses. A late picture shows the arm where earlier joints had it."""
         Chunked.__init__(self, self.history)
+
+    def statistical_envelope(self, spec: ActionSpec | None) -> Envelope:
+        return envelope_from_statistics(self.config, [*self._before.steps, *self._after.steps], spec)
 
     def compile(self) -> Self:
         """On a GPU, make SmolVLA or π0.5 act through a CUDA graph. The first call with each shape records it."""
@@ -146,14 +155,18 @@ def load_policy(checkpoint: str | Path, device: str | None = None) -> Policy:
         processors = make_pre_post_processors(config, str(checkpoint), preprocessor_overrides=on_device)
     except (OSError, ValueError, SafetensorError) as error:
         raise AnyviewError(f"Cannot load the checkpoint's processors in {checkpoint}: {error}") from error
-    return Policy(model, processors[0], processors[1], _stored_rig(checkpoint))
+    rig, envelope = _folder_with(checkpoint, RIG_FILES), _folder_with(checkpoint, ENVELOPE_FILES)
+    return Policy(
+        model, processors[0], processors[1], rig and RecoveredRig.load(rig), envelope and Envelope.load(envelope)
+    )
 
 
-def _stored_rig(checkpoint: str | Path) -> RecoveredRig | None:
+def _folder_with(checkpoint: str | Path, names: Sequence[str]) -> Path | None:
+    """None if the checkpoint lacks the first of these files. From the hub, they all come into one folder."""
     found = {}
-    for name in RIG_FILES:  # From the hub, they all come into one folder.
+    for name in names:
         with suppress(AnyviewError):
             found[name] = find_file(checkpoint, name)
-        if RIG not in found:
+        if names[0] not in found:
             return None
-    return RecoveredRig.load(found[RIG].parent)
+    return found[names[0]].parent

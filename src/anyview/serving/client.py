@@ -1,21 +1,26 @@
 """A client of `anyview serve`, for where openpi's own cannot be installed. It loads neither torch nor LeRobot."""
 
-from collections.abc import Sequence
+import json
 from contextlib import ExitStack
-from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
-from anyview.control.chunks import Chunked, Observation, as_history
+from anyview.control.chunks import Observation
+from anyview.control.safety.guard import Rules
+from anyview.control.safety.guarded import Guarded
 from anyview.errors import AnyviewError
-from anyview.serving.wire import HISTORY, RESET, pack, unpack
+from anyview.serving.contract import Field, conform
+from anyview.serving.wire import HISTORY, RESET, RULES, pack, unpack
 
 
-class RemotePolicy(Chunked):
-    """It is called like a loaded policy. `metadata` is the server's first message, and `status` its latest reply."""
+class RemotePolicy(Guarded):
+    """It is called like a loaded policy, and runs the safety layer here, by the server's rules.
+
+    `metadata` is the server's first message, and `status` its latest reply.
+    """
 
     def __init__(self, url: str = "ws://127.0.0.1:8000", api_key: str | None = None, timeout: float = 60.0) -> None:
         self._url, self._timeout, self._open = url, timeout, ExitStack()
@@ -28,9 +33,14 @@ class RemotePolicy(Chunked):
                 f"Cannot connect to {url}: {error}. Is `anyview serve` running, with this key?"
             ) from None
         self.metadata = self._exchange(None)
-        self.status: dict[str, Any] = {}
+        if RULES not in self.metadata:
+            self.close()
+            raise AnyviewError(f"{url} sends no safety rules. It must be `anyview serve`, of this version or later.")
+        self._fields = {key: Field.from_description(x) for key, x in self.metadata["observation"].items()}
+        self._reply: dict[str, Any] = {}
         self._fresh = True
-        super().__init__(self.metadata["history"])
+        rules = Rules.from_dict(json.loads(self.metadata[RULES]))
+        super().__init__(rules, self.metadata["history"], self.metadata["action"]["shape"][0])
 
     def __enter__(self) -> Self:
         return self
@@ -45,17 +55,16 @@ class RemotePolicy(Chunked):
         super().reset()
         self._fresh = True
 
-    def plan(self, observation: Observation | Sequence[Observation]) -> np.ndarray:
-        *earlier, latest = map(self._wanted, as_history(observation))
-        self.status = self._exchange(latest | {HISTORY: earlier, RESET: self._fresh})
+    def _propose(self, history: list[dict[str, Any]]) -> np.ndarray:
+        self._reply = self._exchange(history[-1] | {HISTORY: history[:-1], RESET: self._fresh})
         self._fresh = False
-        return self.status.pop("actions").copy()
+        return self._reply.pop("actions")
 
-    def _wanted(self, observation: Observation) -> dict[str, Any]:
-        return {key: observation[key] for key in self.metadata["observation"] if key in observation}
+    def _planner_status(self) -> dict[str, Any]:
+        return self._reply
 
     def _copy(self, observation: Observation) -> dict[str, Any]:
-        return deepcopy(self._wanted(observation))
+        return conform(observation, self._fields)
 
     def _exchange(self, request: dict[str, Any] | None) -> dict[str, Any]:
         try:

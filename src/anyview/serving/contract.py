@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,9 +22,15 @@ class Field:
     """A picture's is that in training. It may come in another size."""
     unit: str
     required: bool = True
+    hint: bool = False
+    """Whether the policy can do without it, so that a value which makes no sense is passed over."""
 
     def describe(self) -> dict[str, Any]:
-        return {"shape": list(self.shape), "dtype": _TYPES[self.kind], "unit": self.unit, "required": self.required}
+        return vars(self) | {"shape": list(self.shape), "dtype": _TYPES[self.kind]}
+
+    @classmethod
+    def from_description(cls, fields: Mapping[str, Any]) -> Field:
+        return cls(fields["kind"], tuple(fields["shape"]), fields["unit"], fields["required"], fields["hint"])
 
 
 def conform(observation: Mapping[str, Any], fields: Mapping[str, Field]) -> dict[str, Any]:
@@ -32,9 +39,12 @@ def conform(observation: Mapping[str, Any], fields: Mapping[str, Field]) -> dict
         raise AnyviewError(f"An observation is a map of the dataset's keys, not {reprlib.repr(observation)}.")
     if absent := [key for key, field in fields.items() if field.required and observation.get(key) is None]:
         raise AnyviewError(f"The observation lacks {', '.join(absent)}.")
-    return {
-        key: _read(key, field, observation[key]) for key, field in fields.items() if observation.get(key) is not None
-    }
+    result = {}
+    for key, field in fields.items():
+        if observation.get(key) is not None:
+            with suppress(*[AnyviewError] * field.hint):
+                result[key] = _read(key, field, observation[key])
+    return result
 
 
 def _read(key: str, field: Field, value: Any) -> Any:
@@ -50,9 +60,10 @@ def _read(key: str, field: Field, value: Any) -> Any:
         raise AnyviewError(f"{key} must be an array of numbers, not {reprlib.repr(value)}.")
     with np.errstate(over="ignore"):
         array = {"colour": _colour, "depth": _depth, "numbers": _numbers}[field.kind](key, array, field)
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        fix = " Give missing depth as 0, as np.nan_to_num(depth, posinf=0, neginf=0) does." * (field.kind == "depth")
-        raise AnyviewError(f"{key} is not finite at {np.argwhere(~np.isfinite(array))[0].tolist()}.{fix}")
+    if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+        if field.kind != "depth":
+            raise AnyviewError(f"{key} is not finite at {np.argwhere(~finite)[0].tolist()}.")
+        array[~finite] = 0
     return array
 
 
@@ -72,7 +83,7 @@ def _depth(key: str, array: np.ndarray, field: Field) -> np.ndarray:
     array = array.squeeze() if array.ndim == 3 else array
     _require_picture(key, array, (), field)
     depth = array.astype(np.float32, order="C")
-    return depth if array.dtype.kind == "f" else depth / np.float32(1000)
+    return depth if array.dtype.kind == "f" else np.divide(depth, np.float32(1000), out=depth)
 
 
 def _numbers(key: str, array: np.ndarray, field: Field) -> np.ndarray:

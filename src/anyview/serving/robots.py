@@ -2,31 +2,37 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import trange
 
 from anyview.calibration.lens import resize
+from anyview.control.drive import LAST_ACTION
+from anyview.control.safety.guarded import Guarded
+from anyview.control.safety.limiter import Limiter
+from anyview.control.safety.limits import Limits
 from anyview.episode import keys
-from anyview.episode.actions import ActionSpec
 from anyview.episode.episode import Episode
 from anyview.errors import AnyviewError, require_range
 from anyview.importers.given import Given, mounts_with
 from anyview.importers.joints import read_joints
 from anyview.importers.robots import read_robot
 from anyview.importers.settings import ImportSettings
+from anyview.serving.motors import hardware_limits, places_of
 from anyview.serving.optics import Optics, settled_files
 from anyview.serving.realsense import read_device
+from anyview.serving.recording import Events, Recorder, keyboard, ticks
 from anyview.serving.settings import settings_from
 from anyview.sim.rough_model import without_meshes
 from anyview.store.writer import DatasetWriter
 
 log = logging.getLogger(__name__)
 
+_PAUSE = 0.2  # Seconds without a command, after which the arm may be somewhere else.
 _OPTIONS = (
     "robot", "joint_unit", "motors", "joint_signs", "joint_offsets", "end_effector",
     "calibration", "axes", "direction", "mount", "rectified", "wrist", "size",
@@ -41,6 +47,7 @@ class CalibratedRobot:
     """
 
     def __init__(self, device: Any, fps: int = 30, **options: Any) -> None:
+        """`fps` is for recording, and for a policy that does not know its own rate."""
         require_range("fps", fps, 1, 1000)
         self.device, self.fps, self._settings = device, fps, settings_from(ImportSettings, options, _OPTIONS)
         if not device.is_connected:
@@ -73,6 +80,16 @@ class CalibratedRobot:
             self.robot = replace(cut, end_effector=settings.end_effector or cut.end_effector)
         elif any(file.poses and file.mount == "wrist" for file in given.values()):
             raise AnyviewError("A wrist camera's pose needs the hand's, so give the robot's URDF as `robot`.")
+        in_degrees = getattr(getattr(device, "config", None), "use_degrees", None)
+        stated = "normalised" if settings.joint_unit == "limits" else settings.joint_unit
+        unit = stated if in_degrees is None else "degrees" if in_degrees else "normalised"
+        if stated not in (None, unit):
+            raise AnyviewError(f"joint_unit is {settings.joint_unit}, but the robot has use_degrees={in_degrees}.")
+        self._limits = hardware_limits(
+            self.names[keys.ACTION], self.names[keys.STATE], fps, unit, self.robot, self._joints
+        )
+        self._sent: np.ndarray | None = None
+        self._sent_at = 0.0
 
     def observe(self) -> dict[str, np.ndarray]:
         observation = self._read()
@@ -84,16 +101,26 @@ class CalibratedRobot:
         return self._optics(observation)
 
     def act(self, action: np.ndarray) -> None:
-        names = self.names[keys.ACTION]
-        if np.shape(action) != (len(names),) or not np.isfinite(action).all():
-            raise AnyviewError(f"An action is finite numbers for {', '.join(names)}, not {action}.")
-        self.device.send_action(dict(zip(names, map(float, action), strict=True)))
+        """Send a command in the robot's own order, kept within the model's joint limits and a motor's top speed."""
+        self._send_within(self._limits, action)
 
     def run(self, policy: Any, seconds: float, task: str = "") -> None:
-        """One episode of a loaded or a remote policy."""
+        """One episode of a loaded or a remote policy, at its own rate and with its motors matched by name."""
+        limits = policy.limits if isinstance(policy, Guarded) else None
+        state, action, rate = self._match(limits)
         policy.reset()
-        for _ in self._ticks(seconds):
-            self.act(policy(self.observe() | {keys.TASK: task}))
+        self._read_steadily(limits, state)
+        held = False
+        for _ in ticks(seconds, rate):
+            observation = self.observe()
+            command = policy(observation | {keys.STATE: observation[keys.STATE][state], keys.TASK: task})
+            if limits is None:
+                self.act(command)
+                continue
+            if (reason := policy.status.get("reason")) and not held:
+                log.warning("The arm is held. %s", reason)
+            held = bool(reason)
+            self._send(np.asarray(command)[np.argsort(action)])
 
     def record(
         self,
@@ -102,29 +129,80 @@ class CalibratedRobot:
         task: str,
         episodes: int,
         seconds: float,
-        prepare: Callable[[], object] = lambda: input("Set the scene up, then press Enter. "),
+        prepare: Callable[[], object] | None = None,
         resume: bool = False,
+        events: Events | None = None,
     ) -> None:
-        """Fill the dataset at `out` up to `episodes`. `lerobot-record` cannot, since it stores no matrices."""
-        names = self.names[keys.ACTION]
-        gripper = tuple(entry for entry, name in enumerate(names) if "gripper" in name.lower())
-        motors = all(name.endswith(".pos") and name in self.names[keys.STATE] for name in names)
-        spec = ActionSpec("joint_absolute", "joints", self.fps, gripper) if motors else None
-        robot = None if self.robot is None else without_meshes(self.robot)
-        with DatasetWriter(out, self.fps, spec, robot, self.names, resume=resume) as writer:
-            for _ in trange(len(writer), episodes, desc="Recording", disable=None):
-                prepare()
-                frames = []
-                for _ in self._ticks(seconds):
-                    observation, command = self.observe(), teleoperator.get_action()
-                    if lacking := [name for name in names if name not in command]:
-                        raise AnyviewError(
-                            f"The teleoperator gives {', '.join(command)}, but not {', '.join(lacking)}."
-                        )
-                    self.act(action := np.array([command[name] for name in names], np.float32))
-                    frames.append(observation | {keys.ACTION: action})
-                columns = {key: np.stack([frame[key] for frame in frames]) for key in frames[0]}
-                writer.add(Episode.from_columns(columns, self.mounts, task))
+        """Fill the dataset at `out` up to `episodes`. `lerobot-record` cannot, since it stores no matrices.
+
+        The arm follows the teleoperator throughout, also while `prepare` runs before each episode. `events` has the
+        flags `exit_early`, `rerecord_episode` and `stop_recording`. With neither, the keyboard does both jobs.
+        """
+        names, robot = self.names[keys.ACTION], None if self.robot is None else without_meshes(self.robot)
+        spec, endless = self._limits.drive.spec, np.full(len(names), np.inf)
+        # A person may know the arm's reach better than its model does.
+        limits = replace(self._limits, action=replace(self._limits.action, low=-endless, high=endless))
+        # Such a pose holds only with the file's joint zeros, and the joints are recorded as they are read.
+        unsure = {
+            keys.extrinsics(name)
+            for name, file in self._given.items()
+            if any(x for x, _ in file.joint_offsets.values())
+        }
+
+        def observe() -> dict[str, np.ndarray]:
+            return {key: x for key, x in self.observe().items() if key not in unsure}
+
+        def follow() -> dict[str, np.ndarray]:
+            command = teleoperator.get_action()
+            if lacking := [name for name in names if name not in command]:
+                raise AnyviewError(f"The teleoperator gives {', '.join(command)}, but not {', '.join(lacking)}.")
+            return {keys.ACTION: self._send_within(limits, np.array([command[name] for name in names]))}
+
+        with ExitStack() as stack:
+            writer = stack.enter_context(DatasetWriter(out, self.fps, spec, robot, self.names, resume=resume))
+            writer.require_fit(observe() | {keys.ACTION: np.zeros(len(names), np.float32)}, self.mounts)
+            if prepare is None:
+                pressed, prepare = stack.enter_context(keyboard())
+                events = pressed if events is None else events
+            recorder = Recorder(writer, self.mounts, observe, follow, self.fps)
+            recorder.record(task, episodes, seconds, prepare, {} if events is None else events)
+
+    def _match(self, limits: Limits | None) -> tuple[list[int], list[int], float]:
+        """Where the policy's state and action are among the robot's, and the rate to run it at."""
+        states, actions = self.names[keys.STATE], self.names[keys.ACTION]
+        if limits is None:
+            return list(range(len(states))), list(range(len(actions))), self.fps
+        action = places_of(limits.action.names, actions, "action")
+        if sorted(action) != list(range(len(actions))) or len(action) != limits.drive.size:
+            raise AnyviewError(f"The policy drives {limits.drive.size} motors, but the robot has {', '.join(actions)}.")
+        if None not in (limits.unit, self._limits.unit) and limits.unit != self._limits.unit:
+            raise AnyviewError(
+                f"The policy's motors are in {limits.unit} units and the robot's in {self._limits.unit}. "
+                "Set the robot's use_degrees as it was for the demonstrations."
+            )
+        rate = limits.rate or self.fps
+        return places_of(() if limits.state is None else limits.state.names, states, "state"), action, rate
+
+    def _read_steadily(self, limits: Limits | None, order: list[int]) -> None:
+        """Refuse to start from motors whose readings jump while the arm stands still."""
+        readings = [self._read()[keys.STATE] for _ in range(2)]
+        bounds = None if limits is None else limits.state
+        most = bounds.step if bounds is not None and len(bounds.step) == len(order) else np.inf
+        if (bad := np.abs(np.subtract(*readings))[order] > most).any():
+            name = self.names[keys.STATE][order[int(bad.argmax())]]
+            raise AnyviewError(f"{name} gave two very different readings in a row. Check that motor.")
+        self._sent = None
+
+    def _send_within(self, limits: Limits, action: np.ndarray) -> np.ndarray:
+        """The speed counts from the last command, or after a pause from where the arm stands."""
+        limiter, recent = Limiter(limits), time.monotonic() - self._sent_at < _PAUSE
+        limiter.read({LAST_ACTION: self._sent} if recent and self._sent is not None else self._read())
+        return self._send(limiter.limit(action))
+
+    def _send(self, action: np.ndarray) -> np.ndarray:
+        self.device.send_action(dict(zip(self.names[keys.ACTION], map(float, action), strict=True)))
+        self._sent, self._sent_at = action, time.monotonic()
+        return action
 
     def _read(self) -> dict[str, np.ndarray]:
         """The robot's own observation under the dataset's keys, at the wanted size and with depth in metres."""
@@ -147,17 +225,3 @@ class CalibratedRobot:
                 metres = resize(depth.reshape(depth.shape[:2]), (height, width)).astype(np.float32) * np.float32(unit)
                 observation[keys.depth(name)] = np.nan_to_num(metres, posinf=0, neginf=0)
         return observation
-
-    def _ticks(self, seconds: float) -> Iterator[None]:
-        """A step that is late is not made up for, which would jerk the arm."""
-        require_range("seconds", seconds, 1 / self.fps, 10**6)
-        steps, late = round(seconds * self.fps), 0
-        for _ in range(steps):
-            due = time.perf_counter() + 1 / self.fps
-            yield
-            late += (spare := due - time.perf_counter()) < 0
-            time.sleep(max(spare, 0))
-        if late > steps / 10:
-            log.warning(
-                "%d of %d steps took over 1/%d s. Lower `fps`, or give a smaller `size`.", late, steps, self.fps
-            )

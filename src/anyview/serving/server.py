@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ from websockets.http11 import Request, Response
 from anyview.control.viewer import Viewer
 from anyview.errors import AnyviewError
 from anyview.policies.device import keep_freed_memory
-from anyview.serving.live import LivePolicy, load_policy
+from anyview.policies.runner import load_policy
+from anyview.serving.live import LivePolicy
 from anyview.serving.settings import LiveSettings, ServerSettings
 from anyview.serving.station import Station
 from anyview.serving.wire import HISTORY, REQUEST_ID, RESET, pack, unpack
@@ -79,10 +81,8 @@ class Server:
         async with server:
             host, port = next(iter(server.sockets)).getsockname()[:2]
             self.url = f"ws://[{host}]:{port}" if ":" in host else f"ws://{host}:{port}"
-            if (rig := self._station.policy.rig) is not None and rig.posed and not self._station.rig.tracked:
-                log.info("Where a request has no pose, %s must stand as in training.", ", ".join(rig.posed))
-            elif not self._station.rig.tracked:
-                log.info("The cameras are not tracked, so a bump goes unnoticed. --self-calibrate tracks them.")
+            if self._station.rig.fixed and self._station.untracked:
+                log.info("The cameras are not tracked, so a bump holds the arm. %s", self._station.untracked)
             log.info("Serving on %s", self.url)
             self.listening.set()
             await self._stopping.wait()
@@ -114,18 +114,19 @@ class Server:
                         break
                     self._busy += 1
                     try:
-                        reply = await self._loop.run_in_executor(self._worker, self._answer, policy, number, request)
+                        job = partial(self._answer, policy, number, request, time.monotonic())
+                        reply = await self._loop.run_in_executor(self._worker, job)
                         await connection.send(reply)
                     finally:
                         self._busy -= 1
         finally:
             self._clients -= 1
 
-    def _answer(self, policy: LivePolicy, client: int, request: bytes | str) -> bytes | str:
+    def _answer(self, policy: LivePolicy, client: int, request: bytes | str, came: float) -> bytes | str:
         """Text is an error. The connection stays open after one, since its camera's pose would be lost with it."""
         self._counts["requests"] += 1
         try:
-            return self._reply(policy, client, request)
+            return self._reply(policy, client, request, came)
         except AnyviewError as error:
             text = str(error)
         except Exception as error:
@@ -134,7 +135,7 @@ class Server:
         self._counts["errors"] += 1
         return text
 
-    def _reply(self, policy: LivePolicy, client: int, request: bytes | str) -> bytes:
+    def _reply(self, policy: LivePolicy, client: int, request: bytes | str, came: float) -> bytes:
         start = time.perf_counter()
         if isinstance(request, str):
             raise AnyviewError("The message is text. Send one msgpack map in a binary frame, as openpi's client does.")
@@ -147,13 +148,11 @@ class Server:
             if key in message and not isinstance(message[key], kinds):
                 raise AnyviewError(f"The field {key!r} must be {words}.")
         before = policy.status["mode"]
-        actions = policy.plan([*message.get(HISTORY, []), message], reset=message.get(RESET, False))
+        actions = policy.plan([*message.get(HISTORY, []), message], message.get(RESET, False), came)
         status = policy.status
         if (status["moved"] and self._station.rig.tracked) or status["mode"] != before:
-            reasons = [f"{name}: {x['reason']}" for name, x in status["cameras"].items() if x["reason"]]
-            log.info(
-                "Client %d: %s%s. %s", client, "a camera moved; " * status["moved"], status["mode"], " ".join(reasons)
-            )
+            moved = "a camera moved; " * status["moved"]
+            log.info("Client %d: %s%s. %s", client, moved, status["mode"], status["reason"] or "")
         if self._viewer is not None:
             self._viewer.show(policy.seen, f"client {client}", status["mode"])
         timing = {"infer_ms": 1000 * (time.perf_counter() - start)}

@@ -23,12 +23,16 @@ class LiveSettings(SourceSettings, Restoring, Tracking):
     """The action space, where neither checkpoint nor dataset says. Poses are in the base's axes."""
     gripper: tuple[int, ...] | None = None
     """With --actions, the entries that drive a gripper, from 0. By default those that the dataset names so."""
+    max_delay: float | None = None
+    """Seconds after which a chunk is stale. By default three times the policy's usual, but from 2 to 10."""
     compile: bool = False
     """On a GPU, make SmolVLA or π0.5 act through a CUDA graph."""
 
     def __post_init__(self) -> None:
         Tracking.__post_init__(self)
         Restoring.__post_init__(self)
+        if self.max_delay is not None:
+            require_range("--max-delay", self.max_delay, 0.001)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,17 @@
 """A policy with everything that its robots share: the cameras' files, the robot's model, and what a request holds."""
 
+import json
 import logging
 from dataclasses import asdict, replace
 from typing import Any
 
-from anyview.calibration.tracker import Tracker
 from anyview.control.completion import Completion
 from anyview.control.drive import LAST_ACTION
-from anyview.control.recovered import RecoveredRig
+from anyview.control.movement import require_movable
+from anyview.control.safety.envelope import Envelope
+from anyview.control.safety.guard import Rules
+from anyview.control.safety.outlook import Outlook
+from anyview.control.safety.watch import CameraRules, Move
 from anyview.control.supervisor import Rig
 from anyview.episode import keys
 from anyview.episode.robot import Robot
@@ -17,8 +21,8 @@ from anyview.policies.runner import Policy
 from anyview.serving.contract import Field
 from anyview.serving.optics import settled_files
 from anyview.serving.settings import LiveSettings
-from anyview.serving.trained import drive_of, fixed_cameras, names_of, rig_with_files, trained_views
-from anyview.serving.wire import PROTOCOL_VERSION
+from anyview.serving.trained import envelope_for, fixed_cameras, rig_with_files, trained_views
+from anyview.serving.wire import PROTOCOL_VERSION, RULES
 from anyview.store.dataset import Dataset
 
 log = logging.getLogger(__name__)
@@ -35,26 +39,36 @@ class Station:
         dataset = None if settings.dataset is None else Dataset(settings.dataset)
         self.files = settled_files(settings, list(config.cameras))
         fixed = fixed_cameras(config, dataset, self.files, settings)
-        robot = _robot(settings, dataset, policy.rig)
+        robot = _robot(settings, dataset, policy)
         self.policy = policy = policy.with_rig(rig_with_files(policy.rig, self.files, robot), settings.check_cameras)
+        envelope = envelope_for(policy, dataset, robot, settings)
         unmeasured = [*config.geometry.without_depth, *(() if policy.rig is None else policy.rig.estimated)]
         with_depth = [name for name in fixed if name not in unmeasured]
-        if (settings.self_calibrate or settings.restore_view) and not with_depth:
-            raise AnyviewError("Tracking and restoring need a fixed camera that measures depth. This policy has none.")
+        if settings.restore_view and not with_depth:
+            raise AnyviewError("--restore-view needs a fixed camera that measures depth. This policy has none.")
         restored = with_depth * settings.restore_view
+        posed = [name for name in fixed if name in restored or keys.extrinsics(name) in config.observation_keys]
+        trackable = [name for name in posed if name in with_depth]
+        self.untracked = "--no-self-calibrate is set." if not settings.self_calibrate else None
+        """Why no camera is tracked, if none is."""
+        self.untracked = self.untracked or _hindrance(trackable, robot, envelope)
+        if settings.insists and self.untracked:
+            raise AnyviewError(f"{settings.insists} needs tracking. {self.untracked}")
         self.rig = Rig(
             steps=config.n_action_steps,
-            fixed=tuple(fixed),
-            tracked=tuple(with_depth * settings.self_calibrate),
+            envelope=envelope,
+            fixed=tuple(posed),
+            tracked=() if self.untracked else tuple(trackable),
             robot=robot,
-            drive=drive_of(config, dataset, settings) if settings.self_calibrate else None,
             calibration_move=settings.calibration_move,
             strict=settings.strict,
             restored=trained_views(config, restored, dataset, settings.trained_camera, settings),
         )
-        self._names = names_of(dataset, keys.ACTION)
-        self._require_sound_rig()
-        self.fields = self._fields()
+        if settings.calibration_move:
+            require_movable(envelope, robot)
+        self.rules = Rules(envelope.limits, {x: self._rules_for(x, fixed) for x in config.cameras}, settings.max_delay)
+        self.fields, self.used = self._fields()
+        """`used` are the keys that a chunk depends on. The safety layer takes hints from the others."""
 
     def new_completion(self) -> Completion | None:
         """What adds the checkpoint's recovered rig to one robot's observations, if it has one."""
@@ -66,37 +80,43 @@ class Station:
 
     def describe(self) -> dict[str, Any]:
         """The server's first message."""
-        config, drive = self.policy.config, self.rig.drive
-        spec = config.action_spec if drive is None else drive.spec
-        action = {"shape": [self.rig.steps, *self.fields[LAST_ACTION].shape], "names": self._names or None}
+        config, limits = self.policy.config, self.rules.limits
+        action = {"shape": [self.rig.steps, limits.drive.size], "names": list(limits.action.names) or None}
+        spec = {} if limits.drive.spec is None else asdict(limits.drive.spec)
         return {
             "format_version": PROTOCOL_VERSION,
             "policy": config.policy,
             "geometry": config.geometry.kind,
             "observation": {key: field.describe() for key, field in self.fields.items()},
             "history": self.policy.history,
-            "action": action | {"unit": "the dataset's"} | ({} if spec is None else asdict(spec)),
+            "action": action | spec | {"unit": limits.unit or "the dataset's", "rate": limits.rate},
             "tracked": list(self.rig.tracked),
             "restored": list(self.rig.restored),
             "calibration_move": self.rig.calibration_move,
+            RULES: json.dumps(self.rules.as_dict()),
         }
 
-    def _require_sound_rig(self) -> None:
-        rig = self.rig
-        if rig.drive is None:
-            return
-        if rig.robot is None:
-            raise AnyviewError("--self-calibrate needs the robot's model. Give --robot, or a --dataset that holds one.")
-        Tracker(rig.robot, "")  # Refuses a model without shapes, and samples them before the first request.
-        arm, most = len(rig.drive.arm), len(rig.robot.joints)
-        if rig.calibration_move and (arm != 6 if rig.drive.spec.space.startswith("ee") else arm > most):
-            raise AnyviewError(
-                f"The calibration movement drives one arm by a shift and a rotation vector, or by up to {most} joints, "
-                f"but this {rig.drive.spec.space} action has {arm} entries besides the gripper's."
-            )
+    def _rules_for(self, name: str, fixed: list[str]) -> CameraRules:
+        """A policy that reads no pose bears a camera's move only if it learned from many places."""
+        rig, recovered = self.rig, self.policy.rig
+        learned, posed = name in rig.envelope.outlooks, name in rig.fixed
+        outlook = rig.envelope.outlooks.get(name, Outlook())
+        move: Move = "followed" if name in rig.tracked else "holds"
+        if name not in fixed or (learned and not posed and not outlook.places):
+            move = "borne"
+        if move == "holds" and not self.settings.check_cameras:
+            move = "borne"
+        as_recorded = name not in self.files and (recovered is None or name not in recovered.posed)
+        return CameraRules(
+            outlook,
+            reads_depth=name in (*rig.tracked, *rig.restored) or keys.depth(name) in self.policy.required_keys,
+            move=move,
+            stands=posed or bool(outlook.places),
+            as_trained=as_recorded and not posed and bool(outlook.places),
+        )
 
-    def _fields(self) -> dict[str, Field]:
-        config, rig = self.policy.config, self.rig
+    def _fields(self) -> tuple[dict[str, Field], set[str]]:
+        config, rig, recovered = self.policy.config, self.rig, self.policy.rig
         fields = {
             keys.EE_POSE: Field("numbers", (4, 4), f"base_from_ee, {_POSE}"),
             keys.TASK: Field("text", (), "the instruction"),
@@ -108,13 +128,10 @@ class Station:
             order = ", ".join(joint.name for joint in rig.robot.joints)
             fields[keys.JOINT_POSITIONS] = Field("numbers", (len(rig.robot.joints),), f"radians or metres, for {order}")
         required = {*self.policy.required_keys, *[keys.TASK] * config.reads_task}
-        optional = {LAST_ACTION, keys.JOINT_POSITIONS, keys.EE_POSE, *map(keys.extrinsics, rig.fixed)}
-        optional |= set(self.policy.optional_keys)
-        if rig.drive is not None:
-            required |= {
-                keys.JOINT_POSITIONS,
-                *[keys.EE_POSE] * (rig.drive.spec.frame == "ee" and rig.calibration_move),
-            }
+        optional, hints = {LAST_ACTION, *self.policy.optional_keys}, {keys.JOINT_POSITIONS, keys.EE_POSE}
+        has_map = recovered is not None and recovered.calibration.joint_map is not None
+        if rig.tracked and not has_map and (self.settings.insists or recovered is not None):
+            required.add(keys.JOINT_POSITIONS)
         for name, size in config.cameras.items():
             fields |= {
                 keys.rgb(name): Field("colour", (*size, 3), "RGB from 0 to 255, or floats from 0 to 1"),
@@ -122,28 +139,45 @@ class Station:
                 keys.intrinsics(name): Field("numbers", (3, 3), "OpenCV's, in pixels of the picture that is sent"),
                 keys.extrinsics(name): Field("numbers", (4, 4), f"base_from_camera with OpenCV's axes, {_POSE}"),
             }
-            if name in rig.tracked or name in rig.restored:
+            hints |= {keys.intrinsics(name), keys.extrinsics(name)}
+            if name in rig.restored:
                 required |= {keys.depth(name), keys.intrinsics(name), keys.extrinsics(name)}
             if name in rig.tracked:
-                required.remove(keys.extrinsics(name))
+                optional |= {keys.depth(name), keys.extrinsics(name)}
+                required |= {keys.depth(name)} if self.settings.insists else set()
+                required.discard(keys.extrinsics(name))
             if (file := self.files.get(name)) is not None:
                 required |= {keys.EE_POSE} if file.poses and file.mount == "wrist" else set()
-                for key in [keys.intrinsics(name)] * (file.lens is not None) + [keys.extrinsics(name)] * len(
-                    file.poses
-                ):
-                    del fields[key]
-        return {key: replace(x, required=key in required) for key, x in fields.items() if key in required | optional}
+                if file.lens is not None:
+                    del fields[keys.intrinsics(name)]
+                if file.poses:
+                    del fields[keys.extrinsics(name)]
+        used = required | optional
+        wanted = {key: x for key, x in fields.items() if key in used | hints}
+        return {key: replace(x, required=key in required, hint=key not in used) for key, x in wanted.items()}, used
 
 
-def _robot(settings: LiveSettings, dataset: Dataset | None, rig: RecoveredRig | None) -> Robot | None:
-    if rig is not None and rig.calibration.robot is not None:
+def _hindrance(cameras: list[str], robot: Robot | None, envelope: Envelope) -> str | None:
+    """Why these cameras cannot be tracked, if they cannot."""
+    if not cameras:
+        return "The policy reads the pose of no fixed camera that measures depth."
+    if robot is None or not any(link.shapes for link in robot.links):
+        return "The checkpoint holds no shapes of the robot. Give --robot, or a --dataset that holds them."
+    if envelope.limits.drive.spec is None:
+        return "Nothing says what the actions mean, to hold the arm by. Give --dataset, or --actions and --gripper."
+    return None
+
+
+def _robot(settings: LiveSettings, dataset: Dataset | None, policy: Policy) -> Robot | None:
+    if policy.rig is not None and policy.rig.calibration.robot is not None:
         if settings.robot:
             log.info("The checkpoint holds the robot that it was calibrated with, so --robot is not used.")
-        return rig.calibration.robot
-    robot = read_robot(settings.robot) if settings.robot else None if dataset is None else dataset.notes.robot
+        return policy.rig.calibration.robot
+    own = None if policy.envelope is None else policy.envelope.robot
+    robot = read_robot(settings.robot) if settings.robot else own or (None if dataset is None else dataset.notes.robot)
     if robot is None:
         return None
     stored = None if dataset is None else dataset.columns.get(keys.JOINT_POSITIONS)
-    count = settings.joints or (len(robot.joints) if stored is None else stored.shape[1])
+    count = settings.joints or (len((own or robot).joints) if stored is None else stored.shape[1])
     require_range("The number of joints", count, 1, len(robot.joints))
-    return robot.first_joints(count)
+    return robot if count == len(robot.joints) else robot.first_joints(count)

@@ -10,24 +10,26 @@ from anyview.calibration.result import Calibration
 from anyview.calibration.sanity import require_camera_poses
 from anyview.calibration.settings import Reading, SourceSettings
 from anyview.calibration.twists import apart
-from anyview.control.drive import Drive, Gauge
 from anyview.control.recovered import RecoveredRig
 from anyview.control.restore import TrainedView
+from anyview.control.safety.demonstrated import USUAL_RATE
+from anyview.control.safety.envelope import Envelope
+from anyview.control.safety.limits import Limits
 from anyview.episode import keys
-from anyview.episode.actions import ActionSpec
+from anyview.episode.actions import ActionFrame, ActionSpec
 from anyview.episode.robot import Robot
 from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError
 from anyview.importers.given import Given, mounts_with, offsets_with
 from anyview.policies.config import HostConfig
+from anyview.policies.envelopes import envelope_of
+from anyview.policies.runner import Policy
 from anyview.serving.optics import settled_files
 from anyview.serving.settings import LiveSettings
 from anyview.store.dataset import Dataset
 
 _BACKGROUND_EPISODES, _BACKGROUND_FRAMES = 16, 3
 _ONE_PLACE = 0.03, np.radians(3)
-_READINGS = 32
-_USUAL_RATE = 30.0
 
 
 def fixed_cameras(
@@ -103,52 +105,44 @@ def _background(dataset: Dataset, camera: str, size: tuple[int, int]) -> np.ndar
     return np.median(np.concatenate(frames), axis=0).astype(np.uint8)
 
 
-def drive_of(config: HostConfig, dataset: Dataset | None, settings: LiveSettings) -> Drive:
-    """How to hold this policy's arm still."""
-    size, names = config.output_features[keys.ACTION].shape[0], names_of(dataset, keys.ACTION)
-    gauges = {
-        entry: Gauge(key, names_of(dataset, key).index(name))
-        for key in (keys.JOINT_POSITIONS, keys.STATE)
-        for entry, name in enumerate(names)
-        if name in names_of(dataset, key)
-    }
-    if dataset is not None and dataset.columns.get(keys.ACTION, np.empty((0, 0))).shape[1:] != (size,):
-        raise AnyviewError(f"{dataset.root} has no actions of {size} entries. Name the policy's own training data.")
-    spec = config.action_spec or (None if dataset is None else dataset.notes.action_spec)
-    if spec is None:
-        # LeRobot's own arms are told where each motor should be, under the name by which they report where it is.
-        motors = len(gauges) == size and all(name.endswith(".pos") for name in names)
-        space = settings.actions or ("joint_absolute" if motors else None)
-        named = tuple(entry for entry, name in enumerate(names) if "gripper" in name.lower())
-        if space is None or (settings.gripper is None and not named):
-            raise AnyviewError(
-                "To hold the arm still, anyview must know what an action means, and this checkpoint does not say. "
-                "Give its --dataset, or --actions and --gripper."
-            )
-        frame = "base" if space.startswith("ee") else "joints"
-        spec = ActionSpec(space, frame, _USUAL_RATE if dataset is None else dataset.fps, named)  # type: ignore[arg-type]
-    if settings.actions not in (None, spec.space):
-        raise AnyviewError(f"--actions is {settings.actions}, but the policy was trained on {spec.space}.")
-    spec = spec if settings.gripper is None else replace(spec, gripper=settings.gripper)
-    if not set(spec.gripper) <= set(range(size)):
-        raise AnyviewError(f"--gripper is {list(spec.gripper)}, but an action's entries are 0 to {size - 1}.")
-    if dataset is not None and keys.STATE in dataset.columns:
-        gauges |= {entry: _grip_gauge(dataset, entry) for entry in spec.gripper}
-    return Drive(spec, size, gauges)
+def envelope_for(policy: Policy, dataset: Dataset | None, robot: Robot | None, settings: LiveSettings) -> Envelope:
+    """The checkpoint's own, or else one from the training dataset, or else one from the checkpoint's statistics."""
+    config = policy.config
+    size, stated = config.output_features[keys.ACTION].shape[0], config.action_spec
+    if dataset is not None:
+        if dataset.columns.get(keys.ACTION, np.empty((0, 0))).shape[1:] != (size,):
+            raise AnyviewError(f"{dataset.root} has no actions of {size} entries. Name the policy's own training data.")
+        stated = stated or dataset.notes.action_spec
+
+    def build(spec: ActionSpec | None) -> Envelope:
+        if dataset is None or not set(config.cameras) <= set(dataset.mounts):
+            return policy.statistical_envelope(spec)
+        return envelope_of(dataset, config, robot, spec, list(filter(dataset.has_depth, config.cameras)))
+
+    envelope = policy.envelope or build(stated)
+    limits = envelope.limits
+    if (spec := _spec_with(settings, stated, limits)) == limits.drive.spec:
+        return envelope
+    if policy.envelope is None:
+        return build(spec)
+    drive = replace(limits.drive, spec=spec)
+    action = replace(limits.action, step=np.full(size, np.inf)) if drive.relative else limits.action
+    return replace(envelope, limits=replace(limits, drive=drive, action=action))
 
 
-def names_of(dataset: Dataset | None, key: str) -> list[str]:
-    names = None if dataset is None else dataset.features.get(key, {}).get("names")
-    return [str(name) for name in (next(iter(names.values())) if isinstance(names, dict) else names or [])]
-
-
-def _grip_gauge(dataset: Dataset, entry: int) -> Gauge:
-    """The entry of the state that follows the gripper's command best, and the command that led to each reading."""
-    rows = np.setdiff1d(np.arange(dataset.frame_count), dataset.bounds)
-    state, commands = dataset.columns[keys.STATE][rows], dataset.columns[keys.ACTION][rows - 1, entry]
-    scores = np.abs((commands - commands.mean()) @ (state - state.mean(0))) / (state.std(0) + 1e-9)
-    named = [i for i, x in enumerate(names_of(dataset, keys.STATE)) if any(w in x for w in ("grip", "open", "finger"))]
-    readings = state[:, (index := int(max(named or range(len(scores)), key=scores.__getitem__)))]
-    bins = np.digitize(readings, np.linspace(readings.min(), readings.max(), _READINGS))
-    table = [[np.quantile(x[bins == i], 0.5, method="lower") for i in np.unique(bins)] for x in (readings, commands)]
-    return Gauge(keys.STATE, index, np.array(table))
+def _spec_with(settings: LiveSettings, stated: ActionSpec | None, limits: Limits) -> ActionSpec | None:
+    """What --actions and --gripper make of the action space."""
+    spec, size = limits.drive.spec, limits.drive.size
+    if stated is not None and settings.actions not in (None, stated.space):
+        raise AnyviewError(f"--actions is {settings.actions}, but the policy was trained on {stated.space}.")
+    if stated is None and settings.actions is not None:
+        named = tuple(entry for entry, name in enumerate(limits.action.names) if "gripper" in name.lower())
+        if settings.gripper is None and not named:
+            raise AnyviewError("Nothing says which entries of an action drive a gripper. Give --gripper.")
+        frame: ActionFrame = "base" if settings.actions.startswith("ee") else "joints"
+        spec = ActionSpec(settings.actions, frame, limits.rate or USUAL_RATE, named)
+    if spec is None or settings.gripper is None:
+        return spec
+    if not set(settings.gripper) <= set(range(size)):
+        raise AnyviewError(f"--gripper is {list(settings.gripper)}, but an action's entries are 0 to {size - 1}.")
+    return replace(spec, gripper=settings.gripper)

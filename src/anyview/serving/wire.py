@@ -12,6 +12,7 @@ from anyview.errors import AnyviewError
 
 PROTOCOL_VERSION = 1
 HISTORY, RESET, REQUEST_ID = "history", "reset", "id"
+RULES = "safety"  # In the first message, as JSON.
 _MOST_PARTS = 4096  # Lists and maps in one message, and entries in one of them.
 _DAMAGE = (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException)
 

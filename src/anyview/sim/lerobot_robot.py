@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -43,6 +44,8 @@ class SimArm(Robot):
         cameras = parse_cameras(config.camera_set, config.size)
         self.env = ArmEnv("lift", cameras, bump=config.bump, actions="joint_absolute")
         self._connected, self._episodes = False, 0
+        self.bus = threading.Lock()
+        """Held while the simulator is in use, since teleoperation goes on beside `new_scene`."""
 
     @property
     def observation_features(self) -> dict[str, Any]:
@@ -76,11 +79,13 @@ class SimArm(Robot):
         """Its motors need none."""
 
     def new_scene(self) -> None:
-        self.env.reset(seed=self._episodes)
+        with self.bus:
+            self.env.reset(seed=self._episodes)
         self._episodes += 1
 
     def get_observation(self) -> dict[str, Any]:
-        seen = self.env.observe()
+        with self.bus:
+            seen = self.env.observe()
         observation = _motors(seen[keys.JOINT_POSITIONS], 50 * self.env.arm.opening / FINGER_TRAVEL)
         for name in keys.cameras_in(seen):
             millimetres = np.rint(1000 * seen[keys.depth(name)]).astype(np.uint16)
@@ -89,7 +94,8 @@ class SimArm(Robot):
 
     def send_action(self, action: dict[str, Any]) -> dict[str, Any]:
         *joints, gripper = (action[name] for name in _MOTORS)
-        self.env.advance(np.append(np.radians(joints), OPEN if gripper > 50 else CLOSE))
+        with self.bus:
+            self.env.advance(np.append(np.radians(joints), OPEN if gripper > 50 else CLOSE))
         return action
 
     def write_files(self, urdf: str | Path, lens: str | Path) -> None:
@@ -108,7 +114,8 @@ class SimLeader:
 
     def get_action(self) -> dict[str, Any]:
         env = self.follower.env
-        action = env.express(env.expert().clip(-ACTION_LIMITS, ACTION_LIMITS))
+        with self.follower.bus:
+            action = env.express(env.expert().clip(-ACTION_LIMITS, ACTION_LIMITS))
         return _motors(action, 100.0 * (action[-1] <= 0))
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from anyview.control.recovered import RecoveredRig
+from anyview.control.safety.envelope import Envelope
 from anyview.evaluation.provenance import write_trained_episodes
 from anyview.files import read_json, replacing, write_json
 from anyview.policies.weights import WEIGHTS, load_weights, read_weights
@@ -36,6 +37,7 @@ class Checkpoints:
     run: Path
     learner: Learner
     rig: RecoveredRig | None
+    envelope: Envelope
     trained_on: list[str]
     """The hashes of the episodes."""
 
@@ -54,6 +56,7 @@ class Checkpoints:
                 processor.save_pretrained(draft / "pretrained_model")
             if self.rig is not None:
                 self.rig.save(draft / "pretrained_model")
+            self.envelope.save(draft / "pretrained_model")
             write_trained_episodes(draft / "pretrained_model", self.trained_on)
             write_json(draft / _PROGRESS, vars(progress))
             gathered = SimpleNamespace(state_dict=lambda: optimizer) if sharded else self.learner.optimizer

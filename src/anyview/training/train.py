@@ -15,13 +15,17 @@ from accelerate.state import AcceleratorState
 from accelerate.utils import DistributedDataParallelKwargs, DistributedType
 from tqdm import tqdm
 
+from anyview.episode import keys
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
 from anyview.evaluation.provenance import episode_hashes, read_trained_episodes
 from anyview.files import claim, require_free
 from anyview.policies.device import has_fast_bfloat16, keep_freed_memory, pick_device
+from anyview.policies.envelopes import envelope_of
 from anyview.policies.hosts import read_config
 from anyview.policies.weights import CONFIG, find_file
+from anyview.preparation.views import open_source
+from anyview.store.dataset import Dataset
 from anyview.store.mixture import mixed, open_parts
 from anyview.training.batches import Batches, Share
 from anyview.training.checkpoints import Checkpoints
@@ -76,7 +80,10 @@ def train(
     trained_on = set(episode_hashes(data, np.unique(data.episode_of(rows)).tolist()))
     if settings.start_from is not None:
         trained_on |= read_trained_episodes(find_file(settings.start_from, CONFIG).parent) or set()
-    checkpoints = Checkpoints(Path(out), learner, rig_of(parts[0]), sorted(trained_on))
+    rig = rig_of(parts[0])
+    measured = [x for x in config.cameras if data.has_depth(x) and (rig is None or x not in rig.estimated)]
+    envelope = envelope_of(data, config, _robot_of(parts[0], robot or settings.robot), config.action_spec, measured)
+    checkpoints = Checkpoints(Path(out), learner, rig, envelope, sorted(trained_on))
     resolved = asdict(settings) | {"policy": config.policy, "geometry": config.geometry.kind}
     resolved |= {"augment": config.geometry.augment, "size": plan.size, "steps": plan.steps}
     record = {"format_version": _RUN_VERSION, **resolved, "dataset_digest": data.digest()}
@@ -127,6 +134,13 @@ def train(
         "cpu_seconds": progress.cpu_seconds,
         "history": progress.history,
     }
+
+
+def _robot_of(dataset: Dataset, named: Robot | str | Path | None) -> Robot | None:
+    """The model whose joints the dataset holds, if it holds any."""
+    if (rig := rig_of(dataset)) is not None and rig.calibration.robot is not None:
+        return rig.calibration.robot
+    return open_source(dataset.root, named).robot if keys.JOINT_POSITIONS in dataset.columns else None
 
 
 def _accelerator(device: str, bf16: bool, batch_size: int) -> Accelerator:

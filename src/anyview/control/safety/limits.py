@@ -1,0 +1,65 @@
+"""What an arm may be told and what it may report."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from anyview.control.drive import Drive, Gauge
+from anyview.episode.actions import ActionSpec
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """For each entry of a vector, its range and its greatest change in one step. Infinity is no bound."""
+
+    low: np.ndarray
+    high: np.ndarray
+    step: np.ndarray
+    names: tuple[str, ...] = ()
+
+    def name(self, entry: int) -> str:
+        return self.names[entry] if self.names else f"entry {entry}"
+
+    def as_dict(self) -> dict[str, Any]:
+        numbers = {name: getattr(self, name) for name in ("low", "high", "step")}
+        return {name: np.where(np.isfinite(x), x, None).tolist() for name, x in numbers.items()} | {"names": self.names}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Bounds:
+        def read(name: str, none: float) -> np.ndarray:
+            return np.array([none if x is None else x for x in fields[name]], float)
+
+        return cls(read("low", -np.inf), read("high", np.inf), read("step", np.inf), tuple(fields["names"]))
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    drive: Drive
+    action: Bounds
+    """What commands are kept within."""
+    state: Bounds | None = None
+    """What is plausible of the state."""
+    reach: Bounds | None = None
+    """The joints' own limits in the action's units, where the robot's model gives them."""
+    rate: float | None = None
+    """Actions a second."""
+    unit: str | None = None
+    """That of the arm's motors, where the demonstrations prove it: radians, degrees or normalised."""
+
+    def as_dict(self) -> dict[str, Any]:
+        drive = self.drive
+        return {
+            "spec": drive.spec and asdict(drive.spec),
+            **{name: [[i, vars(x)] for i, x in getattr(drive, name).items()] for name in ("gauges", "joints")},
+            **{name: (x := getattr(self, name)) and x.as_dict() for name in ("action", "state", "reach")},
+            "rate": self.rate,
+            "unit": self.unit,
+        }
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Limits:
+        action, state, reach = (fields[x] and Bounds.from_dict(fields[x]) for x in ("action", "state", "reach"))
+        gauges, joints = ({entry: Gauge(**x) for entry, x in fields[name]} for name in ("gauges", "joints"))
+        drive = Drive(fields["spec"] and ActionSpec(**fields["spec"]), len(action.low), gauges, joints)
+        return cls(drive, action, state, reach, fields["rate"], fields["unit"])

@@ -1,0 +1,72 @@
+"""A policy's envelope, from its training data or else from its statistics."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anyview.calibration.lens import resize
+from anyview.control.movement import routes_of
+from anyview.control.safety.demonstrated import Demonstrations, demonstrated_limits, limits_from_statistics
+from anyview.control.safety.envelope import Envelope
+from anyview.control.safety.glance import Glance
+from anyview.control.safety.guard import in_steps
+from anyview.control.safety.limits import Limits
+from anyview.control.safety.outlook import Shot, outlook_of
+from anyview.episode import keys
+from anyview.episode.actions import ActionSpec
+from anyview.episode.robot import Robot
+from anyview.episode.sampling import evenly
+from anyview.policies.config import HostConfig
+from anyview.store.catalogue import names_in
+from anyview.store.dataset import Dataset
+from anyview.store.mixture import Mixture
+
+_EPISODES, _FRAMES, _FIRST_FRAMES = 16, 5, (3, 8)
+
+
+def envelope_of(
+    dataset: Dataset, config: HostConfig, robot: Robot | None, spec: ActionSpec | None, depths: Collection[str]
+) -> Envelope:
+    """From all of the dataset's numbers and a sample of its pictures. `depths` are the cameras that measure depth."""
+    names = {key: names_in(dataset.features.get(key, {})) for key in (keys.ACTION, keys.STATE)}
+    names = {key: x for key, x in names.items() if key in dataset.columns and len(x) == dataset.columns[key].shape[1]}
+    joints = dataset.columns.get(keys.JOINT_POSITIONS)
+    robot = None if robot is None or joints is None or joints.shape[1] != len(robot.joints) else robot
+    shown = Demonstrations(dataset.columns, dataset.bounds, dataset.fps, spec, names, robot)
+    limits, parts = demonstrated_limits(shown), dataset.parts if isinstance(dataset, Mixture) else [dataset]
+    episodes = [(part, x) for part in parts for x in range(len(part))]
+    outlooks = {}
+    for name, size in config.cameras.items():
+        shots = [_shots(*episodes[i], name, size, limits, name in depths) for i in evenly(len(episodes), _EPISODES)]
+        outlooks[name] = outlook_of(shots, dataset.mounts[name] == "static")
+    return Envelope(limits, outlooks, routes_of(shown), robot)
+
+
+def envelope_from_statistics(config: HostConfig, steps: Iterable[Any], spec: ActionSpec | None) -> Envelope:
+    """`steps` are those of the checkpoint's processors, whose normalisers hold the statistics."""
+    statistics: dict[str, dict[str, np.ndarray]] = {}
+    features = {keys.ACTION: config.action_feature, keys.STATE: config.robot_state_feature}
+    for step in steps:
+        for key, feature in features.items():
+            for name, values in (getattr(step, "stats", None) or {}).get(key, {}).items():
+                own = np.asarray(values.cpu() if hasattr(values, "cpu") else values, float)
+                if feature is not None and own.shape == tuple(feature.shape) and np.isfinite(own).all():
+                    statistics.setdefault(key, {})[name] = own
+    size, names = config.output_features[keys.ACTION].shape[0], getattr(config, "action_feature_names", None) or ()
+    return Envelope(limits_from_statistics(size, statistics, spec, names if len(names) == size else ()))
+
+
+def _shots(
+    dataset: Dataset, episode: int, camera: str, size: tuple[int, int], limits: Limits, with_depth: bool
+) -> Sequence[Shot]:
+    length, shots = dataset.length(episode), []
+    frames = sorted({*evenly(length, _FRAMES), *(x for x in _FIRST_FRAMES if x < length)})
+    pictures = dataset.images(keys.rgb(camera), episode, frames)
+    depths = dataset.images(keys.depth(camera), episode, frames) if with_depth else [None] * len(frames)
+    for frame, rgb, depth in zip(frames, pictures, depths, strict=True):
+        numbers = {key: x[dataset.bounds[episode] + frame] for key, x in dataset.columns.items()}
+        pose = numbers.get(keys.extrinsics(camera))
+        usable = pose is not None and pose.shape == (4, 4) and np.isfinite(pose).all()
+        shots.append(Shot(Glance(resize(rgb, size)), in_steps(limits, numbers), depth, pose if usable else None))
+    return shots
