@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -96,3 +97,12 @@ def test_show_never_unpickles(tmp_path, capsys):
     np.savez(tmp_path / "pickled.npz", rgb=np.array([{"a": 1}], object))
     assert main(["show", str(tmp_path / "pickled.npz"), "--out", str(tmp_path / "a.png")]) == 1
     assert "plain arrays" in capsys.readouterr().err
+
+
+def test_output_to_a_closed_pipe_ends_quietly(tmp_path, monkeypatch):
+    (tmp_path / "K.txt").write_text("500 0 320\n0 510 240\n0 0 1\n")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert main(["camera", str(tmp_path / "K.txt"), "--json"]) == 0

@@ -1,5 +1,6 @@
 import json
 import shutil
+import zipfile
 from dataclasses import replace
 
 import av
@@ -17,6 +18,8 @@ from anyview import AnyviewError, Dataset, DatasetWriter, Episode, Footage, chec
 from anyview.cli import main
 from anyview.episode import keys
 from anyview.importers.settings import ImportSettings
+from anyview.importers.source import Source
+from anyview.policies import weights
 from anyview.repair.importing import import_dataset
 from anyview.store import repairs
 
@@ -278,3 +281,44 @@ def test_a_slip_in_a_local_path_does_not_go_to_the_hub(tmp_path, monkeypatch):
     (tmp_path / "data").mkdir()
     with pytest.raises(AnyviewError, match="does not exist"):
         import_dataset("data/lfit", "out")
+
+
+def test_a_folder_named_lerobot_does_not_hide_the_hubs_datasets_or_models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lerobot/src").mkdir(parents=True)
+    source = plain(tmp_path / "cache", [[[1, 2]]])
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *a, **k: str(source))
+    monkeypatch.setattr(weights, "hf_hub_download", lambda *a, **k: "/".join(a))
+    assert len(run("lerobot/anyview_test", tmp_path / "out")[1]) == 1
+    assert weights.find_file("lerobot/act", "config.json").as_posix() == "lerobot/act/config.json"
+
+
+@pytest.mark.parametrize("stored", [3.0, 9.0, 0.3], ids=["counts", "far counts", "converted before"])
+def test_a_sensors_unit_of_depth_is_applied_once(stored, tmp_path):
+    columns = {RGB: np.zeros((2, 8, 8, 3), np.uint8), keys.depth("camera"): np.full((2, 8, 8), stored)}
+    source = write_with_lerobot(tmp_path / "in", [columns | {keys.ACTION: np.zeros((2, 2), "f4")}], "image", 1000, "u2")
+    lens = {"fx": 9, "fy": 9, "ppx": 3.5, "ppy": 3.5, "width": 8, "height": 8}
+    (tmp_path / "d405.json").write_text(json.dumps({"color": lens, "depth_scale": 9.999999747e-05}))
+    settings = {"calibration": (str(tmp_path / "d405.json"),)}
+    run(source, tmp_path / "out", **settings)
+    for opened in (
+        Dataset(tmp_path / "out"),
+        *(Source(x, ImportSettings(**settings)) for x in (source, tmp_path / "out")),
+    ):
+        assert_allclose(opened.episode(0).cameras["camera"].depth, 0.9 if stored == 9 else 0.3, rtol=1e-6)
+
+
+def test_an_import_says_what_a_moving_base_means(tmp_path, capsys):
+    source = plain(tmp_path / "in", [[[1, 2, 3, 4]]], ["arm_gripper.pos", "x.vel", "y.vel", "theta.vel"])
+    assert main(["import", str(source), "--out", str(tmp_path / "out"), "--workers", "1"]) == 0
+    assert "a fixed camera is one that is bolted to the base" in capsys.readouterr().out
+    assert run(plain(tmp_path / "arm", [[[1]]], ["pan.pos"]), tmp_path / "fixed")[0]["remarks"] == []
+
+
+def test_an_npz_that_declares_a_huge_array_is_refused(tmp_path, capsys):
+    with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive, archive.open("rgb.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "|u1", "fortran_order": False, "shape": (10**5,) * 3 + (3,)}
+        )
+    assert main(["check", str(tmp_path / "huge.npz")]) == 1
+    assert "declares the shape (100000, 100000, 100000, 3), but holds only" in capsys.readouterr().err

@@ -18,6 +18,7 @@ from anyview.episode import keys
 from anyview.geometry.placement import rigid
 from anyview.robots.joint_map import JointMap
 from anyview.sim.panda import PANDA
+from anyview.sim.rough_model import bare
 from anyview.store import repairs
 
 ARM = PANDA.first_joints(7)
@@ -182,6 +183,16 @@ def test_a_mismatch_is_refused_before_the_demonstration(tmp_path, change, messag
             writer.require_fit(change(frame))
         with pytest.raises(AnyviewError, match=message), writer.episode() as draft:
             draft.add(change(frame))
+
+
+def test_a_recording_goes_on_with_another_model_of_the_same_hand_only(tmp_path):
+    stream(tmp_path, demonstration(0))
+    with DatasetWriter(tmp_path, 10, robot=bare(ARM), resume=True) as writer:
+        writer.add(demonstration(1))
+    other = replace(ARM, end_effector=ARM.joints[-1].name)
+    with pytest.raises(AnyviewError, match="end effector 'tcp'"), DatasetWriter(tmp_path, 10, robot=other, resume=True):
+        pass
+    assert (len(Dataset(tmp_path)), Dataset(tmp_path).notes.robot) == (2, ARM)
 
 
 def test_a_repair_is_refused_while_another_command_writes_or_after_one_has(tmp_path):

@@ -41,6 +41,7 @@ class Import(Parallel):
 
     def summary(self, result: Result) -> str:
         lines = [f"Wrote {self.out}, with {result['episodes']} episodes of {', '.join(result['cameras'])}."]
+        lines += result["remarks"]
         lines += check_lines(result["check"]) if result["check"] else []
         lines += [f"It is not checked. {result['unchecked']}"] * bool(result["unchecked"])
         if names := [x["episode"] for x in result["skipped"]]:

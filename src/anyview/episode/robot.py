@@ -1,7 +1,6 @@
 """A robot's kinematic tree and the shapes on it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -77,6 +76,16 @@ class Link:
         """The joint's name in an MJCF model. In a URDF's, it is the link's."""
         return self.name.removesuffix(_JOINT_SUFFIX)
 
+    @property
+    def moves(self) -> bool:
+        """Whether it moves on its parent."""
+        return self.joint != "fixed"
+
+    @property
+    def rest(self) -> float:
+        """The joint's position that is nearest to zero within its limits."""
+        return min(max(0.0, self.limits[0]), self.limits[1]) if self.limits[0] < self.limits[1] else 0.0
+
     def parent_from_link(self, position: np.ndarray | float) -> np.ndarray:
         """The link's pose with its joint at `position`, which is a number or (*b 1 1)."""
         rest, once, twice = self._terms
@@ -96,6 +105,27 @@ class Link:
 
 
 @dataclass(frozen=True)
+class MimicLink(Link):
+    """A link whose joint is at `multiplier` × the `leader` link's + `offset`.
+
+    It has no position of its own to record, so its `joint` is "fixed", and `motion` says how it moves.
+    """
+
+    leader: str = ""
+    motion: Literal["revolute", "prismatic"] = "revolute"
+    multiplier: float = 1.0
+    offset: float = 0.0
+
+    @property
+    def moves(self) -> bool:
+        return True
+
+    @cached_property
+    def independent(self) -> Link:
+        return Link(self.name, self.parent, self.pose, self.motion, self.axis, self.limits, self.shapes)
+
+
+@dataclass(frozen=True)
 class Robot:
     """Links, each after its parent. Joint positions follow the order of the links that move."""
 
@@ -109,15 +139,8 @@ class Robot:
         for i, link in enumerate(self.links):
             if link.parent is not None and link.parent not in names[:i]:
                 raise AnyviewError(f"Link {link.name!r} must come after its parent {link.parent!r}.")
-
-    @classmethod
-    def ending_at_last_joint(cls, name: str, links: Sequence[Link]) -> Robot:
-        """A robot whose end effector is the link of the revolute joint that is furthest from the base."""
-        depths: dict[str | None, int] = {None: 0}
-        for link in links:
-            depths[link.name] = depths[link.parent] + 1
-        last = max((link for link in links if link.joint == "revolute"), key=lambda link: depths[link.name])
-        return cls(name, tuple(links), last.name)
+            if isinstance(link, MimicLink):
+                require_choice(f"link for {link.name!r} to follow:", link.leader, [x.name for x in self.joints])
 
     @property
     def joints(self) -> list[Link]:
@@ -131,34 +154,60 @@ class Robot:
             chain.insert(0, by_name[chain[0].parent])
         return chain
 
+    def counting(self, count: int) -> Robot:
+        """The robot for a recording of `count` joints. If it has fewer, its mimic joints are recorded too."""
+        if count <= len(self.joints):
+            return self
+        return replace(self, links=tuple(x.independent if isinstance(x, MimicLink) else x for x in self.links))
+
     def first_joints(self, count: int) -> Robot:
         """Without the links that later joints move, such as fingers whose positions are not recorded."""
-        kept: dict[str | None, Link | None] = {None: None}
-        for link in self.links:
-            if link.parent in kept and not any(link is joint for joint in self.joints[count:]):
+        robot, kept = self.counting(count), dict[str | None, Link | None]({None: None})
+        later = {joint.name for joint in robot.joints[count:]}
+        for link in robot.links:
+            if link.parent in kept and getattr(link, "leader", link.name) not in later:
                 kept[link.name] = link
-        tip = next(link.name for link in reversed(self.chain()) if link.name in kept)
+        tip = next(link.name for link in reversed(robot.chain()) if link.name in kept)
         return Robot(self.name, tuple(link for link in kept.values() if link is not None), tip)
 
     def moved_by(self, recorded: np.ndarray) -> Robot:
         """The part that joint positions with a row a frame account for."""
-        if recorded.ndim != 2 or recorded.shape[1] > len(self.joints):
+        if recorded.ndim != 2 or recorded.shape[1] > len(self.counting(recorded.shape[1]).joints):
             raise AnyviewError(
                 f"Robot {self.name!r} has {len(self.joints)} joints, but a frame has {recorded.shape[1:]}."
             )
+        self.require_in_order(recorded.shape[1])
         return self.first_joints(recorded.shape[1])
+
+    def require_in_order(self, count: int) -> None:
+        """Refuse `count` values as the first joints if they end within a second arm. Some were skipped, as a rule."""
+        joints, roots = self.counting(count).joints, dict[str | None, str | None]({None: None})
+        for link in self.links:
+            roots[link.name] = roots[link.parent] or (link.name if link.moves else None)
+        arms = [roots[joint.name] for joint in joints]
+        if len(set(arms[:count])) > 1 and set(arms[:count]) & set(arms[count:]):
+            raise AnyviewError(
+                f"Robot {self.name!r} has several arms with {len(joints)} joints in all, and nothing says which "
+                f"the {count} recorded values are. Name the values after the joints, or give all, in this order: "
+                f"{', '.join(joint.joint_name for joint in joints)}."
+            )
 
     def base_from_links(self, joint_positions: np.ndarray) -> dict[str, np.ndarray]:
         """Every link's pose, (*b 4 4), for joint positions of shape (*b joints)."""
         *batch, count = np.shape(joint_positions)
         if count != len(self.joints):
             raise AnyviewError(f"Robot {self.name!r} has {len(self.joints)} joints, but got {count} positions.")
-        positions = iter(np.reshape(joint_positions, (int(np.prod(batch)), count)).T[..., None, None].astype(float))
+        columns = np.reshape(joint_positions, (int(np.prod(batch)), count)).T[..., None, None].astype(float)
+        positions = dict(zip((joint.name for joint in self.joints), columns, strict=True))
         identity = np.tile(np.eye(4), (int(np.prod(batch)), 1, 1))
         poses: dict[str, np.ndarray] = {}
         for link in self.links:
             parent = identity if link.parent is None else poses[link.parent]
-            poses[link.name] = parent @ link.parent_from_link(0.0 if link.joint == "fixed" else next(positions))
+            if isinstance(link, MimicLink):
+                own = link.independent.parent_from_link(link.multiplier * positions[link.leader] + link.offset)
+            else:
+                own = link.parent_from_link(positions.get(link.name, 0.0))
+            poses[link.name] = parent @ own
         return {name: pose.reshape(*batch, 4, 4) for name, pose in poses.items()}
 
     def base_from_ee(self, joint_positions: np.ndarray) -> np.ndarray:
@@ -175,6 +224,6 @@ class Robot:
             for key, part in [("shapes", Shape), ("links", Link)]:
                 if key in values:
                     values[key] = tuple(build(part, item) for item in values[key])
-            return kind(**values)
+            return (MimicLink if "leader" in values else kind)(**values)
 
         return build(cls, fields)

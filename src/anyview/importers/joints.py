@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,9 @@ from anyview.episode.robot import Link, Robot
 from anyview.errors import AnyviewError, require_choice
 from anyview.files import read_json
 from anyview.importers.settings import ImportSettings
+from anyview.robots.fingertips import find_wrists
 from anyview.robots.hypotheses import motor_links
+from anyview.robots.motors import match_by_name
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +61,11 @@ def read_joints(
         )
     labels = [str(x).removesuffix(".pos") for x in names.get(key, ())]
     labels = labels if len(labels) == values.shape[1] else []
-    entries = _entries(values.shape[1], labels, key, robot, settings)
+    slots = _entries(values.shape[1], labels, key, robot, settings)
+    entries, recorded = [x for x in slots if x is not None], np.array([x is not None for x in slots], bool)
     labels = [labels[i] for i in entries] if labels else []
-    links = [Link("", None, joint="revolute")] * len(entries) if robot is None else robot.joints[: len(entries)]
+    every = [Link("", None, joint="revolute")] * len(slots) if robot is None else robot.counting(len(slots)).joints
+    links = list(compress(every, recorded))
     scale, offset = _to_radians(links, labels, settings)
     turns = np.array([link.joint == "revolute" for link in links])
     _require_plausible(values[:, entries][:, turns], settings.joint_unit)
@@ -70,22 +75,42 @@ def read_joints(
     if robot is not None:
         pairs = (f"{labels[i] if labels else entries[i]} moves {link.name}" for i, link in enumerate(links))
         log.info("In %s, %s.", key, ", ".join(pairs))
-    return Joints(key, entries, scale * signs, offset * signs + np.radians(shifts) * turns, labels)
+    scales, offsets = np.zeros(len(slots)), np.array([link.rest for link in every[: len(slots)]])
+    scales[recorded], offsets[recorded] = scale * signs, offset * signs + np.radians(shifts) * turns
+    named = iter(labels)
+    names_now = [link.joint_name if x is None else next(named) for x, link in zip(slots, every, strict=False) if labels]
+    return Joints(key, [x or 0 for x in slots], scales, offsets, names_now)
 
 
-def _entries(count: int, labels: list[str], key: str, robot: Robot | None, settings: ImportSettings) -> list[int]:
-    """By name where the model's joints have the entries' names, and else in order. A gripper has a unit of its own."""
-    entries = [i for i in range(count) if not (labels and "gripper" in labels[i].lower())]
+def _entries(
+    count: int, labels: list[str], key: str, robot: Robot | None, settings: ImportSettings
+) -> list[int | None]:
+    """The entry of each of the model's first joints, by name if the names agree and else in order.
+
+    A gripper has a unit of its own, so it is left out. None is a joint that is not recorded, such as a finger's.
+    """
+    entries: list[int | None] = [i for i in range(count) if not (labels and "gripper" in labels[i].lower())]
     if robot is None or settings.robot is None:
         return entries
-    links, order = motor_links(settings.robot, robot), [link.name for link in robot.joints]
-    named = {links[labels[i]]: i for i in entries if labels and labels[i] in links}
+    robot = robot.counting(len(entries)) if key == keys.JOINT_POSITIONS else robot
+    order = [link.name for link in robot.joints]
+    named = {x: i for x, i in match_by_name(labels, motor_links(settings.robot, robot)).items() if i in entries}
     if named and named.keys() == set(order[: len(named)]) and (len(named) == len(entries) or _reaches(robot, named)):
         return [named[link] for link in order[: len(named)]]
+    wrists = find_wrists(robot.links)
+    if len(wrists) > 1 and all(_reaches(replace(robot, end_effector=x), named) for x in wrists):
+        return [named.get(link) for link in order]
     if len(entries) > len(order if key == keys.JOINT_POSITIONS else [x for x in robot.chain() if x.joint != "fixed"]):
         raise AnyviewError(
             f"{key} has {len(entries)} entries, but {settings.robot} has fewer joints. Say which they are, as {_SLICE}."
         )
+    robot.require_in_order(len(entries))
+    for link, entry in named.items():
+        if order[entries.index(entry)] != link:
+            raise AnyviewError(
+                f"Only some entries of {key} are named as joints of {settings.robot}, and in their order "
+                f"{labels[entry]} would move {order[entries.index(entry)]}. Say which they are, as {_SLICE}."
+            )
     return entries
 
 
@@ -97,13 +122,14 @@ def _reaches(robot: Robot, moved: Mapping[str, int]) -> bool:
 def _to_radians(links: list[Link], labels: list[str], settings: ImportSettings) -> tuple[np.ndarray, np.ndarray]:
     """A scale and an offset for each joint. One that slides is in metres."""
     zeros = np.zeros(len(links))
+    motor_scales = None if settings.motors is None else _motor_scales(settings.motors, labels)
     if (settings.motors is None) == (settings.joint_unit == "normalised"):
         raise AnyviewError(
             "--joint-unit normalised and --motors go together: ±100 are the ends of each motor's range, which is in "
             "~/.cache/huggingface/lerobot/calibration/robots. Without it, --joint-unit limits takes the model's limits."
         )
-    if settings.motors is not None:
-        return np.array(_motor_scales(settings.motors, labels)), zeros
+    if motor_scales is not None:
+        return np.array(motor_scales), zeros
     if settings.joint_unit == "limits":
         low, high = np.transpose([link.limits for link in links])
         if (low >= high).any():
@@ -116,9 +142,16 @@ def _to_radians(links: list[Link], labels: list[str], settings: ImportSettings) 
 def _motor_scales(path: Path, labels: list[str]) -> list[float]:
     """These give the angles that LeRobot records with use_degrees: zero is the middle of the motor's range."""
     motors, scales = read_json(path), []
+    if isinstance(motors.get("motor_names"), list):
+        raise AnyviewError(
+            f"{path} has LeRobot's older layout, with a list for each field and no ranges. Arms calibrated so "
+            "record degrees: leave --motors out and pass --joint-unit degrees, or run `anyview calibrate` on the "
+            "dataset as it is, which also knows that layout's zeros."
+        )
     if not labels:
         raise AnyviewError(f"The source's joints have no names, so they cannot be found in {path}.")
     for label in labels:
+        label = label if label in motors else label.removeprefix("main_")
         require_choice(f"motor of {path}", label, motors)
         fields = motors[label] if isinstance(motors[label], dict) else {}
         low, high, flipped = (number(fields.get(x), f"{label}'s {x}") for x in ("range_min", "range_max", "drive_mode"))

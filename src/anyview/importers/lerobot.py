@@ -13,6 +13,7 @@ from anyview.episode import keys
 from anyview.episode.episode import Episode
 from anyview.files import read_json
 from anyview.importers.mapping import KeyMap
+from anyview.importers.mobile import MOVING_BASE, has_moving_base
 from anyview.importers.reader import FRAMES_A_PART, Reader, SettingsError, UnalignedEpisode
 from anyview.importers.settings import ImportSettings
 from anyview.store import layout
@@ -47,6 +48,7 @@ class LeRobotReader(Reader):
         self.untrusted = {name: set(map(str, catalogue.untrusted.get(own, ()))) for name, own in theirs.items()}
         self.fps, self.robot, self.in_true_metres = catalogue.fps, notes.robot, notes.in_true_metres
         self.robot_type = read_json(path / layout.INFO).get("robot_type")
+        self.remarks = [MOVING_BASE] if has_moving_base(self.robot_type, features) else []
         self.action_spec = notes.action_spec if self._map.terms.get(keys.ACTION) == [(keys.ACTION, None)] else None
         self.names = self._map.names({key: own for key, x in features.items() if (own := _labels(x))})
 

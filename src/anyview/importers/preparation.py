@@ -19,6 +19,7 @@ from anyview.importers.joints import read_joints
 from anyview.importers.reader import Reader
 from anyview.importers.robots import read_robot
 from anyview.importers.settings import ImportSettings
+from anyview.robots.fingertips import recorded_part
 from anyview.sim.rough_model import without_meshes
 
 log = logging.getLogger(__name__)
@@ -130,8 +131,7 @@ class Preparation:
         """The part of the model that the recorded joints move."""
         joints = sample.joint_positions if self._joints is None else self._joints(sample)
         assert joints is not None
-        robot = model.moved_by(joints)
-        robot = replace(robot, end_effector=self.settings.end_effector or robot.end_effector)
+        robot = recorded_part(model, len(model.moved_by(joints).joints), self.settings.end_effector)
         if sample.base_from_ee is None:
             log.info("The end effector is link %r. --end-effector names another.", robot.end_effector)
         return robot

@@ -39,6 +39,8 @@ class Reader:
     """Labels for the entries of vector features."""
     untrusted: Mapping[str, Collection[str]] = {}
     """For a camera, the episodes in which `calibrate` could not vouch for its pose."""
+    remarks: Sequence[str] = ()
+    """What the user must know to read the geometry rightly."""
     in_true_metres = False
     """Whether the depth is known not to be a sensor's counts that were taken for millimetres."""
     applies_lenses = False

@@ -44,7 +44,7 @@ class ImportSettings(SourceSettings):
     joint_offsets: tuple[float, ...] = ()
     """Degrees to add to each joint after its sign, where its zero is not the model's."""
     end_effector: str | None = None
-    """The link of --robot that counts as the end effector. By default, the last that a recorded joint turns."""
+    """The link of --robot that counts as the end effector. By default, a frame between the fingertips."""
     depth: Path | None = None
     """DROID: a folder laid out like the source, with depth in each recordings/Depth. By default the source."""
     stereo: bool = True

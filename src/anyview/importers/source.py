@@ -23,6 +23,7 @@ from anyview.files import read_json
 from anyview.importers.conversion import Conversion
 from anyview.importers.given import Given, mounts_with, offsets_with, read_given
 from anyview.importers.lerobot import is_current
+from anyview.importers.mobile import MOVING_BASE, has_moving_base
 from anyview.importers.npz import as_matrices, read_npz
 from anyview.importers.robots import read_robot
 from anyview.importers.settings import ImportSettings
@@ -33,6 +34,8 @@ from anyview.store import layout, repairs
 from anyview.store.catalogue import names_in
 from anyview.store.dataset import Dataset
 from anyview.store.episodes import Episodes
+
+log = logging.getLogger(__name__)
 
 _ANY_RATE = 1  # For a format that states none. Nothing that reads a source uses it.
 _EPISODES_FOR_WORKERS = 8
@@ -74,6 +77,8 @@ class Source(Episodes):
             self.columns = {key: x for key, x in self._arrays.items() if not key.startswith(keys.rgb(""))}
         else:
             self.columns, self.bounds, mounts = dict(self.dataset.columns), self.dataset.bounds, self.dataset.mounts
+            if has_moving_base(read_json(root / layout.INFO).get("robot_type"), self.dataset.features):
+                log.warning("%s", MOVING_BASE)
         record = {} if self.dataset is None else layout.read_repair(root)
         self.fitted_keys: list[str] = record.get("fitted", [])
         """The columns that `calibrate` has filled in or corrected, other than by finding a camera's pose."""

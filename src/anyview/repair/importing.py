@@ -39,6 +39,7 @@ def import_dataset(
         skipped = conversion.fill(writer, workers)
     result = {"dataset": str(out), "format": conversion.format.name, "episodes": len(writer), "skipped": skipped}
     result |= {"cameras": list(conversion.preparation.mounts), "check": None, "unchecked": None}
+    result["remarks"] = list(conversion.reader.remarks)
     try:
         result["check"] = check_source(out, model, workers) if check else None
     except AnyviewError as error:

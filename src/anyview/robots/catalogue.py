@@ -8,7 +8,7 @@ import numpy as np
 
 from anyview.episode.robot import Link, Pose, Robot, joint_link
 from anyview.errors import AnyviewError
-from anyview.robots.fingertips import find_fingertips, with_fingertips
+from anyview.robots.fingertips import arm_from, find_fingertips, with_fingertips
 
 Unit = Literal["radians", "degrees", "±100", "degrees of LeRobot's older calibration"]
 Model = tuple[str, str]
@@ -170,7 +170,7 @@ def load_robot(name: str) -> Robot:
                 f"{name} is neither a file nor a robot that anyview knows. Give a URDF or MJCF file, or one of: "
                 f"{', '.join([*CATALOGUE, *other_arms()])}."
             )
-        return Robot.ending_at_last_joint(name, _links(name, None))
+        return arm_from(name, _links(name, None))
     entry = CATALOGUE[name]
     links = _links(*entry.model)
     if entry.hand is not None:

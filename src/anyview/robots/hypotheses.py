@@ -10,7 +10,7 @@ from anyview.episode import keys
 from anyview.episode.robot import Link, Robot, joint_link
 from anyview.errors import AnyviewError
 from anyview.robots.catalogue import CATALOGUE, Entry, Gripper, Motor, Unit, load_robot
-from anyview.robots.fingertips import find_fingertips, with_fingertips
+from anyview.robots.fingertips import hand_of, to_fingertips
 from anyview.robots.joint_map import Hypothesis, JointMap
 
 _PAST_LIMITS = np.radians(35)  # A zero that is set by hand, and a stop that the model has too early.
@@ -155,10 +155,13 @@ def _plausible(robot: Robot, entry: Entry, joint_map: JointMap, state: np.ndarra
 
 
 def _as_entry(robot: Robot, links: dict[str, str], labels: list[str], count: int) -> tuple[Robot, Entry]:
-    """Describe a model that is not the catalogue's, and end it at its fingertips."""
+    """Describe a model that is not the catalogue's. A last joint that the gripper's entry moves is a jaw."""
     chain = [link for link in robot.chain() if link.joint != "fixed"]
     like = next((x for x in CATALOGUE.values() if x.free_roll and {m.name for m in x.motors} <= set(labels)), None)
     grips = [label for label in labels if "grip" in label.lower()]
+    beyond = [x for x in robot.joints if x.name not in (y.name for y in chain) and x.name in hand_of(robot)]
+    if len(beyond) == 1 and beyond[0].joint == "revolute" and len(chain) + 1 == count and grips:
+        chain += beyond
     if like is not None and len(chain) == len(like.motors) and not set(labels) <= set(links):
         raise AnyviewError(
             f"The joints of {robot.name} are not named {', '.join(labels)}, so their zeros may not be LeRobot's. "
@@ -175,8 +178,7 @@ def _as_entry(robot: Robot, links: dict[str, str], labels: list[str], count: int
         closed[jaw.name] = jaw.limits[0]
     elif count == len(chain) + 1:  # Nothing says how this gripper's value moves the fingers.
         motors.append(Gripper(grips[0] if grips else "gripper", (), ()))
-    robot = replace(robot, end_effector=chain[-1].name)
-    if any(link.shapes for link in robot.links):
-        robot = with_fingertips(robot, *find_fingertips(robot, closed))
+    if jaw is not None:
+        robot = to_fingertips(replace(robot, end_effector=chain[-1].name), closed)
     units: tuple[Unit, ...] = ("radians", "degrees") if like is None else ("radians", *like.units)
     return robot, Entry((robot.name, ""), (), tuple(motors), units)

@@ -32,6 +32,7 @@ from anyview.store.statistics import Statistics, merge
 
 _ROWS_A_GROUP = 64  # A direct read of one frame loads this many.
 _VALUES_A_GROUP = 2**24  # Fewer rows where pictures are large, since a group is held several times over to be written.
+_SAME_HAND = 0.002  # Metres.
 _SPOOL = ".episode.partial"
 
 
@@ -80,6 +81,8 @@ class DatasetWriter:
         return self._info["total_episodes"]
 
     def __enter__(self) -> DatasetWriter:
+        if self._resume and (before := layout.Notes.read(self.root).robot) and self._notes.robot:
+            self._notes.robot = _same_robot(before, self._notes.robot, self.root)
         fixed = {key: value for key, value in self._notes.as_dict().items() if key not in ("mounts", "labs")}
         with ExitStack() as stack:
             stack.enter_context(claim(self.root, layout.NOTES, fixed, self._resume))
@@ -250,6 +253,21 @@ class DatasetWriter:
             rewrite_columns(dataset, dict.fromkeys(stray))  # A writer was killed in `_add_to_earlier`.
         self._bounds, self._last = dataset.bounds.tolist(), {key: x[-1] for key, x in dataset.columns.items()}
         self._repair, self._originals = Repair.read(self.root, self._notes.robot), repairs.read_originals(dataset)
+
+
+def _same_robot(before: Robot, now: Robot, root: Path) -> Robot:
+    """`before` if both move the same hand alike, since another release may describe one robot in other links."""
+    if len(before.joints) != len(now.joints):
+        return now
+    angles = np.random.default_rng(0).uniform(-1, 1, (4, len(now.joints)))
+    if np.allclose(before.base_from_ee(angles), now.base_from_ee(angles), atol=_SAME_HAND):
+        return before
+    if before.end_effector != now.end_effector:
+        raise AnyviewError(
+            f"{root} was begun with the end effector {before.end_effector!r}, not {now.end_effector!r}. "
+            "Name that one to resume."
+        )
+    return now
 
 
 def _shape(key: str, shapes: Mapping[str, list[int]]) -> str:

@@ -1,0 +1,24 @@
+"""Match a recording's motors to a model's joints by their names."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+_FILLERS = {"arm", "main", "follower", "joint", "pos", ""}
+
+
+def match_by_name(labels: Sequence[str], links: Mapping[str, str]) -> dict[str, int]:
+    """For each link whose joint a label names, that label's entry. `links` has the link that each joint moves.
+
+    A label may lack a joint's namespace, so `left_arm_waist` is `vx300s_left/waist`, if it is no other joint.
+    """
+    named: dict[str, int] = {}
+    for entry, label in enumerate(labels):
+        words = _words(label)
+        alike = {link for joint, link in links.items() if words and _words(joint)[-len(words) :] == words}
+        if len(alike := {links[label]} if label in links else alike) == 1:
+            named.setdefault(*alike, entry)
+    return named
+
+
+def _words(name: str) -> list[str]:
+    return [word for word in re.split(r"[\W_]+", name.lower()) if word not in _FILLERS]
