@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError
 
 from anyview.errors import AnyviewError
 
@@ -32,6 +33,8 @@ def replacing(path: Path) -> Iterator[Path]:
         if draft.is_symlink() and path.is_dir() and not path.is_symlink():  # A copy that followed the link made it.
             remove(path)
         draft.replace(path)
+    except SafetensorError as error:  # It has an error of its own for a full disk.
+        raise OSError(f"Cannot write {path}: {error}") from error
     finally:
         remove(draft)
 

@@ -1,17 +1,22 @@
 """LeRobot's own commands, run on our datasets, policies and simulator."""
 
+import gc
 import json
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from lerobot.datasets import LeRobotDataset, LeRobotDatasetMetadata
+from lerobot.policies import make_policy
 from lerobot.scripts import lerobot_eval, lerobot_train
+from support import rewrite
 
 from anyview import AnyviewError, Dataset, load_policy
 from anyview.episode import keys
 from anyview.evaluation.evaluate import evaluate
 from anyview.policies.hosts import HOSTS
+from anyview.policies.lerobot_data import train_on
 from anyview.sim.settings import SimSettings
 from anyview.training.settings import TrainSettings
 from anyview.training.train import train
@@ -112,6 +117,26 @@ def test_an_augmentation_that_moves_colour_alone_is_refused(lerobot, tiny, recor
         lerobot(lerobot_train, *arguments)
     colour = {"hue": {"type": "ColorJitter", "kwargs": {"hue": [-0.1, 0.1]}}}
     lerobot(lerobot_train, *arguments, f"--dataset.image_transforms.tfs={json.dumps(colour)}")
+    assert (tmp_path / "run" / MODEL).exists()
+
+
+def test_an_untrusted_episode_is_refused_whichever_metadata_are_given(lerobot, recorded, tmp_path, monkeypatch):
+    monkeypatch.setattr(gc, "get_objects", lambda: pytest.fail("the heap was searched"))
+    pose = keys.extrinsics("scene")
+    root = rewrite(recorded, tmp_path / "data", lambda x, number: x[pose].fill(np.nan) if number == 1 else None)
+    with pytest.raises(AnyviewError, match=r"--dataset.episodes=\[0,2,3,4,5\]"):
+        make_policy(HOSTS["compact"](device="cpu"), ds_meta=LeRobotDatasetMetadata("tests/ours", root))
+    for unit, metres in [("m", 1), ("mm", 0.001)]:
+        config, dataset = (
+            HOSTS["compact"](device="cpu"),
+            LeRobotDataset("tests/ours", root, [0], depth_output_unit=unit),
+        )
+        train_on(config, dataset)
+        assert make_policy(config, ds_meta=LeRobotDatasetMetadata("tests/ours", root))._metres_in_dataset_unit == metres
+        meta = LeRobotDataset("tests/ours", recorded, depth_output_unit=unit).meta
+        assert make_policy(HOSTS["compact"](device="cpu"), ds_meta=meta)._metres_in_dataset_unit == metres
+    arguments = ["--policy.type=anyview_compact", *train_arguments(root, tmp_path / "run")]
+    lerobot(lerobot_train, *arguments, "--dataset.exclude_episodes=[1]")
     assert (tmp_path / "run" / MODEL).exists()
 
 

@@ -2,10 +2,12 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from support import DEVICES, kill_when, rewrite, write_with_lerobot
+from safetensors.torch import save_file
+from support import DEVICES, edit_json, kill_when, rewrite, write_with_lerobot
 
 from anyview import AnyviewError, Dataset, load_policy
 from anyview.episode import keys
@@ -18,7 +20,9 @@ from anyview.sim.record import record
 from anyview.sim.rig import SimCamera
 from anyview.sim.settings import SimSettings
 from anyview.store.frames import Frames
-from anyview.training.batches import ALONE, Batches, grasp_points, split_rows
+from anyview.training import checkpoints
+from anyview.training.batches import ALONE, Batches, split_rows
+from anyview.training.grasps import grasp_points
 from anyview.training.settings import TrainSettings
 from anyview.training.train import train
 
@@ -82,6 +86,55 @@ def test_a_run_is_not_overwritten_or_resumed_as_something_else(recorded, trained
     (run / "checkpoints/last").unlink()
     train(shutil.copytree(recorded, tmp_path / "moved"), run, settings, resume=True)
     assert (run / WEIGHTS).read_bytes() == (trained / WEIGHTS).read_bytes()
+
+
+@pytest.mark.parametrize("key", [keys.rgb("scene"), keys.depth("wrist")])
+def test_a_run_is_not_resumed_on_other_pictures(recorded, trained, tmp_path, key):
+    other = shutil.copytree(recorded, tmp_path / "other")
+    table = pq.ParquetFile(path := other / "data/chunk-000/file-003.parquet").read()
+    pictures = table[key].take([0, 2, 1, *range(3, len(table))])
+    pq.write_table(table.set_column(table.column_names.index(key), key, pictures), path)
+    with pytest.raises(AnyviewError, match="pictures_digest"):
+        train(other, shutil.copytree(trained, tmp_path / "run"), TrainSettings(steps=4, batch_size=4), resume=True)
+
+
+def stopped(trained, folder):
+    """A run as it was after two steps, and copied with its links followed."""
+    run = shutil.copytree(trained, folder, ignore=shutil.ignore_patterns("000004", "last"))
+    shutil.copytree(run / "checkpoints/000002", run / "checkpoints/last")
+    return run
+
+
+def test_a_run_resumes_after_a_copy_that_followed_its_links_and_after_a_full_disk(
+    recorded, trained, tmp_path, monkeypatch
+):
+    run, settings = stopped(trained, tmp_path / "run"), TrainSettings(steps=4, batch_size=4)
+    with monkeypatch.context() as patch, pytest.raises(AnyviewError, match=r"000003 is not saved.*--resume"):
+        patch.setattr(checkpoints, "save_torch_state_dict", lambda x, *_, **__: save_file({}, tmp_path / "no/room"))
+        train(recorded, run, settings, resume=True)
+    assert sorted(x.name for x in (run / "checkpoints").iterdir()) == ["000002", "last"]
+    train(recorded, run, settings, resume=True)
+    assert (run / WEIGHTS).read_bytes() == (trained / WEIGHTS).read_bytes()
+
+
+def test_a_run_of_an_older_release_resumes(recorded, trained, tmp_path):
+    def as_before(groups):
+        groups[0].update(fused=None)
+        del groups[0]["differentiable"]
+
+    run = stopped(trained, tmp_path / "run")
+    edit_json(run / "checkpoints/000002/training_state/optimizer_param_groups.json", as_before)
+    edit_json(run / "run.json", lambda record: record.pop("pictures_digest"))
+    result = train(recorded, run, TrainSettings(steps=4, batch_size=4), resume=True)
+    unbroken = json.loads((trained / "checkpoints/last/training_state/training_step.json").read_text())["history"]
+    assert result["held_out_loss"] == pytest.approx(unbroken[-1]["held_out_loss"], rel=1e-2)
+
+
+def test_options_that_make_no_model_are_named(recorded, tmp_path):
+    settings = TrainSettings(policy="act", size="small", geometry="rgb", steps=1, batch_size=2)
+    with pytest.raises(AnyviewError, match=r"--set dim_model 100: .*divisible by num_heads"):
+        train(recorded, tmp_path / "run", settings, options={"dim_model": "100"})
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_resumed_run_keeps_its_canonical_view_when_the_default_has_changed(recorded, tmp_path, monkeypatch):

@@ -51,13 +51,17 @@ def cache_home() -> Path:
     return Path(os.environ.get("ANYVIEW_CACHE") or user_cache_path("anyview")) / "frames"
 
 
+def cache_folder(root: Path) -> Path:
+    return cache_home() / _name(str(root.resolve()))
+
+
 def open_cache(dataset: Dataset, keys: list[str], episodes: range) -> dict[str, FlatFile]:
     """These episodes' stored frames, decoded now if need be. A stream that the disk cannot take is left out."""
     count = int(dataset.bounds[episodes.stop] - dataset.bounds[episodes.start])
     shard = "" if len(episodes) == len(dataset) else f"-{episodes.start}-{episodes.stop}"
     root = dataset.root.resolve()
-    folder = cache_home() / _name(str(root))
-    label = {"format_version": _VERSION, "dataset": str(root), "files": _fingerprint(root)}
+    folder = cache_folder(root)
+    label = {"format_version": _VERSION, "dataset": str(root), "files": fingerprint(root)}
     frames: dict[str, FlatFile] = {}
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -100,7 +104,7 @@ def _decode(dataset: Dataset, stream: Stream, episodes: range, path: Path, size:
             file.write(np.ascontiguousarray(frames).data)
 
 
-def _fingerprint(root: Path) -> str:
+def fingerprint(root: Path) -> str:
     """Changes when any file is added, removed or written, even with its old size and modification time."""
     files = sorted(path for part in ("meta", "data", "videos") for path in (root / part).rglob("*") if path.is_file())
     return _name(repr([(str(path), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in files]))

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from anyview.errors import AnyviewError
 from anyview.store.catalogue import Catalogue
 
-_METRES_IN = {"m": 1.0, "mm": 0.001}
+METRES_IN = {"m": 1.0, "mm": 0.001}
 _DECODED_THROUGH = 3  # Frames. A gap up to this is quicker to decode than to seek over.
 STRICT = {"err_detect": "explode"}
 """Options under which FFmpeg's decoders report damage. By default they paint over it."""
@@ -24,7 +24,7 @@ Places = Mapping[int, tuple[Path, int]]
 
 def as_metres(depth: np.ndarray, unit: str) -> np.ndarray:
     """float32, with 0 for none."""
-    metres = np.multiply(depth, _METRES_IN[unit], dtype=np.float32)
+    metres = np.multiply(depth, METRES_IN[unit], dtype=np.float32)
     return metres if depth.dtype.kind == "u" else np.where(np.isfinite(metres) & (metres > 0), metres, 0)
 
 
@@ -34,7 +34,7 @@ class Stream:
     def __init__(self, key: str, feature: dict[str, Any], places: Places, fps: float) -> None:
         """`places` gives each episode's file, and the row or frame of that file at which it starts."""
         self.key, self._places, self._fps = key, places, fps
-        self._video = feature["dtype"] == "video"
+        self.is_video = feature["dtype"] == "video"
         self._info = (feature.get("video_info") or {}) | (feature.get("info") or {})
         self.is_depth = bool(self._info.get("is_depth_map") or self._info.get("video.is_depth_map"))
         shape = feature["shape"]
@@ -53,6 +53,16 @@ class Stream:
     def identity(self) -> str:
         """What tells its frames from the dataset's others in the cache."""
         return self.key
+
+    @property
+    def files(self) -> list[Path]:
+        return list(dict.fromkeys(path for path, _ in self._places.values()))
+
+    @property
+    def layout(self) -> object:
+        """All that decides its frames, but for the bytes of its `files`."""
+        numbers = {path: number for number, path in enumerate(self.files)}
+        return [[(numbers[path], first) for path, first in self._places.values()], self._info]
 
     @cached_property
     def dtype(self) -> np.dtype:
@@ -75,10 +85,10 @@ class Stream:
         """Colour as it is. Depth as float32 metres, with 0 for none."""
         if not self.is_depth:
             return stored
-        if self._video:
+        if self.is_video:
             return self._metres_of_code.take(stored)
         unit = self._info.get("depth_unit")
-        if unit not in _METRES_IN:
+        if unit not in METRES_IN:
             raise AnyviewError(
                 f'{self.key} has depth_unit {unit!r}. In meta/info.json, set "depth_unit" in its "info" to "m" or "mm".'
             )
@@ -101,7 +111,7 @@ class Stream:
         path, first = self._places[episode]
         wanted = first + np.unique(numbers)
         try:
-            frames = list((self._video_frames if self._video else self._images)(path, wanted))
+            frames = list((self._video_frames if self.is_video else self._images)(path, wanted))
         except (OSError, ValueError, IndexError, av.FFmpegError, pa.ArrowException, cv2.error) as error:
             raise AnyviewError(f"Cannot read {self.key} of episode {episode} from {path}: {error}") from error
         if len(frames) != len(wanted):

@@ -7,46 +7,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from anyview.depth.grasps import find_grasps
 from anyview.episode import keys
 from anyview.policies.host import DRAWS_A_VIEW
-from anyview.preparation.dataset import PreparedDataset
 from anyview.store.dataset import Dataset
-from anyview.store.events import gripper_switches, next_event, switches
 from anyview.store.frames import Frames
-from anyview.store.mixture import Mixture
 from anyview.workers import in_order
 
 Batch = dict[str, np.ndarray]
 _HELD_OUT_FRAMES = 512
 _READ_AHEAD = 4
-
-
-def grasp_points(dataset: Dataset) -> np.ndarray | None:
-    """For each frame, where the gripper is when it next opens or closes; after the last time, where it is now.
-
-    None if the dataset has no gripper pose, or no gripper that switches between two commands. Where nothing says
-    what the actions mean, the fingers of a recovered robot count as well.
-    """
-    action, spec = dataset.columns[keys.ACTION], dataset.notes.action_spec
-    entries = range(action.shape[1]) if spec is None else spec.gripper
-    changed = gripper_switches(dataset, [i for i in entries if len(np.unique(action[:, i])) == 2])
-    if spec is None and not changed.any():
-        parts = dataset.parts if isinstance(dataset, Mixture) else [dataset]
-        changed = np.concatenate(list(map(_finger_switches, parts)))
-    if keys.EE_POSE not in dataset.columns or not changed.any():
-        return None
-    upcoming = next_event(dataset, changed)
-    return dataset.columns[keys.EE_POSE][np.where(upcoming < 0, np.arange(len(action)), upcoming), :3, 3]
-
-
-def _finger_switches(dataset: Dataset) -> np.ndarray:
-    """For each frame, whether the fingers have just passed the middle of their travel."""
-    robot = dataset.rig.calibration.robot if isinstance(dataset, PreparedDataset) else None
-    joints = dataset.columns.get(keys.JOINT_POSITIONS)
-    has_model = robot is not None and any(link.shapes for link in robot.links)
-    grasps = find_grasps(robot, joints) if robot is not None and has_model and joints is not None else None
-    return switches(dataset, np.zeros(dataset.frame_count, bool) if grasps is None else grasps.closed)
 
 
 def split_rows(

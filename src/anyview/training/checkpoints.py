@@ -1,5 +1,8 @@
 """Checkpoints in LeRobot's layout, each of which appears whole or not at all. Nothing in them is pickled."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -7,12 +10,15 @@ from typing import Any
 
 import torch
 from huggingface_hub import save_torch_state_dict
-from lerobot.optim import load_optimizer_state, load_scheduler_state, save_optimizer_state, save_scheduler_state
+from lerobot.optim import load_scheduler_state, save_optimizer_state, save_scheduler_state
+from lerobot.utils.constants import OPTIMIZER_PARAM_GROUPS, OPTIMIZER_STATE
+from lerobot.utils.utils import unflatten_dict
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from anyview.control.recovered import RecoveredRig
 from anyview.control.safety.envelope import Envelope
+from anyview.errors import AnyviewError
 from anyview.evaluation.provenance import write_trained_episodes
 from anyview.files import read_json, replacing, write_json
 from anyview.policies.weights import WEIGHTS, load_weights, read_weights
@@ -49,7 +55,7 @@ class Checkpoints:
         if not write:
             return
         folder = self.run / "checkpoints" / f"{progress.step:06d}"
-        with replacing(folder) as draft:
+        with _room_for(folder), replacing(folder) as draft:
             policy.config.save_pretrained(draft / "pretrained_model")  # The policy's own would gather the shards again.
             save_torch_state_dict(weights or policy.state_dict(), draft / "pretrained_model", max_shard_size=_ONE_FILE)
             for processor in self.learner.processors:
@@ -73,7 +79,7 @@ class Checkpoints:
         policy = self.learner.policy
         own, weights = policy.state_dict(), policy.adapt(read_weights(folder / "pretrained_model" / WEIGHTS))
         load_weights(policy, {key: _sharded_as(own.get(key), x) for key, x in weights.items()}, folder)
-        load_optimizer_state(self.learner.optimizer, folder / "training_state")
+        _load_optimizer(self.learner.optimizer, folder / "training_state")
         for parameter, state in self.learner.optimizer.state.items():
             state |= {name: _sharded_as(parameter, x) for name, x in state.items()}
         load_scheduler_state(self.learner.scheduler, folder / "training_state")
@@ -82,6 +88,24 @@ class Checkpoints:
     def mark_last(self, step: int) -> None:
         with replacing(self.run / "checkpoints" / "last") as draft:
             draft.symlink_to(f"{step:06d}")
+
+
+@contextmanager
+def _room_for(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise AnyviewError(
+            f"The checkpoint {folder} is not saved. {error}. The earlier ones are whole: make room, and pass --resume."
+        ) from error
+
+
+def _load_optimizer(optimizer: torch.optim.Optimizer, folder: Path) -> None:
+    """LeRobot's own loader refuses options that another release saved with other names or types."""
+    state = unflatten_dict(read_weights(folder / OPTIMIZER_STATE)).get("state", {})
+    saved = json.loads((folder / OPTIMIZER_PARAM_GROUPS).read_bytes())
+    groups = [now | before for now, before in zip(optimizer.state_dict()["param_groups"], saved, strict=True)]
+    optimizer.load_state_dict({"state": {int(key): x for key, x in state.items()}, "param_groups": groups})
 
 
 def _whole(state: Any) -> Any:

@@ -21,7 +21,8 @@ from anyview.preparation.dataset import PreparedDataset
 from anyview.store.dataset import Dataset
 from anyview.store.frames import Frames
 from anyview.store.mixture import MixedFrames, Mixture
-from anyview.training.batches import ALONE, Batch, Share, grasp_points, split_rows
+from anyview.training.batches import ALONE, Batch, Share, split_rows
+from anyview.training.grasps import grasp_points
 from anyview.training.preflight import choose_cameras, require_columns, require_depth
 from anyview.training.recipe import choose_recipe
 from anyview.training.settings import TrainSettings
@@ -214,7 +215,7 @@ def _aux_labels(dataset: Dataset, cameras: list[str], aux_loss: str) -> tuple[Ba
     try:
         require_columns(dataset, cameras, needed)
         if (points := grasp_points(dataset)) is None:
-            raise AnyviewError("No gripper in the actions switches between two commands, so there is no grasp.")
+            raise AnyviewError("No hand whose place is known switches between two commands, so there is no grasp.")
     except AnyviewError as error:
         if aux_loss == "on":
             raise AnyviewError(f"--aux-loss on cannot be used here. {error}") from error

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,13 @@ from anyview.episode import keys
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
 from anyview.evaluation.provenance import episode_hashes, read_trained_episodes
-from anyview.files import claim, require_free
+from anyview.files import claim, read_json, require_free
 from anyview.policies.device import has_fast_bfloat16, keep_freed_memory, pick_device
 from anyview.policies.envelopes import envelope_of
 from anyview.policies.hosts import read_config
 from anyview.policies.weights import CONFIG, find_file
 from anyview.preparation.views import open_source
+from anyview.store.contents import pictures_digest
 from anyview.store.dataset import Dataset
 from anyview.store.mixture import mixed, open_parts
 from anyview.training.batches import Batches, Share
@@ -76,7 +77,8 @@ def train(
 
     offsets = config.action_delta_indices, config.observation_delta_indices
     batches = Batches(plan.frames, *offsets, plan.labels, settings.batch_size, settings.seed)
-    learner = Learner(plan, rows, settings.start_from, settings.seed, accelerator)
+    with _blaming(options):
+        learner = Learner(plan, rows, settings.start_from, settings.seed, accelerator)
     trained_on = set(episode_hashes(data, np.unique(data.episode_of(rows)).tolist()))
     if settings.start_from is not None:
         trained_on |= read_trained_episodes(find_file(settings.start_from, CONFIG).parent) or set()
@@ -88,6 +90,9 @@ def train(
     resolved |= {"augment": config.geometry.augment, "size": plan.size, "steps": plan.steps}
     record = {"format_version": _RUN_VERSION, **resolved, "dataset_digest": data.digest()}
     record["options"] = {name: repr(value) for name, value in options.items()}
+    begun = read_json(Path(out, _RUN)) if is_main and Path(out, _RUN).exists() else None
+    if is_main and (begun is None or "pictures_digest" in begun):  # An older release noted none.
+        record["pictures_digest"] = "+".join(pictures_digest(part, plan.frames.keys) for part in stored)
 
     with claim(Path(out), _RUN, record, resume) if is_main else nullcontext():
         pages = keep_rigs(parts, Path(out)) if is_main else []
@@ -102,7 +107,8 @@ def train(
         start, cpu_start = time.perf_counter() - progress.seconds, time.process_time() - progress.cpu_seconds
         losses = []
         for batch in bar:
-            losses.append(learner.step(batch, progress.step))
+            with _blaming(options if progress.step == 0 else {}):
+                losses.append(learner.step(batch, progress.step))
             progress.step += 1
             if progress.step % save_every == 0 or progress.step == plan.steps:
                 entry = {
@@ -134,6 +140,18 @@ def train(
         "cpu_seconds": progress.cpu_seconds,
         "history": progress.history,
     }
+
+
+@contextmanager
+def _blaming(options: Mapping[str, Any]) -> Iterator[None]:
+    """A model's libraries find out only as it is built or run that its sizes do not fit together."""
+    try:
+        yield
+    except (AssertionError, ArithmeticError, IndexError, RuntimeError, ValueError) as error:
+        if not options or isinstance(error, AnyviewError | torch.OutOfMemoryError):
+            raise
+        chosen = " ".join(f"{name} {value}" for name, value in options.items())
+        raise AnyviewError(f"The policy does not work with --set {chosen}: {error}") from error
 
 
 def _robot_of(dataset: Dataset, named: Robot | str | Path | None) -> Robot | None:
