@@ -7,21 +7,35 @@ import numpy as np
 
 from anyview.calibration.bodies import Body
 from anyview.calibration.conventions import conversions
-from anyview.calibration.faults import RANGE, Clip, Repair, common_repairs, depth_curves, motion_repairs, rare_repairs
+from anyview.calibration.faults import (
+    RANGE,
+    Clip,
+    Repair,
+    common_repairs,
+    depth_curves,
+    motion_repairs,
+    rare_repairs,
+    sign_repairs,
+)
 from anyview.calibration.fit import Fitter
 from anyview.calibration.locate import LEAST_POINTS, LEAST_TRAVEL, Estimate, find, locate
 from anyview.calibration.pictures import buffer_signature
-from anyview.calibration.robots import completed, known_body
+from anyview.calibration.robots import completed, holds_together, known_body
 from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres
 from anyview.calibration.sightings import Sightings, shrink
 from anyview.calibration.twists import is_pose, pose_error, standard_errors
+from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 
-_ALLOWED = {"model": (0.01, 1.2), "gripper": (0.02, 3.0), "joint origins": (0.035, 3.0)}  # Metres and degrees.
+ALLOWED = {"model": (0.01, 1.2), "gripper": (0.02, 3.0), "joint origins": (0.035, 3.0)}  # Metres and degrees.
+_OF_POSE = {f"pose_{x}" for x in ("error", "inverted", "transposed", "axes", "frame", "unit")}
+_OF_POSE |= {"quaternion_order", "euler_convention", "camera_moved", "no_calibration"}
 _SAME_CONVENTION = 0.15, 12.0
 _VERIFIED_REPAIRS, _LIKELIEST = 4, 14
 _NEAR_HAND = 0.1  # Metres.
+_AS_WELL = 0.99  # Of a fitted explanation's score, which a repair with no free number must reach to be preferred.
+_COARSENESS = 2.0  # For each free number, a repair must move the arm by this many times what the body may be off by.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +48,16 @@ class Diagnosis:
     """The pictures once repaired."""
     pose: np.ndarray | None = None
     """The base_from_camera that suits them."""
+
+    @property
+    def is_of_pose(self) -> bool:
+        """Whether a new pose would repair it."""
+        return self.kind in _OF_POSE
+
+    @property
+    def spoils(self) -> bool:
+        """Whether no pose that is fitted to these data can be right."""
+        return self.kind not in (None, "unexplained", "depth_lossy", "mount") and not self.is_of_pose
 
 
 @dataclass(frozen=True)
@@ -63,13 +87,14 @@ class Examiner:
         )
         if stored is not None and rigid:
             for repair, score in self._repairs_at(clip, stored):
-                if score > own * (0.92 if repair.fitted else 0.85):
+                if score > own * (0.92 if repair.fitted else 0.85) and self._earns(repair, clip, stored):
                     return Diagnosis(False, repair.kind, repair.cause, repair.apply(clip), stored)
         if fitter is not None and (pose_fault := self._pose_fault(fitter, stored, found)) is not None:
             return replace(pose_fault, clip=clip)
         if (signature := buffer_signature(clip)) is not None:
             return Diagnosis(False, signature.kind, signature.cause)
-        for repair in common_repairs(clip) if thorough and not (self.hand and self.hand.is_guess) else ():
+        searched = thorough and not (self.hand and self.hand.is_guess)
+        for repair in [*common_repairs(clip), *sign_repairs(clip.motion)] if searched else ():
             if (
                 _usable(mended := repair.apply(clip))
                 and (other := self.fitter(mended)).sightings.motion.travel() > LEAST_TRAVEL
@@ -77,11 +102,44 @@ class Examiner:
                 estimate = find(other, *other.sightings.surface(other.sightings.moving), attempts=2)
                 if estimate.trusted:
                     return Diagnosis(False, repair.kind, repair.cause, mended, estimate.pose)
+        if fitter is not None and stored is not None and rigid and _roughly_fits(fitter, stored):
+            return Diagnosis(True, clip=clip, pose=stored)
         if fitter is not None and stored is not None and rigid and _contradicts(fitter, stored):
             return Diagnosis(
                 False, "unexplained", "The arm is not where the calibration puts it, and no one mistake explains that"
             )
         return Diagnosis(False)
+
+    def plain_mistake(self, clip: Clip, stored: np.ndarray, fitted: Clip) -> Diagnosis | None:
+        """Find a repair with no free number under which the stored pose is as right as it is for the `fitted` clip."""
+
+        def score(own: Clip) -> float:
+            return self.fitter(own).evidence(stored, motion=False).score if _usable(own) else 0.0
+
+        repair = max([*common_repairs(clip), *motion_repairs(clip.motion)], key=lambda x: score(x.apply(clip)))
+        mended, needed = repair.apply(clip), max(_AS_WELL * score(fitted), score(clip) / _AS_WELL)
+        if score(mended) > needed and self._score(self.fitter(mended), stored):
+            return Diagnosis(False, repair.kind, repair.cause, mended, stored)
+        return None
+
+    def _earns(self, repair: Repair, clip: Clip, pose: np.ndarray) -> bool:
+        """Whether a repair does more than its free numbers could by making up for a coarse model of the arm."""
+        if not repair.fitted or not _usable(clip):
+            return True
+        mended = repair.apply(clip)
+        fitter, (height, width) = self.fitter(mended), clip.depth.shape[1:]
+        seen = fitter.facing(pose)[0]
+        frames, v, u = np.unravel_index(seen, fitter.sightings.depth.shape)
+        step = round(clip.intrinsics[0, 0] / self.fitter(clip).sightings.intrinsics[0, 0])
+        v, u = (v * step).clip(max=height - 1), (u * step).clip(max=width - 1)
+        before, after = (
+            np.c_[u, v, np.ones(len(u))] @ np.linalg.inv(x.intrinsics).T * x.depth[frames, v, u, None]
+            for x in (clip, mended)
+        )
+        shifts = np.linalg.norm(after - before, axis=1)[before[:, 2] > 0]
+        hands = np.linalg.norm(fitter.sightings.motion.gripper() - self.fitter(clip).sightings.motion.gripper(), axis=1)
+        moved = max(np.median(shifts) if len(shifts) else 0.0, hands.max())
+        return bool(moved > _COARSENESS * repair.fitted * (fitter.body.slack + fitter.body.growth))
 
     def _score(self, fitter: Fitter, pose: np.ndarray) -> float:
         """How well the arm bears this pose out. Zero unless it does, and the best pose nearby is much the same."""
@@ -104,7 +162,7 @@ class Examiner:
         reaches = (0.02, 0.01, 0.006, 0.004) if body.kind == "model" else (0.05, 0.04, 0.03, 0.02, 0.02, 0.01, 0.01)
         fit = fitter.refine(pose, reaches, 2000)
         evidence, (metres, degrees) = fitter.evidence_for(fit), pose_error(pose, fit.pose, fitter.gripper)
-        allowed = _ALLOWED[body.kind]
+        allowed = ALLOWED[body.kind]
         # A glimpse of the hand says little of the turn. Capsules are always unsure, and get no such allowance.
         doubt = 3 * standard_errors(fit.covariance)[1] * (body.kind != "joint origins")
         near = metres < allowed[0] and degrees < max(allowed[1], doubt)
@@ -149,7 +207,7 @@ class Examiner:
             found.pose,
             fitter.gripper,
             ((x.kind, x.cause, x.poses[0]) for x in others),
-            _ALLOWED[fitter.body.kind],
+            ALLOWED[fitter.body.kind],
         )
 
 
@@ -193,6 +251,18 @@ def impossible(clip: Clip, stored: np.ndarray | None) -> Diagnosis | None:
     return None
 
 
+def consistent(motion: Motion, robot: Robot | None) -> tuple[Motion, Diagnosis | None]:
+    """Return the robot's state, repaired if its parts disagree. A diagnosis with no clip could not be."""
+    if holds_together(motion, robot):
+        return motion, None
+    clip = Clip(np.empty(0), np.empty(0), np.eye(3), np.empty(0), motion)
+    for repair in motion_repairs(motion):
+        if holds_together((mended := repair.apply(clip)).motion, robot):
+            return mended.motion, Diagnosis(False, repair.kind, repair.cause, mended)
+    cause = "The end effector's pose and the joints may differ in time, base frame or robot model"
+    return motion, Diagnosis(False, "robot_state", cause)
+
+
 def _gaps_to_motion(fitter: Fitter, pose: np.ndarray) -> np.ndarray:
     """For each frame that should show the end effector, the metres from it to the nearest point that moves."""
     sightings = fitter.sightings
@@ -203,6 +273,15 @@ def _gaps_to_motion(fitter: Fitter, pose: np.ndarray) -> np.ndarray:
     gaps = np.full(len(hands), np.inf)
     np.minimum.at(gaps, frames, np.linalg.norm(moving.points - hands[frames], axis=1))
     return gaps[sightings.pixels(hands)[1] & (sightings.motion.travel() > 2 * LEAST_TRAVEL)]
+
+
+def _roughly_fits(fitter: Fitter, pose: np.ndarray) -> bool:
+    """Whether the arm is about where capsules between its joints' origins are, which may be all that they can say."""
+    if fitter.body.kind != "joint origins" or fitter.sightings.motion.travel() < LEAST_TRAVEL:
+        return False
+    body = replace(fitter.body, growth=2 * _COARSENESS * fitter.body.growth)
+    evidence = Fitter(body, fitter.sightings).evidence(pose)
+    return bool(evidence.moving.sum() >= LEAST_POINTS and evidence.agreement > 0.7)
 
 
 def _contradicts(fitter: Fitter, pose: np.ndarray) -> bool:

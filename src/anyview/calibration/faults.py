@@ -29,7 +29,9 @@ FLIPS: dict[str, Change] = {
     "turned by 90° clockwise": lambda x: np.rot90(x, 1, (1, 2)),
     "turned by 90° anticlockwise": lambda x: np.rot90(x, -1, (1, 2)),
 }
-_LAGS = (1, 2, 3, 4, 6, 8)
+LONGEST_LAG = 8
+_LAGS = (1, 2, 3, 4, 6, LONGEST_LAG)
+_CODES, _NEAREST, _FURTHEST, _SHIFT = 4095, 0.01, 10.0, 3.5  # LeRobot's depth video, by default. The last are metres.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,7 @@ def common_repairs(clip: Clip) -> Iterator[Repair]:
     for factor, words in _UNITS.items():
         if 0.1 < factor * np.median(clip.depth[clip.depth > 0][::17]) < 8:
             yield _on_depth("depth_unit", f"The depth {words}", partial(np.multiply, factor))
+    yield from _decodings(clip)
     for words, flip in FLIPS.items():
         yield Repair("image_flipped", f"The pictures are {words}", partial(_flipped, flip))
     yield RANGE
@@ -75,6 +78,29 @@ def common_repairs(clip: Clip) -> Iterator[Repair]:
     yield _on_intrinsics("The intrinsics are transposed", clip.intrinsics.T)
 
 
+def _decodings(clip: Clip) -> Iterator[Repair]:
+    """LeRobot's codes are nearly proportional to the depth within an arm's reach, so they pass for a scale."""
+    sample = clip.depth[clip.depth > 0][::17].astype(float)
+    cause = "The depth is not in metres: it is the 12-bit codes of LeRobot's depth video, which must be decoded"
+    for unit in (1, 1000, _CODES):
+        if len(codes := sample * unit) and codes.max() < _CODES + 0.5 and np.abs(codes - codes.round()).max() < 0.01:
+            yield _on_depth("depth_meaning", cause, partial(_decoded, unit))
+
+
+def _decoded(unit: int, stored: np.ndarray) -> np.ndarray:
+    return (_NEAREST + _SHIFT) * ((_FURTHEST + _SHIFT) / (_NEAREST + _SHIFT)) ** (stored * unit / _CODES) - _SHIFT
+
+
+def sign_repairs(motion: Motion) -> Iterator[Repair]:
+    if (joints := motion.joint_positions) is not None:
+        for i in (order := np.arange(joints.shape[1])):
+            yield _on_motion(wrong_sign_in_words(i), joint_positions=joints * np.where(order == i, -1, 1))
+
+
+def wrong_sign_in_words(joint: int) -> str:
+    return f"Joint {joint + 1} has the wrong sign"
+
+
 def rare_repairs(clip: Clip) -> Iterator[Repair]:
     for factor in 1.04 ** np.r_[-25:0, 1:26]:
         matrix = clip.intrinsics * [[factor, factor, 1], [factor, factor, 1], [1, 1, 1]]
@@ -89,25 +115,21 @@ def rare_repairs(clip: Clip) -> Iterator[Repair]:
 
 
 def motion_repairs(motion: Motion) -> Iterator[Repair]:
-    def repair(cause: str, **changed: np.ndarray) -> Repair:
-        return Repair("robot_state", cause, lambda clip: replace(clip, motion=replace(clip.motion, **changed)))
-
     if (joints := motion.joint_positions) is not None:
         order = np.arange(joints.shape[1])
-        yield repair("The joint positions are in degrees", joint_positions=np.radians(joints))
-        yield repair("The joints are in reverse order", joint_positions=joints[:, ::-1])
-        for i in order:
-            yield repair(f"Joint {i + 1} has the wrong sign", joint_positions=joints * np.where(order == i, -1, 1))
+        yield _on_motion("The joint positions are in degrees", joint_positions=np.radians(joints))
+        yield _on_motion("The joints are in reverse order", joint_positions=joints[:, ::-1])
+        yield from sign_repairs(motion)
         for i, j in combinations(order, 2):
             swapped = np.where(order == i, j, np.where(order == j, i, order))
-            yield repair(f"Joints {i + 1} and {j + 1} are swapped", joint_positions=joints[:, swapped])
+            yield _on_motion(f"Joints {i + 1} and {j + 1} are swapped", joint_positions=joints[:, swapped])
     if (origins := motion.joint_origins) is not None:
-        yield repair("The joint origins are in millimetres", joint_origins=origins / 1000)
-        yield repair("The joint origins are in centimetres", joint_origins=origins / 100)
-        yield repair("The joint origins are in reverse order", joint_origins=origins[:, ::-1])
+        yield _on_motion("The joint origins are in millimetres", joint_origins=origins / 1000)
+        yield _on_motion("The joint origins are in centimetres", joint_origins=origins / 100)
+        yield _on_motion("The joint origins are in reverse order", joint_origins=origins[:, ::-1])
     for conversion in conversions(motion.base_from_ee, rare=False) if motion.base_from_ee is not None else ():
         if conversion.kind != "pose_axes":
-            yield repair(f"The end effector's pose {conversion.cause}", base_from_ee=conversion.poses)
+            yield _on_motion(f"The end effector's pose {conversion.cause}", base_from_ee=conversion.poses)
 
 
 def depth_curves(stored: np.ndarray, expected: np.ndarray) -> Iterator[Repair]:
@@ -153,6 +175,10 @@ def _on_depth(kind: str, cause: str, change: Change, fitted: int = 0) -> Repair:
             return replace(clip, depth=np.where(clip.depth > 0, change(clip.depth), 0).astype(np.float32))
 
     return Repair(kind, cause, apply, fitted)
+
+
+def _on_motion(cause: str, **changed: np.ndarray) -> Repair:
+    return Repair("robot_state", cause, lambda clip: replace(clip, motion=replace(clip.motion, **changed)))
 
 
 def _on_intrinsics(cause: str, intrinsics: np.ndarray) -> Repair:

@@ -22,11 +22,20 @@ _NEAR = [0.15] * 3 + [0.04] * 3
 
 TOO_LITTLE_MOTION = "The arm barely moves. Record it moving 20 cm or more, in two directions, in the camera's view."
 OUT_OF_VIEW = "Too little of the arm is in view. Record it with the hand and wrist well inside the picture."
-NO_FIT = (
-    "No pose makes the depth agree with the arm. The camera may have moved, or a unit or the intrinsics may be wrong: "
-    "run `anyview check`."
-)
+NO_FIT = "No pose makes the depth agree with the arm. The robot's model, a unit or the intrinsics may be wrong."
 AMBIGUOUS = "More than one pose fits. Record the arm in more varied poses, with the wrist turning."
+LOOSE_TERMS = (
+    "The data do not tell the pose from the joints' zeros, the latency and the depth's scale. Record the arm in more "
+    "varied poses, with the wrist turning."
+)
+MOST_ERRORS = {
+    "model": (0.0075, 0.75),
+    "gripper": (0.015, 1.5),
+    "joint origins": (0.015, 1.5),
+    "scene": (0.01, 0.75),
+    "colour": (0.012, 1.5),
+}
+"""For each basis, the largest standard errors that are trusted: metres at the gripper, and degrees."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +55,24 @@ class Estimate:
     """Whether a clearly different pose fits as well."""
     lens: Lens | None = None
     """Of the pictures as they are stored. A method leaves it None if it used the recording's intrinsics."""
+    kept: bool = False
+    """Whether it is the stored pose, which the arm bears out."""
 
     @property
     def trusted(self) -> bool:
         return self.reason is None
 
 
+def widened(estimate: Estimate, uncertainty: tuple[float, float], basis: str) -> Estimate:
+    """Give an estimate a larger uncertainty, and judge again whether to trust it."""
+    loose = estimate.trusted and bool(np.greater(uncertainty, MOST_ERRORS.get(basis, np.inf)).any())
+    return replace(estimate, uncertainty=uncertainty, reason=LOOSE_TERMS if loose else estimate.reason)
+
+
 def tolerance(body: Body) -> tuple[float, float]:
     """The metres at the gripper and the degrees within which a trusted estimate from this body should lie."""
-    return (0.015, 1.5) if body.kind == "model" else (0.03, 3.0)
+    metres, degrees = MOST_ERRORS["model" if body.kind == "model" else "gripper"]
+    return 2 * metres, 2 * degrees
 
 
 def locate(body: Body, sightings: Sightings, guesses: Sequence[np.ndarray] = (), attempts: int = _ATTEMPTS) -> Estimate:

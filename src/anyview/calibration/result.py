@@ -74,6 +74,9 @@ class Calibration:
     """From `observation.state` to the joints, without `joint_offsets`. None where the source stores the joints."""
     skipped: dict[str, str] = field(default_factory=dict)
     """For each camera that no method could take, what it lacks."""
+    episode_offsets: list[tuple[list[int], JointOffsets]] = field(default_factory=list)
+    """Where the zeros change within the recording, each set of episodes with its own. `joint_offsets` are the last
+    episode's, which are the arm's as it is now."""
 
     @property
     def mounts(self) -> dict[str, Mount]:

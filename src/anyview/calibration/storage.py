@@ -13,6 +13,7 @@ from anyview.calibration.pieces import Piece
 from anyview.calibration.pooling import Group
 from anyview.calibration.result import Calibration, CameraResult, JointOffsets, Measured
 from anyview.episode.episode import Mount
+from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.files import read_json, require_version, write_json
 from anyview.robots.joint_map import JointMap
@@ -50,7 +51,11 @@ def as_document(calibration: Calibration) -> Document:
         "joint_map": None if joint_map is None else asdict(joint_map),
         "mounts": calibration.mounts,
         "cameras": sorted(entries, key=lambda entry: (entry["name"], entry["spans"][:1])),
-        "joint_offsets": _offsets(calibration),
+        "joint_offsets": offsets_document(calibration.joint_offsets, robot),
+        "episode_offsets": [
+            {"episodes": episodes, "joint_offsets": offsets_document(x, robot)}
+            for episodes, x in calibration.episode_offsets
+        ],
         "latency": {name: _term(camera.latency, unit="frames") for name, camera in cameras.items()},
         "depth_scale": {name: _term(camera.depth_scale) for name, camera in cameras.items()},
         "inseparable": [list(pair) for pair in calibration.inseparable],
@@ -70,13 +75,13 @@ def from_document(document: Document, path: Path) -> Calibration:
         }
         for entry in document["cameras"]:
             cameras[entry["name"]].groups.append(_group(entry))
-        offsets = np.array([(x["value"], x["std"]) for x in document["joint_offsets"].values()], float)
         return Calibration(
             cameras,
-            JointOffsets(*offsets.T) if len(offsets) else None,
+            _offsets(document) if document["joint_offsets"] else None,
             [(first, second) for first, second in document["inseparable"]],
             joint_map=document["joint_map"] and JointMap.from_dict(document["joint_map"]),
             skipped=dict(document["skipped"]),
+            episode_offsets=[(x["episodes"], _offsets(x)) for x in document.get("episode_offsets", ())],
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise AnyviewError(f"{path} is no calibration that anyview wrote, or it is damaged: {error!r}.") from error
@@ -97,6 +102,7 @@ def _entry(name: str, mount: Mount, group: Group) -> Document:
         **(dict.fromkeys(LENS_FIELDS) if estimate.lens is None else estimate.lens.describe()),
         "trusted": estimate.trusted,
         "reason": estimate.reason,
+        "kept": estimate.kept,
         "basis": group.basis,
         "residual": _finite(estimate.residual),
         "agreement": _finite(estimate.agreement),
@@ -118,19 +124,25 @@ def _group(entry: Document) -> Group:
         None if uncertainty is None else (uncertainty["metres"], uncertainty["degrees"]),
         entry["agreement"],
         lens=lens,
+        kept=entry.get("kept", False),
     )
     pieces = [Piece(episode, range(start, stop), estimate) for episode, start, stop in entry["spans"]]
     return Group(estimate, pieces, entry["basis"])
 
 
-def _offsets(calibration: Calibration) -> Document:
-    if (offsets := calibration.joint_offsets) is None:
+def offsets_document(offsets: JointOffsets | None, robot: Robot | None) -> Document:
+    """Describe each joint's offset under its name."""
+    if offsets is None:
         return {}
-    assert calibration.robot is not None
+    assert robot is not None
     return {
         joint.joint_name: _term(Measured(value, std), unit="radians" if joint.joint == "revolute" else "metres")
-        for joint, value, std in zip(calibration.robot.joints, offsets.values, offsets.std, strict=True)
+        for joint, value, std in zip(robot.joints, offsets.values, offsets.std, strict=True)
     }
+
+
+def _offsets(part: Document) -> JointOffsets:
+    return JointOffsets(*np.array([(x["value"], x["std"]) for x in part["joint_offsets"].values()], float).T)
 
 
 def _term(term: Measured | None, **unit: str) -> Document | None:

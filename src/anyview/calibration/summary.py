@@ -43,7 +43,10 @@ def latency_in_words(term: Document) -> str:
 
 def _term_lines(document: Document) -> list[str]:
     lines, fitted = [], [x for x in document["joint_offsets"].values() if x["std"] is not None]
-    if (named := offsets_in_words(document)) is not None:
+    if sets := document["episode_offsets"]:
+        lines.append("The joints' zeros change. The poses hold once each episode's are added to its recorded joints.")
+        lines += [f"  In {episodes_in_words(x['episodes'])}: {offsets_in_words(x) or 'None is off'}." for x in sets]
+    elif (named := offsets_in_words(document)) is not None:
         lines.append(f"{named}. The poses hold once that is added to the recorded joints.")
     elif fitted:
         loosest = np.degrees(max(x["std"] for x in fitted))
@@ -86,6 +89,8 @@ def _verdict(entry: Document) -> str:
         words += f"; focal lengths {entry['K'][0][0]:.0f} and {entry['K'][1][1]:.0f} pixels"
     if any(entry["distortion"] or ()):
         words += f", k1 {entry['distortion'][0]:.2f}"
-    if entry.get("change"):
+    if entry["kept"]:
+        words += "; that is the stored pose"
+    elif entry.get("change"):
         words += f"; the stored pose is off by {amounts(entry['change'])}"
     return f"{words}."

@@ -134,8 +134,10 @@ class Calibrate(Parallel):
         if self.undo:
             return f"Restored {', '.join(result['restored'])}."
         lines = summary_lines(result)
-        if self.apply and any(x is not None and x["value"] != 1 for x in result["depth_scale"].values()):
-            lines.append("The depth keeps its scale, so the written poses are right near the hand. --out rescales it.")
+        done = ("--apply", "--out") if self.out else ("--apply",) if self.apply else ()
+        lines += [_finding_line(x) for x in result.get("findings", ()) if x["repair"] not in done]
+        repaired = [x for x in result.get("findings", ()) if x["repair"] in done]
+        lines += [f"Repaired {x['kind'].replace('_', ' ')}: {_place(x)}." for x in repaired]
         lines += [
             f"Training will leave out {episodes_in_words(x)} for {name}."
             for name, x in result["untrusted"].items()
@@ -200,7 +202,17 @@ def check_lines(result: Result) -> list[str]:
 
     found = result["calibration"]
     lines = [] if found is None else ["Found without depth:", *(f"  {line}" for line in summary_lines(found))]
-    lines += [f"{x['camera']}, {episodes_in_words(x['episodes'])}: {x['message']}" for x in result["findings"]]
+    lines += map(_finding_line, result["findings"])
     unclear = {name: episodes_in_words(x) for name, x in result["unverified"].items() if x}
     lines += [f"{name}, {episodes}: could not be judged." for name, episodes in unclear.items()]
     return [*lines, "No fault found."] if result["ok"] else lines
+
+
+def _finding_line(finding: Result) -> str:
+    return f"{_place(finding)}: {finding['message']}"
+
+
+def _place(finding: Result) -> str:
+    from anyview.calibration.summary import episodes_in_words
+
+    return f"{finding['camera'] or 'The robot'}, {episodes_in_words(finding['episodes'])}"

@@ -6,20 +6,24 @@ from itertools import pairwise
 
 import numpy as np
 
-from anyview.calibration.bodies import Body
+from anyview.calibration.bodies import Body, rough_gripper
 from anyview.calibration.colour_diagnosis import diagnose_colour
-from anyview.calibration.diagnosis import Diagnosis, Examiner, impossible
-from anyview.calibration.faults import Clip, motion_repairs
+from anyview.calibration.diagnosis import Diagnosis, Examiner, consistent, impossible
+from anyview.calibration.faults import Clip
+from anyview.calibration.methods.arm_depth import learned_body
 from anyview.calibration.methods.depth_frames import DepthFrames
+from anyview.calibration.methods.wrist_depth import WristDepth
 from anyview.calibration.pictures import picture_faults
 from anyview.calibration.pieces import fits_throughout, locate_pieces, still_spans
 from anyview.calibration.result import Calibration
-from anyview.calibration.robots import completed, holds_together
+from anyview.calibration.robots import completed, known_body
+from anyview.calibration.sanity import require_intrinsics
 from anyview.calibration.sightings import Sightings, diverse_frames
 from anyview.calibration.twists import pose_error
 from anyview.calibration.wrist_diagnosis import diagnose_wrist
 from anyview.episode import keys
 from anyview.episode.motion import Motion
+from anyview.errors import AnyviewError
 from anyview.importers.source import Source
 from anyview.repair.stored_poses import diagnose_stored
 
@@ -36,7 +40,9 @@ class Exam:
     mount: np.ndarray | None = None
     """A wrist camera's ee_from_camera by self-calibration."""
     found: Calibration | None = None
-    """What self-calibration found, for a camera that has no depth."""
+    """What self-calibration found. It spares the search in each episode for which it is trusted."""
+    refuted: frozenset[int] = frozenset()
+    """The episodes whose stored pose no terms make right."""
 
     def __call__(self, episode: int, thorough: bool = False) -> list[Diagnosis]:
         """Their pictures are left out, so that they are cheap to keep."""
@@ -45,13 +51,13 @@ class Exam:
     def examine(self, episode: int, thorough: bool = False) -> Iterator[tuple[Clip, np.ndarray | None, Diagnosis]]:
         """Each diagnosis, after the pictures and the stored pose that it is about."""
         source, camera = self.source, self.camera
-        motion, fault = _consistent(source.stored_motion.take(source.rows(episode)), source)
+        motion, fault = consistent(source.stored_motion.take(source.rows(episode)), source.robot)
         poses = _filled(source.column(keys.extrinsics(camera), episode))
         clip = self._clip(episode, motion, range(len(motion)))
         first = None if poses is None else poses[clip.frames[0]]
         faults = [] if fault is None else [fault]
         if poses is None:
-            faults.append(Diagnosis(False, "no_calibration", "There is no pose. `anyview calibrate` recovers it"))
+            faults.append(Diagnosis(False, "no_calibration", "There is no pose"))
         if source.has_depth(camera) and not clip.depth.any():
             faults.append(
                 Diagnosis(False, "no_depth", "Every pixel's depth is missing, as when a video gets the wrong unit")
@@ -63,7 +69,9 @@ class Exam:
 
         if (fault is not None and fault.clip is None) or clip.depth.shape != clip.rgb.shape[:3]:
             return
-        if poses is not None and (compared := list(self._against_found(episode, motion, poses))):
+        if poses is None and self._is_found(episode):
+            results = []
+        elif poses is not None and (compared := list(self._against_found(episode, motion, poses))):
             results = compared
         elif source.mounts[camera] == "wrist":
             results = [(clip, first, diagnose_wrist(clip, poses, source.robot, self.mount))]
@@ -80,6 +88,15 @@ class Exam:
                 diagnosis = replace(diagnosis, kind=None)  # It follows from the fault in the pictures.
             yield own, stored, diagnosis
 
+    def _is_found(self, episode: int) -> bool:
+        result = None if self.found is None else self.found.cameras.get(self.camera)
+        return result is not None and episode not in result.untrusted()
+
+    def clip(self, episode: int) -> Clip:
+        """Read the frames of an episode in which the arm stands most differently."""
+        motion = self.source.stored_motion.take(self.source.rows(episode))
+        return self._clip(episode, motion, range(len(motion)))
+
     def _clip(self, episode: int, motion: Motion, span: range) -> Clip:
         frames = span.start + diverse_frames(completed(motion.take(span), self.source.robot), _FRAMES)
         footage = self.source.pictures(episode, self.camera, frames)
@@ -90,13 +107,15 @@ class Exam:
     def _against_found(
         self, episode: int, motion: Motion, poses: np.ndarray
     ) -> Iterator[tuple[Clip, np.ndarray | None, Diagnosis]]:
-        if self.found is None:
+        if self.found is None or self.camera not in self.found.cameras:
+            return
+        if self.source.has_depth(self.camera) and not self._is_found(episode):
             return
         if self.found.cameras[self.camera].mount != self.source.mounts[self.camera]:
             cause = "Its whole picture moves with the arm, but it counts as fixed. Name it in --wrist"
-            yield self._clip(episode, motion, range(len(motion))), None, Diagnosis(False, "mount", cause)
+            yield self.clip(episode), None, Diagnosis(False, "mount", cause)
         recorded = completed(motion, self.source.robot)
-        for span, diagnosis in diagnose_stored(self.found, self.camera, episode, poses, recorded):
+        for span, diagnosis in diagnose_stored(self.found, self.camera, episode, poses, recorded, self.refuted):
             clip = self._clip(episode, motion, span)
             yield clip, poses[clip.frames[0]], diagnosis
 
@@ -122,23 +141,28 @@ class Exam:
             yield clip, stored, diagnosis
 
 
+def exam_for(source: Source, camera: str, workers: int | None) -> Exam:
+    """Prepare a camera's exam. What the episodes have in common is learned first, unless the data are too wrong."""
+    known = known_body(source.whole_motion.take([0]), source.robot)
+    exam = Exam(source, camera, rough_gripper() if known is None and source.has_depth(camera) else None)
+    if not source.has_depth(camera):
+        return exam
+    try:
+        require_intrinsics(camera, source.columns[keys.intrinsics(camera)], source.size(camera))
+        DepthFrames(source, camera).require_usable()
+    except AnyviewError:
+        return exam
+    if source.mounts[camera] == "wrist":
+        groups = WristDepth().solve(source, [camera], None, workers).cameras[camera].groups
+        return replace(exam, mount=groups[0].estimate.pose if len(groups) == 1 and groups[0].estimate.trusted else None)
+    return replace(exam, hand=learned_body(DepthFrames(source, camera)) or exam.hand)
+
+
 def _filled(poses: np.ndarray | None) -> np.ndarray | None:
     """NaN, zeros and the identity are placeholders."""
     if poses is None or not np.isfinite(poses).all():
         return None
     return poses.astype(float) if (poses.any((1, 2)) & (poses != np.eye(4)).any((1, 2))).all() else None
-
-
-def _consistent(motion: Motion, source: Source) -> tuple[Motion, Diagnosis | None]:
-    """The robot's state, repaired if its parts disagree. A diagnosis with no clip could not be."""
-    if holds_together(motion, source.robot):
-        return motion, None
-    clip = Clip(np.empty(0), np.empty(0), np.eye(3), np.empty(0), motion)
-    for repair in motion_repairs(motion):
-        if holds_together((mended := repair.apply(clip)).motion, source.robot):
-            return mended.motion, Diagnosis(False, repair.kind, repair.cause, mended)
-    cause = "The end effector's pose does not follow the joints. They may differ in time, base frame or robot model"
-    return motion, Diagnosis(False, "robot_state", cause)
 
 
 def _moved(body: Body, sightings: Sightings, span: range, diagnosis: Diagnosis) -> Diagnosis | None:

@@ -1,5 +1,6 @@
 """The report of `check`: the arm drawn over the pictures before and after repair, and where the cameras stood."""
 
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from anyview.report.overlay import as_ranges, overlay
 from anyview.report.page import write_page
 
 _MOST_OVERLAYS = 12
+_UNSEEN = ("stream_stopped", "video_window", "files")  # One frame does not show these.
 _REACH = 5.0  # Metres from the base beyond which a camera is left off the map.
 
 
@@ -30,29 +32,38 @@ def write_check_report(path: Path, checked: Checked) -> None:
         findings += [
             {"kind": None, "camera": camera, "episodes": verified, "message": "It agrees with the arm."}
         ] * bool(verified)
-    for finding in islice((x for x in findings if x["camera"] in checked.exams), _MOST_OVERLAYS):
-        finding["overlay"] = _overlay(checked.exams[finding["camera"]], finding)
-    found = [_found_camera(checked, name) for name in checked.found.cameras if name not in checked.exams]
+    for finding in islice((x for x in findings if x["kind"] not in _UNSEEN), _MOST_OVERLAYS):
+        if (exam := checked.exams.get(finding["camera"] or next(iter(checked.exams), ""))) is not None:
+            finding["overlay"] = _overlay(checked, exam, finding)
+    found = [_found_camera(checked, name) for name in checked.solution.found.cameras if name not in checked.exams]
     fields = checked.result | {"findings": findings, "found": found}
     write_page(path, "check", **fields, map=_map(checked) if checked.exams else None)
 
 
 def _found_camera(checked: Checked, camera: str) -> dict[str, Any]:
     """For a camera with no stored pose, the model drawn under some of the poses that were found."""
-    groups, poses = checked.found.cameras[camera].groups, []
+    groups, poses = checked.solution.found.cameras[camera].groups, []
     for group in (groups[i] for i in evenly(len(groups), _MOST_OVERLAYS // 2)):
         piece = group.pieces[len(group.pieces) // 2]
-        picture = overlay(checked.source, checked.found, camera, piece.episode, piece.frames[len(piece.frames) // 2])
+        picture = overlay(
+            checked.solution.source, checked.solution.found, camera, piece.episode, piece.frames[len(piece.frames) // 2]
+        )
         episodes = as_ranges(x.episode for x in group.pieces)
         poses.append({"episodes": episodes, "reason": group.estimate.reason, "overlay": picture_uri(picture)})
     return {"name": camera, "poses": poses}
 
 
-def _overlay(exam: Exam, finding: dict[str, Any]) -> str:
-    cases = list(exam.examine(finding["episodes"][0], thorough=True))
+def _overlay(checked: Checked, exam: Exam, finding: dict[str, Any]) -> str:
+    episode, solution = finding["episodes"][0], checked.solution
+    cases = list(exam.examine(episode, thorough=True))
     clip, stored, diagnosis = next((x for x in cases if x[2].kind == finding["kind"]), cases[-1])
     if diagnosis.clip is None or diagnosis.clip.rgb.size == 0:
         diagnosis = cases[-1][2]
+    if solution.is_trusted((exam.camera, episode)):  # The exam is of the mended source.
+        seen = solution.found.motion_seen(exam.camera, clip.motion)
+        pose = solution.found.base_from_camera(exam.camera, episode, completed(clip.motion, exam.source.robot))
+        diagnosis = replace(diagnosis, clip=replace(clip, motion=seen), pose=pose[clip.frames[0]])
+        clip = replace(exam, source=checked.source).clip(episode) if clip.frames[0] == 0 else clip
     figure = Figure((8.4, 4.3 * clip.rgb.shape[1] / clip.rgb.shape[2] + 0.4), layout="constrained")
     before, after = figure.subplots(1, 2)
     _draw(before, "As stored", exam, clip, stored, "#ff2d55")

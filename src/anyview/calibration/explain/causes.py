@@ -27,9 +27,9 @@ class Fault(Enum):
 
 PLACES = {Fault.LATENCY: LATENCY, Fault.SCALE: SCALE, Fault.FOCAL: FOCAL}
 # Standard deviations of a term that is off, and of one that is right, for which errors of the model and sensor pass.
-_SPREADS = {Fault.LATENCY: posterior.LATENCY, Fault.SCALE: posterior.LOG_SCALE, Fault.FOCAL: posterior.LOG_SCALE}
+SPREADS = {Fault.LATENCY: posterior.LATENCY, Fault.SCALE: posterior.LOG_SCALE, Fault.FOCAL: posterior.LOG_SCALE}
 _POSES = [np.repeat(x, 3) for x in [(0.012, 0.008), (0.07, 0.05)]]  # Radians and metres: a poor fit, and a knock.
-_SLIGHT_POSE, _ANY_POSE = np.repeat((0.0015, 0.001), 3), np.repeat((0.2, 0.2), 3)
+SLIGHT_POSE, _ANY_POSE = np.repeat((0.0015, 0.001), 3), np.repeat((0.2, 0.2), 3)
 _ONE_ZERO = np.radians([5, 30])  # Zeroed by eye, and a horn that slipped.
 _DRIFT = np.radians(0.1)  # Of a zero between episodes, as with backlash.
 # The log odds against each cause beforehand, and against each of its ends lying between two episodes.
@@ -160,7 +160,7 @@ def _candidates(samples: Sequence[Sample], joints: Sequence[int], settled: int |
             for spread in _POSES:
                 yield Cause(Fault.POSE, camera, run, tuple(range(TWIST)), spread, odds[Fault.POSE])
             for fault, place in PLACES.items():
-                yield Cause(fault, camera, run, (TWIST + count + place,), np.array([_SPREADS[fault].wide]), odds[fault])
+                yield Cause(fault, camera, run, (TWIST + count + place,), np.array([SPREADS[fault].wide]), odds[fault])
 
 
 def _free_poses(samples: Sequence[Sample]) -> Iterator[Cause]:
@@ -177,9 +177,9 @@ def _slight(samples: Sequence[Sample], joints: Sequence[int]) -> Iterator[Cause]
     for episode in episodes:
         yield Cause(Fault.ZEROS, None, frozenset([episode]), zeros, np.full(len(zeros), _DRIFT))
     for camera in dict.fromkeys(x.camera for x in samples):
-        yield Cause(Fault.POSE, camera, episodes, tuple(range(TWIST)), _SLIGHT_POSE)
+        yield Cause(Fault.POSE, camera, episodes, tuple(range(TWIST)), SLIGHT_POSE)
         for fault, place in PLACES.items():
-            yield Cause(fault, camera, episodes, (TWIST + count + place,), np.array([_SPREADS[fault].slight]))
+            yield Cause(fault, camera, episodes, (TWIST + count + place,), np.array([SPREADS[fault].slight]))
 
 
 def _basis(cause: Cause, samples: Sequence[Sample]) -> np.ndarray:

@@ -13,6 +13,7 @@ _FINE_STEPS = 3
 _CONVERGED = 6.0  # What a further step may still add to the log-likelihood.
 _TURNS = np.radians([8, 16, 30, 45, 60, 90, 135, 180])
 _SWEPT = 2
+_FAR = 0.2  # The share of its score that half a turn costs. A hand looks much the same from behind.
 
 
 class FreeFit:
@@ -40,8 +41,9 @@ class FreeFit:
         turned = []
         for joint in self._joints:
             change = np.arange(len(start.terms)) == joint
-            own = [Setup(start.base_from_camera, start.terms + x * change) for x in np.r_[_TURNS, -_TURNS[:-1]]]
-            turned.append(max(((self._frames.score(x), x) for x in own), key=lambda pair: pair[0]))
+            own = {x: Setup(start.base_from_camera, start.terms + x * change) for x in np.r_[_TURNS, -_TURNS[:-1]]}
+            scored = ((self._frames.score(x) * (1 - _FAR * abs(turn) / np.pi), x) for turn, x in own.items())
+            turned.append(max(scored, key=lambda pair: pair[0]))
         plain = self._frames.score(start)
         return [x for score, x in sorted(turned, key=lambda pair: -pair[0])[:_SWEPT] if score > max(plain, 0)]
 

@@ -25,7 +25,7 @@ Shot = tuple[str, int]
 _SURVEYED, _MOST_ROUNDS, _MOST_KNOWN = 6, 4, 3
 _MOST_FAILURES = 2  # In a row, for one camera. After that its episodes get only the quick fit.
 _NEAR = 0.25, 25.0  # Metres and degrees within which a change of pose may be one of a joint's zero.
-_AS_GOOD = 0.9  # Of the agreement with everything free.
+_AS_GOOD = 0.8  # Of the agreement with everything free.
 _CLEAR = {"model": 0.99, "colour": 0.65}  # Agreements that no other start will clearly beat.
 _LEAST_ZERO = np.radians(1.0)
 _LEAST = {Fault.LATENCY: 0.25, Fault.SCALE: 0.008, Fault.FOCAL: 0.012}  # Smaller terms are left at 0.
@@ -55,13 +55,12 @@ Explanations = dict[Shot, Explanation]
 
 @dataclass(eq=False)
 class Survey:
-    """It keeps its fits, so a second look costs only what the first could not explain."""
+    """One look at a recording."""
 
     recording: Recording
     cameras: Sequence[str]
     """Fixed ones, which see an arm whose shapes are known."""
     _frames: dict[Shot, ArmFrames | None] = field(default_factory=dict)
-    _fits: dict[Shot, Linearised] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._kinematics = kinematics_of(self.recording)
@@ -86,11 +85,6 @@ class Survey:
             explained |= new
             rest = [x for x in rest if x[1] not in episodes and not self._joins(x, explained)]
         return explained
-
-    def forget(self, shots: Collection[Shot]) -> None:
-        """Drop what is known of shots whose pictures have changed."""
-        for shot in shots:
-            self._frames.pop(shot, None), self._fits.pop(shot, None)
 
     def _round(self, shots: list[Shot], known: Explanations) -> Explanations:
         """Later rounds are measured against the nearest episode that is explained, so that equal terms stay equal."""
@@ -130,7 +124,7 @@ class Survey:
         """Give a shot the explanation of a nearby one, if it fits and demands no other. Returns whether it did."""
         others = sorted((x for x in explained if x[0] == shot[0]), key=lambda x: abs(x[1] - shot[1]))
         distinct = {explained[x].setup.terms.tobytes(): explained[x] for x in reversed(others)}
-        stored = self._stored(shot)
+        stored = stored_pose(self.recording, shot)
         for other in [explained[x] for x in others if explained[x] in distinct.values()][:_MOST_KNOWN]:
             keeps = other.keeps_pose and stored is not None
             setup = Setup(stored, other.setup.terms) if keeps and stored is not None else other.setup
@@ -151,8 +145,8 @@ class Survey:
         return False
 
     def _fit(self, shot: Shot, earlier: list[Sample]) -> Linearised | None:
-        if shot in self._fits or (frames := self._read(shot)) is None:
-            return self._fits.get(shot)
+        if (frames := self._read(shot)) is None:
+            return None
         fit, best = FreeFit(frames, self._joints, self._centre), None
         own = [x.linearised for x in earlier if x.camera == shot[0]]
         clear = min(_CLEAR[frames.basis], 0.97 * max((x.agreement for x in own), default=1.0))
@@ -162,7 +156,7 @@ class Survey:
             if best is not None and best.agreement >= clear:
                 break
         self._failures[shot[0]] = 0 if best else self._failures[shot[0]] + 1
-        return None if best is None else self._fits.setdefault(shot, best)
+        return best
 
     @staticmethod
     def _attempts(fit: FreeFit, frames: ArmFrames, starts: list[Setup], failures: int) -> Iterator[Linearised | None]:
@@ -176,7 +170,7 @@ class Survey:
     def _starts(self, shot: Shot, earlier: list[Sample]) -> Iterator[Setup]:
         camera, episode = shot
         own = [x for x in earlier if x.camera == camera]
-        if (stored := self._stored(shot)) is not None:
+        if (stored := stored_pose(self.recording, shot)) is not None:
             yield Setup(stored, self._ideal)
         for sample in own[-1:] + own[:1] * (len(own) > 1):
             setup = sample.linearised.setup
@@ -197,7 +191,7 @@ class Survey:
         def is_near(pose: np.ndarray) -> bool:
             return bool(np.less(pose_error(pose, fit.setup.base_from_camera, self._centre), _NEAR).all())
 
-        if (stored := self._stored(shot)) is not None and is_near(stored):
+        if (stored := stored_pose(self.recording, shot)) is not None and is_near(stored):
             return Sample(*shot, fit, Setup(stored, terms), True)
         anchors = (x.anchor for x in earlier if x.camera == shot[0] and not x.stored)
         shared = next((x for x in anchors if is_near(x.base_from_camera)), None)
@@ -214,16 +208,7 @@ class Survey:
 
     def _can_start(self, shot: Shot) -> bool:
         moves = self.recording.whole_motion.take(self.recording.rows(shot[1])).travel() > LEAST_TRAVEL
-        return moves and (self._stored(shot) is not None or shot[0] in self._found.cameras)
-
-    def _stored(self, shot: Shot) -> np.ndarray | None:
-        """The stored pose, if it is one and the same all through the episode, with intrinsics to go with it."""
-        columns = self.recording.columns
-        if keys.extrinsics(shot[0]) not in columns or keys.intrinsics(shot[0]) not in columns:
-            return None
-        poses = columns[keys.extrinsics(shot[0])][self.recording.rows(shot[1])].astype(float)
-        steady = np.isfinite(poses).all() and np.ptp(poses, axis=0).max() < 1e-3
-        return poses[0] if steady and is_pose(poses[0]) and poses[0, :3, 3].any() else None
+        return moves and (stored_pose(self.recording, shot) is not None or shot[0] in self._found.cameras)
 
     def _at(self, shot: Shot, setup: Setup) -> Linearised | None:
         return None if (frames := self._read(shot)) is None else frames.linearise(setup, frames.reaches[-1])
@@ -237,6 +222,16 @@ class Survey:
         elif shot not in self._frames:
             self._frames[shot] = ArmInDepth.read(self.recording, self._kinematics, camera, episode, self._centre)
         return self._frames[shot]
+
+
+def stored_pose(recording: Recording, shot: Shot) -> np.ndarray | None:
+    """Return the stored pose, if it is one and the same all through the episode and has intrinsics to go with it."""
+    (camera, episode), columns = shot, recording.columns
+    if keys.extrinsics(camera) not in columns or keys.intrinsics(camera) not in columns:
+        return None
+    poses = columns[keys.extrinsics(camera)][recording.rows(episode)].astype(float)
+    steady = np.isfinite(poses).all() and np.ptp(poses, axis=0).max() < 1e-3
+    return poses[0] if steady and is_pose(poses[0]) and poses[0, :3, 3].any() else None
 
 
 def _without_slight(terms: np.ndarray, usual: np.ndarray) -> np.ndarray:

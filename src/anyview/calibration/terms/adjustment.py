@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from anyview.calibration.locate import widened
 from anyview.calibration.pooling import Group
 from anyview.calibration.result import Calibration, CameraResult
 from anyview.calibration.terms.kinematics import Correction
@@ -77,7 +78,7 @@ class Adjustment:
             for group in own:
                 if (uncertainty := group.estimate.uncertainty) is not None:
                     metres, degrees = np.hypot(uncertainty, self._added_errors(name)).tolist()
-                    group.estimate = replace(group.estimate, uncertainty=(metres, degrees))
+                    group.estimate = widened(group.estimate, (metres, degrees), group.basis)
             cameras[name] = CameraResult(mounts[name], own, terms.latency(name), terms.depth_scale(name))
         return Calibration(cameras, terms.joint_offsets(), self._inseparable())
 

@@ -1,0 +1,152 @@
+"""Put together the stored poses that are right, the poses that a search finds, and the terms under which both hold."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from anyview.calibration.explain.results import kept_groups, measured, offsets_by_episode, term_errors
+from anyview.calibration.explain.setups import FOCAL, LATENCY, SCALE, ZEROS
+from anyview.calibration.explain.survey import Explanations, Shot
+from anyview.calibration.locate import Estimate
+from anyview.calibration.methods.episodes import kinematics_of, whole
+from anyview.calibration.methods.registry import assign_methods
+from anyview.calibration.pooling import Group
+from anyview.calibration.result import Calibration, CameraResult, JointOffsets, Measured
+from anyview.episode import keys
+from anyview.importers.source import Source
+from anyview.repair.mends import MendedSource, Mends
+from anyview.repair.search import calibrate_source, stored_lens
+
+_OUT_OF_REACH = np.radians(8)  # A search fits smaller zeros for itself.
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    source: MendedSource
+    """With every mend, but for the last episode's joint zeros, which are in `found`."""
+    found: Calibration
+    explained: Explanations
+
+    def zeros(self, episode: int) -> JointOffsets | None:
+        """Return what to add to an episode's joints as they were recorded."""
+        return next((x for own, x in self.found.episode_offsets if episode in own), self.found.joint_offsets)
+
+    def is_trusted(self, shot: Shot) -> bool:
+        result = self.found.cameras.get(shot[0])
+        return result is not None and shot[1] not in result.untrusted()
+
+    def without(self, reasons: Mapping[Shot, str]) -> Solution:
+        """Distrust some shots, each for its reason."""
+        cameras = {}
+        for name, result in self.found.cameras.items():
+            groups = [
+                replace(x, pieces=[p for p in x.pieces if (name, p.episode) not in reasons]) for x in result.groups
+            ]
+            episodes = defaultdict(list)
+            for (_, episode), reason in sorted(x for x in reasons.items() if x[0][0] == name):
+                episodes[reason].append(episode)
+            basis = "colour" if not groups else groups[0].basis
+            groups += [Group(Estimate(None, why), whole(self.source, own), basis) for why, own in episodes.items()]
+            cameras[name] = replace(result, groups=[x for x in groups if x.pieces])
+        return replace(self, found=replace(self.found, cameras=cameras))
+
+
+def solve(
+    source: Source,
+    cameras: Sequence[str],
+    swaps: Mapping[Shot, str],
+    explained: Explanations,
+    spoiled: Collection[Shot],
+    workers: int | None,
+    marker: float | None,
+) -> Solution:
+    """Keep the stored poses that are `explained` as right, and search for the others but in the `spoiled` shots."""
+    kept = {name: kept_groups(source, name, explained) for name in cameras}
+    held = any(kept.values())
+    mends = mends_of(source, swaps, explained, held)
+    offsets = (
+        JointOffsets(0 * mends.offsets[0], np.nan * mends.offsets[0]) if held and mends.offsets is not None else None
+    )
+    searched, skipped = defaultdict(list), assign_methods(source, cameras, marker)[1]
+    for name in (x for x in cameras if x not in skipped):
+        done = {x.episode for group in kept[name] for x in group.pieces}
+        searched[tuple(x for x in range(len(source)) if x not in done and (name, x) not in spoiled)].append(name)
+
+    found = Calibration({x: CameraResult(source.mounts[x], []) for x in cameras if x not in skipped}, skipped=skipped)
+    for episodes, names in sorted(searched.items(), key=lambda x: -len(x[0])):
+        if episodes:
+            own = calibrate_source(MendedSource(source, mends, episodes), names, workers, marker, offsets)
+            for _, group in own.groups():
+                group.pieces = [replace(x, episode=episodes[x.episode]) for x in group.pieces]
+            found.cameras |= own.cameras
+            found.inseparable += own.inseparable
+            offsets = offsets or own.joint_offsets
+    found.robot, found.joint_map, found.joint_offsets = source.robot, source.joint_map, offsets
+
+    if mends.offsets is not None and (held or mends.offsets.any()):
+        mends = _with_zeros(found, source, mends, explained, held)
+    mends = _with_camera_terms(found, source, mends, explained, kept)
+    mended = MendedSource(source, mends)
+    for name, groups in ((name, x) for name, x in kept.items() if x):
+        for group in groups:
+            group.estimate = replace(group.estimate, lens=stored_lens(mended, name, group))
+        found.cameras[name].groups[:0] = groups
+    return Solution(mended, found, explained)
+
+
+def mends_of(source: Source, swaps: Mapping[Shot, str], explained: Explanations, held: bool) -> Mends:
+    """Say what to mend before a search. Unless a stored pose has `held` them, the zeros are left to it where it can."""
+    if not explained:
+        return Mends(swaps)
+    offsets = offsets_by_episode(explained, len(source))
+    if not held:
+        least = offsets[np.linalg.norm(offsets, axis=1).argmin()]
+        offsets = offsets - least * (np.abs(least) < _OUT_OF_REACH)
+    factors = [dict[Shot, float](), dict[Shot, float]()]
+    for camera in {camera for camera, _ in explained}:
+        own = {episode: x.setup.terms for (name, episode), x in explained.items() if name == camera}
+        for episode in range(len(source)):
+            terms = own.get(episode)
+            terms = own[min(own, key=lambda x: abs(x - episode))] if terms is None else terms
+            for place, factor in zip((SCALE, FOCAL), factors, strict=True):
+                factor |= {(camera, episode): float(np.exp(terms[place]))} if terms[place] else {}
+    focals = {shot: x for shot, x in factors[1].items() if keys.intrinsics(shot[0]) in source.columns}
+    return Mends(swaps, offsets, factors[0], focals)
+
+
+def _with_zeros(found: Calibration, source: Source, mends: Mends, explained: Explanations, held: bool) -> Mends:
+    """Give `found` each episode's whole zeros, and return the mends that remain beside the last episode's."""
+    assert mends.offsets is not None
+    searched, sets = found.joint_offsets, defaultdict(list)
+    for episode, offsets in enumerate(mends.offsets):
+        sets[tuple(offsets)].append(episode)
+    fitted = np.isin(range(mends.offsets.shape[1]), kinematics_of(source).arm())
+    for offsets, episodes in sets.items():
+        own = [x for (_, episode), x in explained.items() if episode in episodes] or list(explained.values())
+        values, std = np.array(offsets), np.where(fitted, term_errors(own)[ZEROS], np.nan)
+        if searched is not None and not held:
+            values, std = values + searched.values, np.where(searched.values != 0, np.fmax(std, searched.std), std)
+        found.episode_offsets.append((episodes, JointOffsets(values, std)))
+    found.joint_offsets = max(found.episode_offsets, key=lambda x: x[0][-1])[1]
+    found.episode_offsets = found.episode_offsets if len(sets) > 1 else []
+    return replace(mends, offsets=mends.offsets - mends.offsets[-1])
+
+
+def _with_camera_terms(
+    found: Calibration, source: Source, mends: Mends, explained: Explanations, kept: Mapping[str, list[Group]]
+) -> Mends:
+    """Give `found` each camera's latency and whole depth scale, and return mends that have each episode's scale."""
+    scales = dict(mends.depth_scales)
+    for name, result in found.cameras.items():
+        own = [explained[x] for x in sorted(explained) if x[0] == name]
+        if kept[name]:
+            result.latency = measured(own, LATENCY) if source.fps is not None else None
+            result.depth_scale = None
+        if (further := result.depth_scale) is not None and further.value != 1:
+            scales |= {(name, x): scales.get((name, x), 1.0) * further.value for x in range(len(source))}
+        if source.has_depth(name) and (further is not None or own):
+            std = measured(own, SCALE).std if further is None else further.std
+            result.depth_scale = Measured(scales.get((name, len(source) - 1), 1.0), std)
+    return replace(mends, depth_scales=scales)
