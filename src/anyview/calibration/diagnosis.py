@@ -110,15 +110,20 @@ class Examiner:
             )
         return Diagnosis(False)
 
-    def plain_mistake(self, clip: Clip, stored: np.ndarray, fitted: Clip) -> Diagnosis | None:
-        """Find a repair with no free number under which the stored pose is as right as it is for the `fitted` clip."""
+    def has_repair(self, clip: Clip, stored: np.ndarray) -> bool:
+        """Whether some repair of a stream makes the stored pose right. It makes no search, and so is quick."""
+        return any(score > 0 and self._earns(repair, clip, stored) for repair, score in self._repairs_at(clip, stored))
 
-        def score(own: Clip) -> float:
-            return self.fitter(own).evidence(stored, motion=False).score if _usable(own) else 0.0
+    def match(self, clip: Clip, pose: np.ndarray) -> float:
+        """Score how much of the arm the depth bears out under just this pose."""
+        return self.fitter(clip).evidence(pose, motion=False).score if _usable(clip) else 0.0
 
-        repair = max([*common_repairs(clip), *motion_repairs(clip.motion)], key=lambda x: score(x.apply(clip)))
-        mended, needed = repair.apply(clip), max(_AS_WELL * score(fitted), score(clip) / _AS_WELL)
-        if score(mended) > needed and self._score(self.fitter(mended), stored):
+    def plain_mistake(self, clip: Clip, stored: np.ndarray, rival: float) -> Diagnosis | None:
+        """Find a repair with no free number under which the stored pose matches as well as a fitted `rival` does."""
+        repairs = [*common_repairs(clip), *motion_repairs(clip.motion)]
+        repair = max(repairs, key=lambda x: self.match(x.apply(clip), stored))
+        mended, needed = repair.apply(clip), max(_AS_WELL * rival, self.match(clip, stored) / _AS_WELL)
+        if self.match(mended, stored) > needed and self._score(self.fitter(mended), stored):
             return Diagnosis(False, repair.kind, repair.cause, mended, stored)
         return None
 

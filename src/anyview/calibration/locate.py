@@ -34,6 +34,7 @@ MOST_ERRORS = {
     "joint origins": (0.015, 1.5),
     "scene": (0.01, 0.75),
     "colour": (0.012, 1.5),
+    "marker": (0.0075, 0.75),
 }
 """For each basis, the largest standard errors that are trusted: metres at the gripper, and degrees."""
 
@@ -65,7 +66,7 @@ class Estimate:
 
 def widened(estimate: Estimate, uncertainty: tuple[float, float], basis: str) -> Estimate:
     """Give an estimate a larger uncertainty, and judge again whether to trust it."""
-    loose = estimate.trusted and bool(np.greater(uncertainty, MOST_ERRORS.get(basis, np.inf)).any())
+    loose = estimate.trusted and bool(np.greater(uncertainty, MOST_ERRORS[basis]).any())
     return replace(estimate, uncertainty=uncertainty, reason=LOOSE_TERMS if loose else estimate.reason)
 
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from anyview.calibration.explain.survey import Shot, stored_pose
 from anyview.calibration.locate import Estimate
-from anyview.calibration.methods.method import Recording
+from anyview.calibration.methods.method import Recording, Shot, stored_pose
 from anyview.calibration.result import Calibration
 from anyview.calibration.twists import pose_error
 

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from anyview.calibration.corrections import delayed
 from anyview.calibration.diagnosis import Diagnosis, Examiner
-from anyview.calibration.explain.survey import Explanations, Shot, Survey, stored_pose
+from anyview.calibration.explain.setups import LATENCY
+from anyview.calibration.explain.survey import Explanations, Survey
 from anyview.calibration.faults import wrong_sign_in_words
 from anyview.calibration.methods.colour.signs import wrong_sign
 from anyview.calibration.methods.depth_frames import DepthFrames
 from anyview.calibration.methods.episodes import each_episode
-from anyview.calibration.methods.method import Input, missing
+from anyview.calibration.methods.method import Input, Shot, missing, stored_pose
 from anyview.calibration.methods.registry import assign_methods
 from anyview.calibration.swaps import find_swaps
 from anyview.episode import keys
@@ -101,23 +103,24 @@ class _Inquiry:
         alike: dict[bytes | None, list[int]] = {}
         for shot in ((camera, x) for x in range(len(source)) if (camera, x) not in self.settled):
             alike.setdefault(explained[shot].setup.terms.tobytes() if shot in explained else None, []).append(shot[1])
-        mended = replace(exam, source=MendedSource(self.source, mends_of(self.source, self.swaps, explained, True)))
         for terms, episodes in alike.items():
-            own = explained.get((camera, first := episodes[0]))
-            if terms is None:
-                suspect = any(x.spoils for x in exam(first))
-            elif (
-                own is not None and own.setup.terms.any() and (pose := stored_pose(source, (camera, first))) is not None
-            ):
-                fault = Examiner(source.robot, None).plain_mistake(exam.clip(first), pose, mended.clip(first))
-                if fault is not None:
-                    self.settled |= {(camera, x): [replace(fault, clip=None)] for x in episodes}
-                continue
-            else:
-                continue
-            for episode, found in zip(episodes, self._each(exam, episodes if suspect else []), strict=False):
-                if any(x.spoils for x in found):
-                    self.settled[camera, episode] = found
+            if terms is None and exam.is_suspect(episodes[0]):
+                found = zip(episodes, self._each(exam, episodes), strict=True)
+                self.settled |= {(camera, episode): own for episode, own in found if any(x.spoils for x in own)}
+            elif terms is not None and (fault := self._plain_mistake(exam, episodes[0], explained)) is not None:
+                self.settled |= {(camera, x): [replace(fault, clip=None)] for x in episodes}
+
+    def _plain_mistake(self, exam: Exam, episode: int, explained: Explanations) -> Diagnosis | None:
+        own, stored = explained[exam.camera, episode], stored_pose(exam.source, (exam.camera, episode))
+        if stored is None or not np.delete(own.setup.terms, LATENCY).any():
+            return None
+        mended = MendedSource(self.source, mends_of(self.source, self.swaps, explained, True))
+        plain, fitted = (
+            replace(x, motion=delayed(x.motion, own.setup.terms[LATENCY]))
+            for x in (exam.clip(episode), replace(exam, source=mended).clip(episode))
+        )
+        examiner = Examiner(self.source.robot, None)
+        return examiner.plain_mistake(plain, stored, examiner.match(fitted, own.setup.base_from_camera))
 
     def _second_look(self, solution: Solution) -> Solution:
         """Explain the rest from the poses that the search found, and search again if that changes anything."""
@@ -138,7 +141,10 @@ class _Inquiry:
             not solution.is_trusted(shot) or (x.keeps_pose and shot not in solution.explained)
             for shot, x in explained.items()
         )
-        if news or before.focals != after.focals or not np.allclose(*changes):
+        searched = 0 if found.joint_offsets is None else found.joint_offsets.values
+        missed = np.any(after.offsets) and not np.any(searched)
+        focals = {camera for camera, _ in after.focals} - {camera for camera, _ in before.focals}
+        if news or missed or focals or not np.allclose(*changes):
             return self._solve(explained)
         return replace(solution, explained=explained)
 
@@ -183,7 +189,7 @@ class _Inquiry:
         return [self.settled.get((camera, x)) or own[x] for x in range(len(self.source))]
 
     def _look_harder(self, camera: str, exam: Exam | None, episodes: list[int], solution: Solution) -> Diagnosis | None:
-        """Where no episode is right, the pose and a stream may both be wrong. That is slow to find, so few are tried."""
+        """Where no episode is right, the pose and a stream may both be wrong. Few are tried, as it is slow."""
         if exam is not None and self.source.has_depth(camera):
             tried = (x for episode in episodes[:_THOROUGH_EPISODES] for x in exam(episode, thorough=True))
             return next((x for x in tried if x.spoils), None)

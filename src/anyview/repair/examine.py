@@ -12,8 +12,9 @@ from anyview.calibration.diagnosis import Diagnosis, Examiner, consistent, impos
 from anyview.calibration.faults import Clip
 from anyview.calibration.methods.arm_depth import learned_body
 from anyview.calibration.methods.depth_frames import DepthFrames
+from anyview.calibration.methods.method import stored_pose
 from anyview.calibration.methods.wrist_depth import WristDepth
-from anyview.calibration.pictures import picture_faults
+from anyview.calibration.pictures import buffer_signature, picture_faults
 from anyview.calibration.pieces import fits_throughout, locate_pieces, still_spans
 from anyview.calibration.result import Calibration
 from anyview.calibration.robots import completed, known_body
@@ -87,6 +88,13 @@ class Exam:
             if named and diagnosis.kind in (*named, "pose_error", "unexplained", "camera_moved"):
                 diagnosis = replace(diagnosis, kind=None)  # It follows from the fault in the pictures.
             yield own, stored, diagnosis
+
+    def is_suspect(self, episode: int) -> bool:
+        """Whether a fixed depth camera's pictures or the robot's state seem to be stored wrongly, by a quick look."""
+        clip, stored = self.clip(episode), stored_pose(self.source, (self.camera, episode))
+        if not clip.depth.any() or any(picture_faults(clip)) or buffer_signature(clip) is not None:
+            return True
+        return stored is not None and Examiner(self.source.robot, self.hand).has_repair(clip, stored)
 
     def _is_found(self, episode: int) -> bool:
         result = None if self.found is None else self.found.cameras.get(self.camera)

@@ -12,6 +12,7 @@ from anyview.calibration.explain.causes import Fault
 from anyview.calibration.explain.setups import LATENCY
 from anyview.calibration.storage import offsets_document
 from anyview.calibration.summary import offsets_in_words
+from anyview.calibration.twists import apart
 from anyview.episode import keys
 from anyview.episode.sampling import evenly
 from anyview.repair.diagnose import Diagnosed
@@ -89,15 +90,19 @@ def _of_zeros(diagnosed: Diagnosed) -> Iterator[Finding]:
     relied_on = any(source.has_depth(x) or keys.extrinsics(x) in source.columns for x in found.cameras)
     if not sets and found.joint_offsets is not None and relied_on and source.given_offsets is None:
         sets = [(list(range(len(source))), found.joint_offsets)]
-    for episodes, offsets in sets:
+    for everywhere, offsets in sets:
+        if not (
+            episodes := [i for i in everywhere if any(diagnosed.solution.is_trusted((x, i)) for x in found.cameras)]
+        ):
+            continue
         rows = np.r_[tuple(map(source.rows, episodes))]
         motion = source.whole_motion.take(rows[evenly(len(rows), _HAND_FRAMES)])
         true = with_offsets(motion, source.robot, offsets.values)
         document = {"joint_offsets": offsets_document(offsets, source.robot)}
         named = offsets_in_words(document)
         if named is not None and np.median(np.linalg.norm(true.landmarks() - motion.landmarks(), axis=1)) > _LEAST_SLIP:
-            slip = np.median(np.linalg.norm(true.gripper() - motion.gripper(), axis=1))
-            cause = f"{named}. That misplaces the gripper by {1000 * slip:.0f} mm"
+            metres, radians = np.median(apart(true.base_from_ee, motion.base_from_ee, np.zeros(3)), axis=1)
+            cause = f"{named}. That misplaces the gripper by {1000 * metres:.0f} mm and {np.degrees(radians):.0f}°"
             yield _sure(diagnosed, Fault.ZEROS, "joint_zeros", None, episodes, cause) | document
 
 

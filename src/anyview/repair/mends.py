@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from anyview.calibration.corrections import with_offsets
-from anyview.calibration.explain.survey import Shot
 from anyview.calibration.lens import zoomed
+from anyview.calibration.methods.method import Shot
 from anyview.episode import keys
 from anyview.importers.source import MOTION_KEYS, Source
 from anyview.robots.joint_map import Hypothesis
@@ -23,6 +23,8 @@ class Mends:
     """The stored depth over the true depth."""
     focals: Mapping[Shot, float] = field(default_factory=dict)
     """The true focal length over the stored one."""
+    poses: Mapping[Shot, np.ndarray] = field(default_factory=dict)
+    """A fixed camera's base_from_camera, in place of one that is stored."""
 
 
 class MendedSource(Source):
@@ -58,8 +60,10 @@ class MendedSource(Source):
         source = self.original
         vars(self).update(vars(source))
         columns = source.columns | _uncrossed(source, self.mends.swaps) | _with_zeros(source, self.mends.offsets)
-        for key in {keys.intrinsics(camera) for camera, _ in self.mends.focals}:
-            columns[key] = columns[key].copy()
+        changed = {keys.intrinsics(x) for x, _ in self.mends.focals} | {keys.extrinsics(x) for x, _ in self.mends.poses}
+        columns |= {key: columns[key].copy() for key in changed}
+        for (camera, episode), pose in self.mends.poses.items():
+            columns[keys.extrinsics(camera)][source.rows(episode)] = pose
         for (camera, episode), factor in self.mends.focals.items():
             own = columns[keys.intrinsics(camera)][source.rows(episode)]
             own[:] = zoomed(own, np.log(factor))

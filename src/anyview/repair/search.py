@@ -39,7 +39,7 @@ def calibrate_source(
         result.inseparable += found.inseparable
     result.robot, result.joint_map = source.robot, source.joint_map
     for camera, group in result.groups():
-        group.estimate = replace(group.estimate, lens=group.estimate.lens or stored_lens(source, camera, group))
+        group.estimate = replace(group.estimate, lens=lens_of(source, camera, group))
     return result
 
 
@@ -54,10 +54,10 @@ def require_sound(source: Source, cameras: Sequence[str]) -> None:
         raise AnyviewError(f"{keys.EE_POSE} does not follow the joints. {fault.cause}.")
 
 
-def stored_lens(source: Source, camera: str, group: Group) -> Lens | None:
-    """The lens that the user gave, or else the intrinsics that the source has for a group's first frame."""
-    if camera in source.given and source.given[camera].lens is not None:
-        return source.given[camera].lens
-    if (intrinsics := source.column(keys.intrinsics(camera), group.pieces[0].episode)) is None:
-        return None
-    return Lens(intrinsics[group.pieces[0].frames.start].astype(float), source.size(camera))
+def lens_of(source: Source, camera: str, group: Group) -> Lens | None:
+    """Return a group's fitted lens, or else the intrinsics of its first frame, with any distortion that the user gave."""
+    lens, intrinsics = group.estimate.lens, source.column(keys.intrinsics(camera), group.pieces[0].episode)
+    if lens is None and intrinsics is not None:
+        lens = Lens(intrinsics[group.pieces[0].frames.start].astype(float), source.size(camera))
+    given = source.given[camera].lens if camera in source.given else None
+    return lens if given is None or lens is None else replace(given, intrinsics=lens.intrinsics)

@@ -8,18 +8,17 @@ import numpy as np
 
 from anyview.calibration.explain.results import kept_groups, measured, offsets_by_episode, term_errors
 from anyview.calibration.explain.setups import FOCAL, LATENCY, SCALE, ZEROS
-from anyview.calibration.explain.survey import Explanations, Shot
+from anyview.calibration.explain.survey import Explanations
 from anyview.calibration.locate import Estimate
 from anyview.calibration.methods.episodes import kinematics_of, whole
+from anyview.calibration.methods.method import Shot
 from anyview.calibration.methods.registry import assign_methods
 from anyview.calibration.pooling import Group
 from anyview.calibration.result import Calibration, CameraResult, JointOffsets, Measured
 from anyview.episode import keys
 from anyview.importers.source import Source
 from anyview.repair.mends import MendedSource, Mends
-from anyview.repair.search import calibrate_source, stored_lens
-
-_OUT_OF_REACH = np.radians(8)  # A search fits smaller zeros for itself.
+from anyview.repair.search import calibrate_source, lens_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +74,12 @@ def solve(
         searched[tuple(x for x in range(len(source)) if x not in done and (name, x) not in spoiled)].append(name)
 
     found = Calibration({x: CameraResult(source.mounts[x], []) for x in cameras if x not in skipped}, skipped=skipped)
+    starts = {x: own.setup.base_from_camera for x, own in explained.items() if keys.extrinsics(x[0]) in source.columns}
     for episodes, names in sorted(searched.items(), key=lambda x: -len(x[0])):
         if episodes:
-            own = calibrate_source(MendedSource(source, mends, episodes), names, workers, marker, offsets)
+            own = calibrate_source(
+                MendedSource(source, replace(mends, poses=starts), episodes), names, workers, marker, offsets
+            )
             for _, group in own.groups():
                 group.pieces = [replace(x, episode=episodes[x.episode]) for x in group.pieces]
             found.cameras |= own.cameras
@@ -88,22 +90,24 @@ def solve(
     if mends.offsets is not None and (held or mends.offsets.any()):
         mends = _with_zeros(found, source, mends, explained, held)
     mends = _with_camera_terms(found, source, mends, explained, kept)
-    mended = MendedSource(source, mends)
+    mended = MendedSource(
+        source, replace(mends, focals={**mends.focals, **_fitted_focals(found, MendedSource(source, Mends(swaps)))})
+    )
     for name, groups in ((name, x) for name, x in kept.items() if x):
         for group in groups:
-            group.estimate = replace(group.estimate, lens=stored_lens(mended, name, group))
+            group.estimate = replace(group.estimate, lens=lens_of(mended, name, group))
         found.cameras[name].groups[:0] = groups
     return Solution(mended, found, explained)
 
 
 def mends_of(source: Source, swaps: Mapping[Shot, str], explained: Explanations, held: bool) -> Mends:
-    """Say what to mend before a search. Unless a stored pose has `held` them, the zeros are left to it where it can."""
+    """Say what to mend before a search. Only a stored pose that is `held` tells the first joint's own zero."""
     if not explained:
         return Mends(swaps)
     offsets = offsets_by_episode(explained, len(source))
     if not held:
-        least = offsets[np.linalg.norm(offsets, axis=1).argmin()]
-        offsets = offsets - least * (np.abs(least) < _OUT_OF_REACH)
+        first = offsets[:, kinematics_of(source).arm()[0]]
+        first -= first[np.abs(first).argmin()]
     factors = [dict[Shot, float](), dict[Shot, float]()]
     for camera in {camera for camera, _ in explained}:
         own = {episode: x.setup.terms for (name, episode), x in explained.items() if name == camera}
@@ -150,3 +154,15 @@ def _with_camera_terms(
             std = measured(own, SCALE).std if further is None else further.std
             result.depth_scale = Measured(scales.get((name, len(source) - 1), 1.0), std)
     return replace(mends, depth_scales=scales)
+
+
+def _fitted_focals(found: Calibration, source: Source) -> dict[Shot, float]:
+    """The factor by which each trusted lens differs from the stored intrinsics, where it does."""
+    factors = {}
+    for name, group in found.groups():
+        stored, lens = source.columns.get(keys.intrinsics(name)), group.estimate.lens
+        if stored is not None and lens is not None and group.estimate.trusted and group.basis == "colour":
+            for piece in group.pieces:
+                row = source.rows(piece.episode).start + piece.frames.start
+                factors[name, piece.episode] = float(lens.intrinsics[0, 0] / stored[row, 0, 0])
+    return {shot: x for shot, x in factors.items() if abs(x - 1) > 1e-4}

@@ -8,8 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from anyview.calibration.diagnosis import Diagnosis
-from anyview.calibration.explain.survey import Shot
 from anyview.calibration.methods.episodes import each_episode
+from anyview.calibration.methods.method import Shot
 from anyview.calibration.stalls import Stall, find_stalls
 from anyview.episode import keys
 from anyview.importers.source import Source

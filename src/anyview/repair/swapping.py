@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from anyview.calibration.explain.survey import Shot
+from anyview.calibration.methods.method import Shot
 from anyview.episode import keys
 from anyview.errors import AnyviewError
 from anyview.files import alone_in, read_json, remove, replacing, require_version, write_json

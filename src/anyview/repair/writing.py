@@ -119,7 +119,8 @@ def _distortions(source: Source, found: Calibration) -> Iterator[str]:
         if (metres := (pixels * hands[:, 2] / lens.intrinsics[0, 0])[shown].max(initial=0)) > _MOST_IGNORED:
             yield (
                 f"Nothing is written: the lens of camera {name!r} misplaces the hand by up to {1000 * metres:.0f} mm, "
-                "and --apply leaves pictures alone. Write an undistorted copy with --out. `anyview train` needs neither."
+                "and --apply leaves pictures alone. Write an undistorted copy with --out. "
+                "`anyview train` needs neither."
             )
 
 
@@ -166,7 +167,7 @@ def _carried_poses(source: MendedSource, found: Calibration) -> Columns:
 
 
 def _pose_columns(solution: Solution, stored: Columns) -> Columns:
-    """A frame with no trusted pose keeps its stored one, or gets NaN. So does one whose stored pose may be the better."""
+    """A frame with no trusted pose keeps its stored one, or gets NaN. So does one whose own may be better."""
     source, found, columns = solution.source, solution.found, {}
     for name, camera in found.cameras.items():
         if camera.mount == "static" or any(group.estimate.trusted for group in camera.groups):
@@ -181,7 +182,7 @@ def _pose_columns(solution: Solution, stored: Columns) -> Columns:
 
 
 def _unrefuted(solution: Solution, camera: str, poses: np.ndarray, stored: np.ndarray) -> Iterator[np.ndarray]:
-    """The rows of each segment whose stored poses are within the errors of the found ones, and not shown to be wrong."""
+    """The rows of each segment whose stored poses are within the found ones' errors, and not shown to be wrong."""
     source, hands = solution.source, solution.source.whole_motion.gripper()
     for group in (x for x in solution.found.cameras[camera].groups if x.estimate.trusted):
         for piece in group.pieces:

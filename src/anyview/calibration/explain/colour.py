@@ -11,7 +11,7 @@ from anyview.calibration.methods.colour.camera import Camera, Term, terms_of
 from anyview.calibration.methods.colour.clips import Clip
 from anyview.calibration.methods.colour.locate import CERTAIN, JUDGING_WIDTH
 from anyview.calibration.methods.colour.method import BASIS
-from anyview.calibration.methods.colour.priors import OVERCOUNT, Freedom, camera_prior
+from anyview.calibration.methods.colour.priors import OVERCOUNT, Freedom, camera_prior, doubted
 from anyview.calibration.methods.colour.verdict import residual_of
 from anyview.calibration.methods.colour.video import Video
 from anyview.calibration.terms.adjustment import marginalised
@@ -19,7 +19,6 @@ from anyview.calibration.terms.gaussian import Prior
 from anyview.episode.sampling import evenly
 
 _FRAMES, _SCORED_FRAMES = 8, 4
-_FOCAL_STD = 0.03
 _LEAST_EVIDENCE = 12.0  # Clear edges in all the frames.
 
 
@@ -51,8 +50,7 @@ class ArmInColour:
     def linearise(self, setup: Setup, reach: float) -> Linearised | None:
         start, fine = self._bundle(setup, self.clip), reach == self.reaches[-1]
         camera, arm = start.views[0].camera, Freedom().prior(start.arm, fine=False)
-        std = camera_prior(tuple(self.lens), start.arm.trajectory.fps).std
-        std[Term.FOCAL] = _FOCAL_STD
+        std = doubted(camera_prior(tuple(self.lens), start.arm.trajectory.fps)).std
         priors = Priors({"": Prior(camera.terms, std)}, Prior(start.arm.terms, arm.std), shapes=fine)
         fitted = adjust(start, priors, [(round(1 / reach), (2, 1.5, 1) if fine else (4, 3, 2))])
         if (lines := fitted.contours[0]).evidence < _LEAST_EVIDENCE:

@@ -1,4 +1,4 @@
-"""Explanations in the terms of a calibration: groups of stored poses that are right, and the terms with their errors."""
+"""Explanations in the terms of a calibration: the stored poses that are right, and the terms with their errors."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -14,18 +14,15 @@ from anyview.calibration.locate import LEAST_TRAVEL
 from anyview.calibration.methods.colour.clips import trajectory_of
 from anyview.calibration.methods.colour.video import Video
 from anyview.calibration.methods.episodes import kinematics_of, spread
-from anyview.calibration.methods.method import Recording
+from anyview.calibration.methods.method import Recording, Shot, stored_pose, stored_poses
 from anyview.calibration.result import Calibration
-from anyview.calibration.twists import is_pose, pose_error
-from anyview.episode import keys
-
-Shot = tuple[str, int]
-"""A camera and an episode."""
+from anyview.calibration.twists import pose_error
 
 _SURVEYED, _MOST_ROUNDS, _MOST_KNOWN = 6, 4, 3
 _MOST_FAILURES = 2  # In a row, for one camera. After that its episodes get only the quick fit.
 _NEAR = 0.25, 25.0  # Metres and degrees within which a change of pose may be one of a joint's zero.
 _AS_GOOD = 0.8  # Of the agreement with everything free.
+_OTHERS = 3.0  # Times its own score, by which another camera's pose must suit a shot better.
 _CLEAR = {"model": 0.99, "colour": 0.65}  # Agreements that no other start will clearly beat.
 _LEAST_ZERO = np.radians(1.0)
 _LEAST = {Fault.LATENCY: 0.25, Fault.SCALE: 0.008, Fault.FOCAL: 0.012}  # Smaller terms are left at 0.
@@ -150,7 +147,11 @@ class Survey:
         fit, best = FreeFit(frames, self._joints, self._centre), None
         own = [x.linearised for x in earlier if x.camera == shot[0]]
         clear = min(_CLEAR[frames.basis], 0.97 * max((x.agreement for x in own), default=1.0))
-        for tried in self._attempts(fit, frames, list(self._starts(shot, earlier)), self._failures[shot[0]]):
+        scores = {x: frames.score(x) for x in self._starts(shot, earlier)}
+        others = stored_poses(self.recording, shot)[stored_pose(self.recording, shot) is not None :]
+        if any(frames.score(Setup(x, self._ideal)) > _OTHERS * max([1, *scores.values()]) for x in others):
+            return None  # The pictures seem to be another camera's, which a search will show.
+        for tried in self._attempts(fit, sorted(scores, key=lambda x: -scores[x]), self._failures[shot[0]]):
             if tried is not None and tried.fits and (best is None or tried.agreement > best.agreement + 0.005):
                 best = tried
             if best is not None and best.agreement >= clear:
@@ -159,9 +160,8 @@ class Survey:
         return best
 
     @staticmethod
-    def _attempts(fit: FreeFit, frames: ArmFrames, starts: list[Setup], failures: int) -> Iterator[Linearised | None]:
+    def _attempts(fit: FreeFit, starts: list[Setup], failures: int) -> Iterator[Linearised | None]:
         """From the cheapest to the dearest."""
-        starts = sorted(starts, key=frames.score, reverse=True)
         yield from map(fit.near, starts[:1])
         yield from map(fit.from_afar, starts[: 2 if failures < _MOST_FAILURES else 1])
         if starts and failures < _MOST_FAILURES:
@@ -222,16 +222,6 @@ class Survey:
         elif shot not in self._frames:
             self._frames[shot] = ArmInDepth.read(self.recording, self._kinematics, camera, episode, self._centre)
         return self._frames[shot]
-
-
-def stored_pose(recording: Recording, shot: Shot) -> np.ndarray | None:
-    """Return the stored pose, if it is one and the same all through the episode and has intrinsics to go with it."""
-    (camera, episode), columns = shot, recording.columns
-    if keys.extrinsics(camera) not in columns or keys.intrinsics(camera) not in columns:
-        return None
-    poses = columns[keys.extrinsics(camera)][recording.rows(episode)].astype(float)
-    steady = np.isfinite(poses).all() and np.ptp(poses, axis=0).max() < 1e-3
-    return poses[0] if steady and is_pose(poses[0]) and poses[0, :3, 3].any() else None
 
 
 def _without_slight(terms: np.ndarray, usual: np.ndarray) -> np.ndarray:

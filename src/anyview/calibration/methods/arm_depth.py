@@ -11,7 +11,7 @@ from anyview.calibration.gripper import learn_gripper
 from anyview.calibration.locate import OUT_OF_VIEW, Estimate, locate
 from anyview.calibration.methods.depth_frames import DepthFrames
 from anyview.calibration.methods.episodes import each_episode, kinematics_of, spread, whole
-from anyview.calibration.methods.method import Input, Recording, missing
+from anyview.calibration.methods.method import Input, Recording, missing, stored_poses
 from anyview.calibration.pieces import Piece, keyframes, locate_pieces, still_spans
 from anyview.calibration.pooling import Group, pool
 from anyview.calibration.result import Calibration, JointOffsets
@@ -50,7 +50,9 @@ class ArmDepth:
         kinematics, episodes = kinematics_of(recording), range(len(recording))
         stills = len(kinematics.recorded) <= 2 * len(episodes)
         sample = tuple(spread(episodes, _SAMPLED_EPISODES if stills else _SURVEYED_EPISODES))
-        guesses: dict[str, Guesses] = {camera: {} for camera in cameras}
+        guesses: dict[str, Guesses] = {
+            camera: {x: stored_poses(recording, (camera, x)) for x in episodes} for camera in cameras
+        }
         solver = cache(
             lambda x, correction: _Solver(DepthFrames(recording, x, correction), kinematics, guesses[x], workers)
         )

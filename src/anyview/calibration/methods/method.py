@@ -7,11 +7,15 @@ from typing import Protocol
 import numpy as np
 
 from anyview.calibration.result import Calibration, JointOffsets
+from anyview.calibration.twists import is_pose
 from anyview.episode import keys
 from anyview.episode.episode import Footage, Mount
 from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
 from anyview.robots.joint_map import Hypothesis
+
+Shot = tuple[str, int]
+"""A camera and an episode."""
 
 
 class Input(Enum):
@@ -93,3 +97,19 @@ def missing(recording: Recording, camera: str, *inputs: Input) -> list[Input]:
         Input.MODEL: robot is not None and motion.joint_positions is not None and any(x.shapes for x in robot.links),
     }
     return [x for x in inputs if not has[x]]
+
+
+def stored_pose(recording: Recording, shot: Shot) -> np.ndarray | None:
+    """Return the stored pose, if it is one and the same all through the episode and has intrinsics to go with it."""
+    (camera, episode), columns = shot, recording.columns
+    if keys.extrinsics(camera) not in columns or keys.intrinsics(camera) not in columns:
+        return None
+    poses = columns[keys.extrinsics(camera)][recording.rows(episode)].astype(float)
+    steady = np.isfinite(poses).all() and np.ptp(poses, axis=0).max() < 1e-3
+    return poses[0] if steady and is_pose(poses[0]) and poses[0, :3, 3].any() else None
+
+
+def stored_poses(recording: Recording, shot: Shot) -> list[np.ndarray]:
+    """Return the poses worth trying before a search: the shot's stored one, and then the other fixed cameras'."""
+    others = (x for x, mount in recording.mounts.items() if x != shot[0] and mount == "static")
+    return [pose for x in (shot[0], *others) if (pose := stored_pose(recording, (x, shot[1]))) is not None]

@@ -117,7 +117,9 @@ class Pool:
     def _locate(self, segments: Sequence[Segment], guesses: Sequence[Camera]) -> Location | None:
         clips = self.video.flow_clips(segments, SEARCH_FRAMES)
         locator = Locator(self._arm, self._freedom, self.video.given_terms(segments[0]), *clips)
-        return locator.locate(guesses or self._guesses, seed=len(segments))
+        return locator.locate(
+            [*(guesses or self._guesses), *self.video.stored_cameras(segments[0])], seed=len(segments)
+        )
 
 
 def _agrees(location: Location, clip: Clip, slack: float, least_agreement: float) -> bool | None:

@@ -12,6 +12,7 @@ from anyview.calibration.terms.gaussian import Prior, posterior
 _FOCAL = np.log(0.7), 0.35  # Picture widths: a field of view of 70°, and seldom under 40° or over 110°.
 _LATENCY = 0.08, 0.1  # Seconds.
 _LENS_STDS = {Term.ASPECT: 0.1, Term.CENTRE_X: 0.015, Term.CENTRE_Y: 0.015, Term.K1: 0.15, Term.K2: 0.04}
+_GIVEN_FOCAL = 0.03, -2.0  # How far a stored focal length may be off, and the log odds beforehand that it is.
 _HALO_STD = 0.002
 _ZERO_STD, _BACKLASH_STD = np.radians(3.0), np.radians(0.5)
 _ROLL_STEP = 0.15  # Radians, in one round, for a joint whose zero may be anywhere.
@@ -54,6 +55,13 @@ def camera_prior(given: tuple[float, ...] | None, fps: float | None, free: set[T
     return Prior(mean, std * np.isin(list(Term), list(free or Term)))
 
 
+def doubted(prior: Prior) -> Prior:
+    """Free a focal length that is given, so that the pictures can refute it."""
+    return replace(
+        prior, std=np.where((np.arange(len(Term)) == Term.FOCAL) & (prior.std == 0), _GIVEN_FOCAL[0], prior.std)
+    )
+
+
 def centred(priors: Priors) -> Priors:
     """The same, with each principal point held."""
     kept = ~np.isin(list(Term), [Term.CENTRE_X, Term.CENTRE_Y])
@@ -70,6 +78,8 @@ def only_shown_faults(bundle: Bundle, priors: Priors, freedom: Freedom) -> tuple
     of_arm = [by_joint[JointTerm.ZERO, joints[: -1 if freedom.roll else None]], *by_joint[JointTerm.GAIN :, joints]]
     kinds = [(columns, 0.0) for columns in of_arm]
     kinds += [(bundle.camera_columns(name)[list(x)], odds) for name in bundle.names for x, odds in _LENS_ODDS.items()]
+    focals = [bundle.camera_columns(name)[[Term.FOCAL]] for name in bundle.names]
+    kinds += [(x, _GIVEN_FOCAL[1]) for x in focals if prior.std[x] <= _GIVEN_FOCAL[0]]
     std, doubt = prior.std.copy(), np.zeros(len(prior.std))
     kinds = [(own, odds) for x, odds in kinds if len(own := x[std[x] > 1e-6])]
     while kinds:  # Two faults may explain the same thing, so the less likely is held before the other is judged.

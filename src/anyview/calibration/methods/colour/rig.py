@@ -9,7 +9,7 @@ from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Pr
 from anyview.calibration.methods.colour.camera import Term
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH, Location
 from anyview.calibration.methods.colour.pooling import Placement
-from anyview.calibration.methods.colour.priors import Freedom, camera_prior, centred, only_shown_faults
+from anyview.calibration.methods.colour.priors import Freedom, camera_prior, centred, doubted, only_shown_faults
 from anyview.calibration.methods.colour.verdict import (
     CLEAR_AGREEMENT,
     ODD_LENS,
@@ -54,7 +54,7 @@ class Rig:
         """Give a further placement its estimate. Its lens is a known one, or is fitted if it is clearly another."""
         assert placement.location is not None
         known = _lens_of(placement, self.lenses)
-        prior = camera_prior(placement.given, self.arm.trajectory.fps)
+        prior = doubted(camera_prior(placement.given, self.arm.trajectory.fps))
         if known is not None:
             prior = Prior(self._terms(known), np.zeros(len(Term)))
         start = Bundle(self.arm, [_view(placement, known or "", prior.mean if known else None, _MOST_FRAMES // 3)])
@@ -120,7 +120,7 @@ def fit_rig(placements: Sequence[Placement], freedom: Freedom, most_frames: int 
         share = _ALL_FRAMES * len(placement.segments) // sum(len(x.segments) for x in found)
         frames = int(np.clip(share, _FEWEST_FRAMES, most_frames))
         views.append(_view(placement, name, _location(lenses[name]).camera.terms, frames))
-    cameras = {name: camera_prior(x.given, arm.trajectory.fps) for name, x in lenses.items()}
+    cameras = {name: doubted(camera_prior(x.given, arm.trajectory.fps)) for name, x in lenses.items()}
     start = _best_roll(Bundle(arm, views), cameras, freedom) if freedom.roll else Bundle(arm, views)
     bundle, priors, doubt = _fit(start, Priors(cameras, freedom.prior(start.arm, True), shapes=True), freedom)
     covariance = with_rival_lenses(bundle, priors, covariance_of(bundle, priors, doubt))
@@ -186,7 +186,8 @@ def _record(
 ) -> None:
     camera, location = bundle.views[number].camera, _location(placement)
     estimate = judge(bundle, number, covariance, location.rivalled)
-    lens = camera.lens(placement.video.size) if placement.given is None else None
+    as_given = placement.given is not None and abs(camera.terms[Term.FOCAL] - placement.given[Term.FOCAL]) < 1e-4
+    lens = None if as_given else camera.lens(placement.video.size)
     name = bundle.views[number].name
     usual = next((x for x, other in lenses.items() if other.video is placement.video), name)
     if lens is not None and name != usual and estimate.trusted and (estimate.agreement or 0) < CLEAR_AGREEMENT:

@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from anyview.calibration.lens import resize
-from anyview.calibration.methods.colour.camera import terms_of
+from anyview.calibration.methods.colour.camera import Camera, terms_of
 from anyview.calibration.methods.colour.clips import Clip, Trajectory
 from anyview.calibration.methods.colour.scene import Scene, match_scenes, persistence
 from anyview.calibration.methods.episodes import spread
-from anyview.calibration.methods.method import Recording
+from anyview.calibration.methods.method import Recording, stored_poses
 from anyview.episode import keys
 
 WIDTH = 640
@@ -51,6 +51,11 @@ class Video:
         """The camera's terms, if the recording has its intrinsics."""
         intrinsics = self.recording.columns.get(keys.intrinsics(self.camera))
         return None if intrinsics is None else tuple(terms_of(intrinsics[self._rows(segment)[0]], self.size))
+
+    def stored_cameras(self, segment: Segment) -> list[Camera]:
+        """The cameras that the recording's own poses suggest, which only save a search."""
+        poses, terms = stored_poses(self.recording, (self.camera, segment.episode)), self.given_terms(segment)
+        return [] if terms is None else [Camera(np.linalg.inv(x), np.array(terms)) for x in poses]
 
     def scene(self, episode: int, frame: int) -> Scene:
         return Scene(self._read(episode, [frame])[0])
