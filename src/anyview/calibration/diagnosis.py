@@ -28,7 +28,8 @@ from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 
-ALLOWED = {"model": (0.01, 1.2), "gripper": (0.02, 3.0), "joint origins": (0.035, 3.0)}  # Metres and degrees.
+ALLOWED = {"model": (0.01, 1.2), "gripper": (0.02, 3.0), "joint origins": (0.05, 6.0)}
+"""Metres and degrees by which a stored pose may differ from a fit of each body, and still count as right."""
 _OF_POSE = {f"pose_{x}" for x in ("error", "inverted", "transposed", "axes", "frame", "unit")}
 _OF_POSE |= {"quaternion_order", "euler_convention", "camera_moved", "no_calibration"}
 _SAME_CONVENTION = 0.15, 12.0

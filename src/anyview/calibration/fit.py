@@ -17,6 +17,8 @@ _FRAME_GAP = 100.0  # Metres between the frames' copies of the body, so that one
 _EVIDENCE_SPACING = 0.025
 _SHAPE_TERMS = 7  # A part may swell, swell along each of its axes, and shift.
 _PIXELS_A_READING = 6.0  # Neighbouring pixels share their noise.
+_PIXELS_FOR_BIAS = 15
+_BORNE_OUT = 0.9  # The agreement of the parts beyond one that does not fit, at which that one is itself at fault.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,19 @@ class Fit:
     swelling: np.ndarray | None = None
     """For each part, the metres of each of its shape terms."""
     matches: Matches | None = None
+
+    @cached_property
+    def bias(self) -> float:
+        """The metres by which a whole part is off in a frame, once its shape is fitted, as a root mean square.
+
+        That is a sensor's warp or an arm's sag, which more pixels do not average away.
+        """
+        if (matches := self.matches) is None or self.swelling is None:
+            return 0.0
+        errors = matches.errors + matches.shapes @ self.swelling.ravel()
+        cells = matches.frames * len(self.swelling) + matches.parts
+        medians = [np.median(errors[cells == x]) for x in np.flatnonzero(np.bincount(cells) >= _PIXELS_FOR_BIAS)]
+        return float(np.sqrt(np.mean(np.square(medians)))) if medians else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +117,15 @@ class Fitter:
         pixels, inside = self.sightings.pixels(points)
         return (frames * self.sightings.depth[0].size + pixels)[inside], points[inside, 2], numbers[inside]
 
-    def evidence(self, pose: np.ndarray, motion: bool = True) -> Evidence:
-        """Without `motion`, it saves the work of finding what moves."""
-        sightings, (places, z, _) = self.sightings, self.facing(pose)
+    def evidence(self, pose: np.ndarray, motion: bool = True, fitted: bool = False) -> Evidence:
+        """Hold the body against the depth. Without `motion`, it saves the work of finding what moves.
+
+        A `fitted` pose is not blamed for one part of a model that is wrong, or that the sensor cannot see.
+        """
+        sightings, (places, z, numbers) = self.sightings, self.facing(pose)
         confirmed, refuted = self._test(places, z)
+        if fitted and self.body.kind == "model":
+            refuted = refuted & ~_odd_part(self._sparse_body.part_of[numbers], confirmed, refuted)
         moving = confirmed & (motion and len(sightings) > 1 and sightings.moving.take(places))
         frames = places // sightings.depth[0].size
         kinds = confirmed, refuted, moving, sightings.nearest.take(places) >= NOTHING
@@ -201,17 +221,27 @@ class Fitter:
     def evidence_for(self, fit: Fit, motion: bool = True) -> Evidence:
         """Weigh a fit's pose, with each part in the shape that was fitted."""
         if fit.swelling is None:
-            return self.evidence(fit.pose, motion)
+            return self.evidence(fit.pose, motion, fitted=True)
         swollen, body = copy(self), self._sparse_body
         grown = dot(_shape_terms(body.own_normals), fit.swelling[body.part_of])[:, None].astype(np.float32)
         swollen._sparse = Surface(self._sparse.points + grown * self._sparse.normals, self._sparse.normals)
-        return swollen.evidence(fit.pose, motion)
+        return swollen.evidence(fit.pose, motion, fitted=True)
 
     def _near_side(self, pose: np.ndarray) -> tuple[Surface, np.ndarray, np.ndarray]:
         """The dense points that face the camera and are not far out of its picture, with their frames and numbers."""
         rays = self._dense.points - pose[:3, 3].astype(np.float32)
         frames, points = np.nonzero(dot(rays, self._dense.normals) < 0.1)
         return self._dense[frames, points], frames, points
+
+
+def _odd_part(parts: np.ndarray, confirmed: np.ndarray, refuted: np.ndarray) -> np.ndarray:
+    """The points of the most refuted part, if the arm beyond it fits. A wrong joint or pose would move that too."""
+    worst = np.bincount(parts[refuted], minlength=1).argmax()
+    own, beyond = parts == worst, parts > worst
+    enough = confirmed[beyond].sum() > max(
+        3 * (confirmed | refuted)[own].sum(), _BORNE_OUT * (confirmed | refuted)[beyond].sum()
+    )
+    return own & enough
 
 
 def _shape_terms(normals: np.ndarray) -> np.ndarray:

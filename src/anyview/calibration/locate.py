@@ -18,6 +18,7 @@ LEAST_TRAVEL = 0.05
 _ATTEMPTS, _STARTS, _CANDIDATES = 8, 256, 4
 _CLUSTER = 0.45  # Metres. Where other things move too, an attempt takes only what moves this near a random point.
 LEAST_POINTS = 40
+_BIAS = 2.0  # The fit shows only the part of a sensor's warp that the pose and the shapes have not taken up.
 _NEAR = [0.15] * 3 + [0.04] * 3
 
 TOO_LITTLE_MOTION = "The arm barely moves. Record it moving 20 cm or more, in two directions, in the camera's view."
@@ -148,7 +149,9 @@ def rough_poses(
 def judge(fitter: Fitter, fit: Fit) -> Estimate:
     evidence, (metres, degrees) = fitter.evidence_for(fit), tolerance(fitter.body)
     own, reason = standard_errors(fit.covariance), None
-    uncertainty = float(np.hypot(own[0], fitter.body.doubt)), own[1]
+    bias = _BIAS * fit.bias if fitter.body.kind == "model" else 0.0
+    turn = np.degrees(bias / np.linalg.norm(fit.pose[:3, 3] - fitter.gripper))
+    uncertainty = float(np.linalg.norm([own[0], fitter.body.doubt, bias])), float(np.hypot(own[1], turn))
     if evidence.confirmed.sum() < LEAST_POINTS and evidence.agreement > 0.6:
         reason = OUT_OF_VIEW
     elif not evidence.fits(fitter.body) or fit.residual > fitter.body.slack + 0.004:

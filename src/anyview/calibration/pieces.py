@@ -50,7 +50,7 @@ def locate_pieces(body: Body, sightings: Sightings, episode: int, guesses: Seque
 def fits_throughout(body: Body, sightings: Sightings, pose: np.ndarray) -> bool:
     """Keyframes are chosen by the arm's pose, and may all lie on one side of a bump."""
     sample = sightings.take(np.unique(np.linspace(0, len(sightings) - 1, VERIFIED_FRAMES).round().astype(int)))
-    evidence = Fitter(body, sample).evidence(pose, motion=False)
+    evidence = Fitter(body, sample).evidence(pose, motion=False, fitted=True)
     allowed = {"model": 0.15, "gripper": 0.5}.get(body.kind, 1.0)
     misfits = (evidence.refuted >= 8) & (evidence.refuted > allowed * evidence.confirmed)
     return not (misfits[1:] & misfits[:-1]).any() and not (

@@ -54,8 +54,9 @@ class _Pictures:
         small = np.stack([self._small[key, x] for x in frames])
         if key == self.keys[0]:
             return (np.abs(np.diff(small.astype(np.int16), axis=0)).max(3) > _CLEAR_CHANGE).mean((1, 2))
-        # Empty depth is another fault, and no stall.
-        return np.where(small[1:].any((1, 2)), changed_share(small[:-1], small[1:]), np.nan)
+        # Depth is stored without loss, so any difference is a new frame, whatever its unit. Empty depth is no stall.
+        shares = np.maximum(changed_share(small[:-1], small[1:]), (small[:-1] != small[1:]).any((1, 2)) / small[0].size)
+        return np.where(small[1:].any((1, 2)), shares, np.nan)
 
     def shows_hand(self) -> bool:
         """Whether the stored pose has the hand in view. True if there is none."""
@@ -102,7 +103,7 @@ def _stalled_pictures(pictures: _Pictures, marks: np.ndarray, shortest: int) -> 
             end = after[np.flatnonzero(np.r_[out, 1])[0]]
             stops = into.any() and steps[start - 1] > _STILL and into[into != 0][-1] > _ABRUPT * rate * steps[start - 1]
             # Pictures that are only late also stand for a while when the arm sets off.
-            moving = (steps[start:end] > _STILL).sum() > LONGEST_LAG * (pictures.recording.fps is not None)
+            moving = (steps[start:end] > _STILL).sum() > (LONGEST_LAG if pictures.recording.fps or not start else 0)
             jumps = moving and out.any() and out[out != 0][0] > _ABRUPT * usual
             if end + 1 - start >= shortest and (stops or jumps):
                 yield Stall(pictures.camera, key, range(start, end + 1))

@@ -55,7 +55,7 @@ def require_sound(source: Source, cameras: Sequence[str]) -> None:
 
 
 def lens_of(source: Source, camera: str, group: Group) -> Lens | None:
-    """Return a group's fitted lens, or else the intrinsics of its first frame, with any distortion that the user gave."""
+    """Return a group's fitted lens, or else its first frame's intrinsics, with any distortion that the user gave."""
     lens, intrinsics = group.estimate.lens, source.column(keys.intrinsics(camera), group.pieces[0].episode)
     if lens is None and intrinsics is not None:
         lens = Lens(intrinsics[group.pieces[0].frames.start].astype(float), source.size(camera))

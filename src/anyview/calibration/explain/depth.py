@@ -21,6 +21,7 @@ from anyview.episode.sampling import evenly
 _FRAMES, _SCORED_FRAMES = 8, 3
 _ROUGH_PIXELS, _FINE_PIXELS = 800, 2400
 _OVERCOUNT = 2.0  # Episodes share the errors of the model's shapes, which each takes for its own.
+_USUAL_BIAS = 0.001  # Metres, which the weights allow for.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +65,9 @@ class ArmInDepth:
         )
         evidence = fitter.evidence_for(replace(fit, pose=pose), motion=False)
         close = fit.residual < self.body.slack + 0.004 and evidence.confirmed.sum() >= LEAST_POINTS
+        overcount = _OVERCOUNT * max(fit.bias / _USUAL_BIAS, 1) ** 2
         fits = bool(fine and close and evidence.fits(self.body))
-        return Linearised(
-            setup, information / _OVERCOUNT, -gradient / _OVERCOUNT, evidence.agreement, fit.residual, fits
-        )
+        return Linearised(setup, information / overcount, -gradient / overcount, evidence.agreement, fit.residual, fits)
 
     def score(self, setup: Setup) -> float:
         seen = _seen(self.fitted, setup).take(evenly(len(self.fitted.rows), _SCORED_FRAMES))
