@@ -40,7 +40,7 @@ def test_a_missing_stream_stops_training(recorded, tmp_path, key, geometry, mess
         (K, lambda k: k.swapaxes(1, 2), "Transposed"),
         (K, lambda k: np.diag([1 / 48, 1 / 40, 1]) @ k, "in pixels"),
         (K, lambda k: np.diag([4, 4, 1]) @ k, "resized"),
-        (POSE, lambda pose: pose * np.nan, "are missing"),
+        (POSE, lambda pose: pose * [1, 1, 1, np.nan], "are missing"),
         (POSE, lambda pose: pose * 0 + np.eye(4), "placeholder"),
         (POSE, lambda pose: pose.swapaxes(1, 2), "Transposed"),
         (POSE, lambda pose: pose @ np.diag([1.1, 1.1, 1.1, 1]), "rotation"),

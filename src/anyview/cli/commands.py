@@ -92,6 +92,8 @@ class Train(Command):
     """cpu or cuda. By default, cuda if there is one."""
     cache: bool = True
     """Decode the frames once, into the folder that ANYVIEW_CACHE names or else the user's cache."""
+    check: bool = True
+    """Test the stored geometry against the arm first, and repair it for the run or refuse it."""
 
     def run(self) -> Result:
         from anyview.training.train import train
@@ -105,12 +107,14 @@ class Train(Command):
             device=self.device,
             cache=self.cache,
             options=self.set,
+            check=self.check,
         )
 
     def summary(self, result: Result) -> str:
         held_out = "" if result["held_out_loss"] is None else f", held-out loss {result['held_out_loss']:.3f}"
         trained = f"Trained {self.out} in {result['seconds']:.0f} s: loss {result['loss']:.3f}{held_out}."
         lines = [f"The geometry is {result['geometry']}. {reason}"] if (reason := result["geometry_reason"]) else []
+        lines += result["repairs"]
         if result["left_out"]:
             lines.append(f"Episodes left out for want of a trusted pose: {len(result['left_out'])}.")
         lines += [f"The model over the video: {page}" for page in result["calibration_pages"]]

@@ -51,7 +51,7 @@ class Source(Episodes):
 
     def __init__(
         self,
-        path: str | Path,
+        path: str | Path | Dataset,
         settings: SourceSettings | None = None,
         robot: Robot | None = None,
         episodes: int | None = None,
@@ -59,9 +59,12 @@ class Source(Episodes):
     ) -> None:
         """`robot` goes before the one that the settings name, and that before the dataset's own.
 
+        A dataset that is open already is taken as it is, though a worker process opens it from its files.
+
         A caller that needs only the first so many `episodes` spares the import of the rest. With `as_recorded`, the
         joints and the intrinsics that `calibrate` fitted and wrote give way to what was there before.
         """
+        opened, path = (path, path.root) if isinstance(path, Dataset) else (None, path)
         self.path, self.settings = Path(path), settings or SourceSettings()
         if not self.path.exists():
             raise AnyviewError(
@@ -70,14 +73,16 @@ class Source(Episodes):
         self.in_place = is_in_place(self.path)
         imported = None if self.in_place else self._import(episodes)
         root = self.path if self.in_place else Path(self._scratch.name)
-        self.dataset = Dataset(root, unfinished=True) if root.is_dir() else None
+        self.dataset = opened or (Dataset(root, unfinished=True) if root.is_dir() else None)
         if self.dataset is None:
             recording = read_npz(self.path)
             self._arrays, self.bounds, mounts = recording.columns(), np.array([0, len(recording)]), recording.mounts
             self.columns = {key: x for key, x in self._arrays.items() if not key.startswith(keys.rgb(""))}
         else:
             self.columns, self.bounds, mounts = dict(self.dataset.columns), self.dataset.bounds, self.dataset.mounts
-            if has_moving_base(read_json(root / layout.INFO).get("robot_type"), self.dataset.features):
+            if opened is None and has_moving_base(
+                read_json(root / layout.INFO).get("robot_type"), self.dataset.features
+            ):
                 log.warning("%s", MOVING_BASE)
         record = {} if self.dataset is None else layout.read_repair(root)
         self.fitted_keys: list[str] = record.get("fitted", [])

@@ -37,7 +37,7 @@ class PreparedDataset(Dataset):
         self.mounts = {name: rig.calibration.mounts.get(name, mount) for name, mount in source.mounts.items()}
         if source.applied is None:  # Otherwise `calibrate` has corrected them.
             self._correct_motion()
-        recipe = f"{rig.digest()} {version('lerobot_policy_anyview')}"
+        recipe = f"{rig.digest()} {version('lerobot_policy_anyview')}{self._stored.variant()}"
         for name in self.mounts:
             recovered = name in rig.posed and not has_calibration(self._stored, name)
             if recovered:

@@ -13,6 +13,7 @@ from anyview.errors import require_choice
 from anyview.importers.source import Source
 from anyview.preparation.dataset import PreparedDataset, with_cameras
 from anyview.preparation.recovery import Needs, lacks_something, recover
+from anyview.preparation.repaired import RepairedDataset
 from anyview.robots.joint_map import Hypothesis
 from anyview.store import layout
 from anyview.store.dataset import Dataset
@@ -82,7 +83,7 @@ def prepare(
     """A `PreparedDataset`, or the dataset itself if it has all that is needed and a live robot would too."""
     if not needs.poses or not (lacks_something(stored, needs) or known or _is_corrected(stored)):
         return stored
-    source = open_source(stored.root, robot, known)
+    source = open_source(stored, robot, known)
     workers = workers if known is None else 1  # Another process could not name the checkpoint's robot.
     rig = recover(source, needs, known, workers, device)
     for sentence in rig.findings:
@@ -90,20 +91,24 @@ def prepare(
     return PreparedDataset(source, rig, device)
 
 
-def open_source(root: Path, robot: str | Path | Robot | None = None, known: RecoveredRig | None = None) -> Source:
+def open_source(dataset: Dataset, robot: str | Path | Robot | None = None, known: RecoveredRig | None = None) -> Source:
     """Open a dataset with the robot that is named, or with that of a `known` rig and its way to read the joints."""
-    if known is not None and known.calibration.robot is not None:
-        source = Source(root, robot=known.calibration.robot)
-        if source.applied is None and (known.calibration.joint_map or keys.JOINT_POSITIONS in source.columns):
-            source.use_hypothesis(Hypothesis(known.calibration.robot, known.calibration.joint_map))
-        return source
-    if isinstance(robot, Robot):
-        return Source(root, robot=robot)
-    return Source(root, SourceSettings(robot=None if robot is None else Path(robot)))
+    model = None if known is None else known.calibration.robot
+    robot = model or robot
+    named = None if robot is None or isinstance(robot, Robot) else Path(robot)
+    source = Source(dataset, SourceSettings(robot=named), robot if isinstance(robot, Robot) else None)
+    if isinstance(dataset, RepairedDataset) and dataset.repairs.calibration is not None:
+        source.applied = dataset.repairs.calibration
+    joint_map = None if known is None else known.calibration.joint_map
+    if model is not None and source.applied is None and (joint_map or keys.JOINT_POSITIONS in source.columns):
+        source.use_hypothesis(Hypothesis(model, joint_map))
+    return source
 
 
 def _is_corrected(dataset: Dataset) -> bool:
     """Whether `calibrate` changed the robot's numbers or the pictures. Live ones need the same corrections."""
+    if isinstance(dataset, RepairedDataset) and dataset.repairs.calibration is not None:
+        return True
     record = layout.read_repair(dataset.root)
     scales = [term["value"] for term in record.get("depth_scale", {}).values() if term is not None]
     return bool(record.get("fitted")) or any(scale != 1 for scale in scales)

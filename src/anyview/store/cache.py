@@ -7,6 +7,7 @@ import os
 import shutil
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,8 +52,20 @@ def cache_home() -> Path:
     return Path(os.environ.get("ANYVIEW_CACHE") or user_cache_path("anyview")) / "frames"
 
 
-def cache_folder(root: Path) -> Path:
+def _folder(root: Path) -> Path:
     return cache_home() / _name(str(root.resolve()))
+
+
+def remembered[T](root: Path, label: object, compute: Callable[[], T]) -> T:
+    """Return what `compute` gives, as plain JSON. It is kept under `label` until a file of the dataset changes."""
+    path, files = _folder(root).with_suffix(f".{_name(repr(label))}.json"), _fingerprint(root.resolve())
+    with suppress(OSError, AnyviewError, KeyError):
+        if (known := read_json(path))["files"] == files:
+            return known["value"]
+    value = compute()
+    with suppress(OSError):
+        write_json(path, {"files": files, "value": value})
+    return value
 
 
 def open_cache(dataset: Dataset, keys: list[str], episodes: range) -> dict[str, FlatFile]:
@@ -60,8 +73,8 @@ def open_cache(dataset: Dataset, keys: list[str], episodes: range) -> dict[str, 
     count = int(dataset.bounds[episodes.stop] - dataset.bounds[episodes.start])
     shard = "" if len(episodes) == len(dataset) else f"-{episodes.start}-{episodes.stop}"
     root = dataset.root.resolve()
-    folder = cache_folder(root)
-    label = {"format_version": _VERSION, "dataset": str(root), "files": fingerprint(root)}
+    folder = _folder(root)
+    label = {"format_version": _VERSION, "dataset": str(root), "files": _fingerprint(root)}
     frames: dict[str, FlatFile] = {}
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -104,7 +117,7 @@ def _decode(dataset: Dataset, stream: Stream, episodes: range, path: Path, size:
             file.write(np.ascontiguousarray(frames).data)
 
 
-def fingerprint(root: Path) -> str:
+def _fingerprint(root: Path) -> str:
     """Changes when any file is added, removed or written, even with its old size and modification time."""
     files = sorted(path for part in ("meta", "data", "videos") for path in (root / part).rglob("*") if path.is_file())
     return _name(repr([(str(path), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in files]))

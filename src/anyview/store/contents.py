@@ -3,14 +3,12 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from anyview.errors import AnyviewError
-from anyview.files import read_json, write_json
-from anyview.store.cache import cache_folder, fingerprint
+from anyview.store.cache import remembered
 from anyview.store.catalogue import read_table
 from anyview.store.dataset import Dataset
 from anyview.store.streams import Stream
@@ -20,16 +18,12 @@ from anyview.workers import in_threads
 def pictures_digest(dataset: Dataset, keys: Iterable[str]) -> str:
     """Hash the stored streams among `keys`. The result is kept beside the frame cache until any file changes."""
     streams = [dataset.streams[key] for key in sorted(set(keys) & dataset.streams.keys())]
-    memo = cache_folder(dataset.root).with_suffix(".pictures.json")
-    label = {"files": fingerprint(dataset.root.resolve()), "keys": [stream.key for stream in streams]}
-    with suppress(OSError, AnyviewError, KeyError):
-        if (known := read_json(memo))["label"] == label:
-            return known["digest"]
-    parts = [[list(in_threads(lambda path, x=x: _file_digest(x, path), x.files)), x.layout] for x in streams]  # type: ignore[misc]
-    digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
-    with suppress(OSError):
-        write_json(memo, {"label": label, "digest": digest})
-    return digest
+    return remembered(dataset.root, [stream.key for stream in streams], partial(_digest, streams))
+
+
+def _digest(streams: list[Stream]) -> str:
+    parts = [[list(in_threads(partial(_file_digest, x), x.files)), x.layout] for x in streams]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _file_digest(stream: Stream, path: Path) -> str:

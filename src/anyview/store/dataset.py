@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from anyview.episode import keys
-from anyview.episode.episode import Mount
 from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError
 from anyview.store.catalogue import Catalogue, count_frames, numbers_in, read_table, rows_of
@@ -47,7 +46,9 @@ class Dataset(Episodes):
         except KeyError as error:
             raise AnyviewError(f"The metadata in {self.root / 'meta'} lack the entry {error}.") from error
         colour = [key for key, stream in self.streams.items() if not stream.is_depth]
-        self.mounts = {name: self.notes.mounts.get(name) or self._mount(name) for name in keys.cameras_in(colour)}
+        self.mounts = {name: self.notes.mounts.get(name, "static") for name in keys.cameras_in(colour)}
+        # LeRobot's editing tools do not copy the notes.
+        self.mounts |= {name: "wrist" for name in self.mounts.keys() - self.notes.mounts if self.follows_hand(name)}
         if read_repair(self.root) != catalogue.repair:
             raise AnyviewError(f"`calibrate` changed {self.root} while it was being read. Run this command again.")
         for sentence in catalogue.miscounts():
@@ -98,6 +99,10 @@ class Dataset(Episodes):
     def has_depth(self, camera: str) -> bool:
         return keys.depth(camera) in self.streams and self.streams[keys.depth(camera)].is_depth
 
+    def variant(self) -> str:
+        """What tells its numbers from the stored ones, which `digest` hashes. Empty if they are the same."""
+        return ""
+
     def digest(self, episodes: int | None = None) -> str:
         """Hash every number but the pixels, of all or the first `episodes`. Moving or copying does not change it."""
         digest, frames = hashlib.sha256(), self.bounds[-1 if episodes is None else min(episodes, len(self))]
@@ -105,20 +110,20 @@ class Dataset(Episodes):
             digest.update(self.columns[key][:frames].data)
         return digest.hexdigest()[:16]
 
-    def _mount(self, camera: str) -> Mount:
-        """Tell a mount from the poses, where there are no notes: LeRobot's editing tools do not copy them."""
+    def follows_hand(self, camera: str) -> bool:
+        """Whether a camera's stored poses move with the end effector."""
         poses, hands = self.columns.get(keys.extrinsics(camera)), self.columns.get(keys.EE_POSE)
         if poses is None or hands is None or not poses.shape[1:] == hands.shape[1:] == (4, 4):
-            return "static"
+            return False
         rows = np.flatnonzero(np.isfinite(poses + hands).all((1, 2)))
         rows = rows[evenly(len(rows), _MOUNT_FRAMES)]
         if not (neighbours := np.diff(self.episode_of(rows)) == 0).any():
-            return "static"
+            return False
         poses, hands = poses[rows].astype(float), hands[rows].astype(float)
         in_base, in_hand = (
             np.abs(np.diff(x, axis=0))[neighbours].mean() for x in (poses, np.linalg.pinv(hands) @ poses)
         )
-        return "wrist" if in_hand < in_base / _CLEARLY else "static"
+        return bool(in_hand < in_base / _CLEARLY)
 
     def _load_columns(self, catalogue: Catalogue) -> list[tuple[Path, int]]:
         """Fill `columns`, and return each episode's data file with its first row there."""

@@ -88,7 +88,9 @@ def _run(datasets: list[Path], run: Path, cells: list[Cell], films: int) -> list
     if not (summary := run / "training.json").exists():
         from anyview.training.train import train
 
-        trained = train(datasets, run, cells[0].train, resume=True, options=cells[0].options, progress_bar=False)
+        # A study's own demonstrations are exact, or wrong on purpose.
+        how: dict[str, Any] = {"options": cells[0].options, "check": isinstance(cells[0].data, Path)}
+        trained = train(datasets, run, cells[0].train, resume=True, progress_bar=False, **how)
         write_json(summary, {"format_version": RESULTS_VERSION, **trained})
     outcomes = [Outcome([{**cell.labels, **read_json(summary)}]) for cell in cells]
     for cell, outcome in zip(cells, outcomes, strict=True):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,19 @@ from accelerate.utils import broadcast_object_list
 
 from anyview.control.recovered import RecoveredRig
 from anyview.encoders.geometries import GeometryConfig
+from anyview.episode import keys
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.files import replacing
-from anyview.preparation.dataset import PreparedDataset
+from anyview.preparation.dataset import PreparedDataset, has_calibration
 from anyview.preparation.recovery import Needs
+from anyview.preparation.repaired import RepairedDataset, Repairs
 from anyview.preparation.views import NO_DEPTH, open_source, prepare, to_estimate
+from anyview.store import layout
 from anyview.store.dataset import Dataset
+from anyview.training.preflight import naming, require_columns
 from anyview.training.settings import TrainSettings
+from anyview.training.verification import Verification
 
 log = logging.getLogger(__name__)
 
@@ -29,25 +35,32 @@ def prepared_parts(
     options: Mapping[str, Any],
     robot: Robot | None,
     accelerator: Accelerator,
+    check: bool = True,
 ) -> list[Dataset]:
-    """Each dataset through the rig that the run has for it, or else through one that is recovered now.
+    """Each dataset through the repairs and the rig that the run has for it, or else through those that are found now.
 
-    A run that has checkpoints and no rig goes on without one.
+    A run that has checkpoints goes on as it began, with or without them.
     """
     results, device = [], accelerator.device.type
     for number, part in enumerate(parts):
-        rig = None
+        rig, repairs = None, None
+        if accelerator.is_main_process and (folder := out / f"repairs{_suffix(number)}").exists():
+            _require_same((repairs := Repairs.load(folder)).dataset, part, out)
+        elif accelerator.is_main_process and check and not (out / "checkpoints").exists():
+            with naming(part) if len(parts) > 1 else nullcontext():
+                repairs = _verified(part, settings, options, robot or settings.robot)
+        if accelerator.num_processes > 1:
+            [repairs] = broadcast_object_list([repairs])
+        part = part if repairs is None else RepairedDataset(part, repairs)
         if accelerator.is_main_process and (folder := _rig_folder(out, number)).exists():
-            rig = RecoveredRig.load(folder)
-            if rig.dataset != part.digest():
-                raise AnyviewError(f"{out} was begun with another dataset than {part.root}. Repeat that to resume.")
+            _require_same((rig := RecoveredRig.load(folder)).dataset, part, out)
         elif accelerator.is_main_process and not (out / "checkpoints").exists():
             part = prepare(part, _needs(part, settings, options), robot or settings.robot, device=device)
             rig = rig_of(part)
         if accelerator.num_processes > 1:
             [rig] = broadcast_object_list([rig])
         if rig is not None and not isinstance(part, PreparedDataset):
-            part = PreparedDataset(open_source(part.root, known=rig), rig, device)
+            part = PreparedDataset(open_source(part, known=rig), rig, device)
         results.append(part)
     return results
 
@@ -56,10 +69,18 @@ def rig_of(dataset: Dataset) -> RecoveredRig | None:
     return dataset.rig if isinstance(dataset, PreparedDataset) else None
 
 
+def repairs_of(dataset: Dataset) -> Repairs | None:
+    stored = dataset.source.dataset if isinstance(dataset, PreparedDataset) else dataset
+    return stored.repairs if isinstance(stored, RepairedDataset) else None
+
+
 def keep_rigs(parts: Sequence[Dataset], out: Path) -> list[str]:
-    """Write each rig into the run, and a page with the model over the calibrated video. Returns the pages."""
+    """Write each dataset's repairs and rig into the run, and a page with the model over the video. Returns those."""
     pages = []
     for number, part in enumerate(parts):
+        if (repairs := repairs_of(part)) is not None and not (folder := out / f"repairs{_suffix(number)}").exists():
+            with replacing(folder) as draft:
+                repairs.save(draft)
         if not isinstance(part, PreparedDataset):
             continue
         folder, page = _rig_folder(out, number), out / f"calibration{_suffix(number)}.html"
@@ -76,8 +97,40 @@ def keep_rigs(parts: Sequence[Dataset], out: Path) -> list[str]:
     return pages
 
 
+def _require_same(digest: str, dataset: Dataset, out: Path) -> None:
+    if digest != dataset.digest():
+        raise AnyviewError(f"{out} was begun with another dataset than {dataset.root}. Repeat that to resume.")
+
+
+def _verified(
+    dataset: Dataset, settings: TrainSettings, options: Mapping[str, Any], robot: str | Robot | None
+) -> Repairs | None:
+    """Check the stored geometry that the run will read."""
+    if dataset.notes.source.get("miscalibration") and not layout.read_repair(dataset.root):
+        log.info("%s was recorded with --miscalibration, so its poses are left as they are.", dataset.root)
+        return None
+    needs, geometry = _needs(dataset, settings, options), options.get("geometry")
+    kind = settings.geometry if geometry is None else geometry.kind
+    points = settings.aux_loss == "auto" and settings.policy in (None, "compact")
+    wanted = needs.poses or (_chosen(dataset, settings) if points else [])
+    if not (cameras := [x for x in wanted if has_calibration(dataset, x)]):
+        return None
+    on_points = kind is None or GeometryConfig(kind).needs_depth or settings.ray_depth
+    deep = [x for x in cameras if on_points and dataset.has_depth(x) and x not in needs.depth]
+    needed = [*map(keys.intrinsics, cameras), *map(keys.depth, deep), *dataset.columns.keys() & {keys.EE_POSE}]
+    try:
+        require_columns(dataset, cameras, needed)
+    except AnyviewError:
+        return None  # The plan refuses them, if it reads them.
+    return Verification(dataset, cameras, deep, robot).run()
+
+
+def _chosen(dataset: Dataset, settings: TrainSettings) -> list[str]:
+    return list(dataset.mounts) if settings.cameras is None else _named(dataset, settings.cameras)
+
+
 def _needs(dataset: Dataset, settings: TrainSettings, options: Mapping[str, Any]) -> Needs:
-    cameras = list(dataset.mounts) if settings.cameras is None else _named(dataset, settings.cameras)
+    cameras = _chosen(dataset, settings)
     geometry: GeometryConfig | None = options.get("geometry")
     kind = settings.geometry if geometry is None else geometry.kind
     flat = _named(dataset, settings.without_depth) if geometry is None else geometry.without_depth

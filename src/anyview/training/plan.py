@@ -23,7 +23,7 @@ from anyview.store.frames import Frames
 from anyview.store.mixture import MixedFrames, Mixture
 from anyview.training.batches import ALONE, Batch, Share, split_rows
 from anyview.training.grasps import grasp_points
-from anyview.training.preflight import choose_cameras, require_columns, require_depth
+from anyview.training.preflight import choose_cameras, naming, require_columns, require_depth
 from anyview.training.recipe import choose_recipe
 from anyview.training.settings import TrainSettings
 
@@ -133,10 +133,8 @@ def _each_part[R](dataset: Dataset, job: Callable[[Dataset, int], R]) -> list[R]
         return [job(dataset, 0)]
     results = []
     for part, first in zip(dataset.parts, dataset.firsts, strict=True):
-        try:
+        with naming(part):
             results.append(job(part, first))
-        except AnyviewError as error:
-            raise AnyviewError(f"In {part.root}: {error}") from error
     return results
 
 

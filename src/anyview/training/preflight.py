@@ -1,5 +1,8 @@
 """Stop before step one if the dataset cannot give what the geometry needs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from anyview.calibration.sanity import Locate, require_camera_poses, require_intrinsics, require_metres, require_poses
@@ -9,7 +12,7 @@ from anyview.errors import AnyviewError, require_choice
 from anyview.store.dataset import Dataset
 from anyview.store.frames import Frames
 
-_FRAMES_AN_EPISODE = 3
+_FRAMES_AN_EPISODE = 5
 
 
 def choose_cameras(dataset: Dataset, names: str | None) -> list[str]:
@@ -20,6 +23,15 @@ def choose_cameras(dataset: Dataset, names: str | None) -> list[str]:
     for name in chosen:
         require_choice("camera", name, dataset.mounts)
     return chosen
+
+
+@contextmanager
+def naming(dataset: Dataset) -> Iterator[None]:
+    """Say in an error which of several datasets it is about."""
+    try:
+        yield
+    except AnyviewError as error:
+        raise AnyviewError(f"In {dataset.root}: {error}") from error
 
 
 def require_columns(dataset: Dataset, cameras: list[str], needed: list[str]) -> None:
@@ -65,16 +77,26 @@ def require_depth(frames: Frames, cameras: list[str]) -> Frames:
     for camera in (camera for camera in cameras if keys.depth(camera) in frames.keys):
         untrusted = set(frames.dataset.untrusted([camera]))  # They are left out, and have no estimated depth.
         for episode in (x for x in frames.episodes if x not in untrusted):
-            some = evenly(frames.dataset.length(episode), _FRAMES_AN_EPISODE)
-            depth = frames.read_one(keys.depth(camera), frames.dataset.bounds[episode] + some)
-            if not depth.any():
-                raise AnyviewError(
-                    f"Camera {camera!r} has no depth in episode {episode}: every pixel is missing or out of range. "
-                    "A depth video comes out so when it is given the wrong unit; LeRobot takes floats as metres "
-                    "and integers as millimetres."
-                )
-            require_metres(camera, depth, f" in episode {episode}")
+            sound_depth(frames, camera, episode)
     return frames
+
+
+def sound_depth(source: Frames | Dataset, camera: str, episode: int) -> tuple[list[int], np.ndarray]:
+    """Return some of an episode's frames, and their depth. It is refused if it is mostly empty, or not in metres."""
+    dataset = source.dataset if isinstance(source, Frames) else source
+    some, key = evenly(dataset.length(episode), _FRAMES_AN_EPISODE), keys.depth(camera)
+    if isinstance(source, Frames):
+        depth = source.read_one(key, dataset.bounds[episode] + some)
+    else:
+        depth = dataset.images(key, episode, some)
+    if 2 * len(empty := [x for x, own in zip(some, depth, strict=True) if not own.any()]) > len(some):
+        raise AnyviewError(
+            f"Camera {camera!r} has no depth in episode {episode}: every pixel is missing or out of range, in frames "
+            f"{empty} of those tried. The stream may have stopped. A depth video also comes out so when it is given "
+            "the wrong unit; LeRobot takes floats as metres and integers as millimetres."
+        )
+    require_metres(camera, depth, f" in episode {episode}")
+    return some, depth
 
 
 def _locator(dataset: Dataset, rows: np.ndarray | None = None) -> Locate:

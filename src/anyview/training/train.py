@@ -30,7 +30,7 @@ from anyview.store.dataset import Dataset
 from anyview.store.mixture import mixed, open_parts
 from anyview.training.batches import Batches, Share
 from anyview.training.checkpoints import Checkpoints
-from anyview.training.inputs import keep_rigs, prepared_parts, rig_of
+from anyview.training.inputs import keep_rigs, prepared_parts, repairs_of, rig_of
 from anyview.training.learner import Learner
 from anyview.training.plan import make_plan
 from anyview.training.settings import TrainSettings
@@ -52,11 +52,13 @@ def train(
     options: Mapping[str, Any] | None = None,
     progress_bar: bool = True,
     robot: Robot | None = None,
+    check: bool = True,
 ) -> dict[str, Any]:
     """Train a policy into the folder `out`, and return its losses and cost. Several datasets are mixed frame by frame.
 
-    Calibration and depth that a dataset lacks are recovered into the run, and the dataset is not changed. `options`
-    sets fields of the policy's configuration that `settings` does not cover, and `robot` goes before `settings.robot`.
+    Calibration and depth that a dataset lacks are recovered into the run. With `check`, what it has is tested on a
+    sample, and repaired for the run or refused. The dataset is not changed. `options` sets fields of the policy's
+    configuration that `settings` does not cover, and `robot` goes before `settings.robot`.
     """
     settings, options, device = settings or TrainSettings(), options or {}, pick_device(device)
     keep_freed_memory()
@@ -66,7 +68,7 @@ def train(
     stored = open_parts(dataset)
     if is_main:
         require_free(Path(out), _RUN, resume)  # Before calibration, which takes a while.
-    parts = prepared_parts(stored, Path(out), settings, options, robot, accelerator)
+    parts = prepared_parts(stored, Path(out), settings, options, robot, accelerator, check)
     data = mixed(parts)
     plan = make_plan(data, settings, options, device, cache, share)
     config, rows = plan.config, plan.rows
@@ -132,6 +134,7 @@ def train(
         "aux_loss": config.has_aux_loss,
         "left_out": plan.left_out,
         "findings": [sentence for rig in map(rig_of, parts) if rig is not None for sentence in rig.findings],
+        "repairs": [sentence for own in map(repairs_of, parts) if own is not None for sentence in own.findings],
         "calibration_pages": pages,
         "precision": "bf16" if bf16 else "fp32",
         "device": device,
@@ -158,7 +161,7 @@ def _robot_of(dataset: Dataset, named: Robot | str | Path | None) -> Robot | Non
     """The model whose joints the dataset holds, if it holds any."""
     if (rig := rig_of(dataset)) is not None and rig.calibration.robot is not None:
         return rig.calibration.robot
-    return open_source(dataset.root, named).robot if keys.JOINT_POSITIONS in dataset.columns else None
+    return open_source(dataset, named).robot if keys.JOINT_POSITIONS in dataset.columns else None
 
 
 def _accelerator(device: str, bf16: bool, batch_size: int) -> Accelerator:
