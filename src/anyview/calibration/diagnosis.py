@@ -233,7 +233,9 @@ def explain_pose(
     if is_pose(stored) and metres < allowed[0] and degrees < allowed[1]:
         return Diagnosis(True, pose=stored)
     # The list has the likeliest first, so a later one must be clearly nearer.
-    best, nearest = None, min(1.0, gap(stored) / 3 if is_pose(stored) else 1.0)
+    own = gap(stored) if is_pose(stored) else np.inf
+    # One of so many conversions will bring a pose that is only a little off nearer by chance.
+    best, nearest = None, min(1.0, own / 3) if own > 1 else 0.0
     for kind, cause, pose in others:
         if gap(pose) < nearest:
             best, nearest = Diagnosis(False, kind, f"The pose {cause}", pose=true), 0.7 * gap(pose)

@@ -6,20 +6,19 @@ import numpy as np
 
 from anyview.calibration.locate import Estimate
 from anyview.calibration.methods.method import Recording, Shot, stored_pose
-from anyview.calibration.result import Calibration
 from anyview.calibration.twists import pose_error
 
 # Metres at the hand, and degrees. A stored pose may be off besides, and a joint's zero moves a found one.
 _AS_STORED, _AS_USUAL = (0.2, 15.0), (0.12, 8.0)
 
 
-def find_swaps(recording: Recording, found: Calibration, cameras: Sequence[str]) -> dict[Shot, str]:
+def find_swaps(recording: Recording, estimates: Mapping[Shot, Estimate], cameras: Sequence[str]) -> dict[Shot, str]:
     """For each shot whose pictures are stored under another camera's name, that name. `cameras` are of one kind.
 
     A camera's place is its stored pose. Else it is where the first episode has it, if most episodes keep to those.
     """
     at, episodes = recording.whole_motion.gripper().mean(0), range(len(recording))
-    seen = [{x: _estimate(found, x, episode, recording.length(episode)) for x in cameras} for episode in episodes]
+    seen = [{x: estimates.get((x, episode), Estimate(None, "")) for x in cameras} for episode in episodes]
     swaps = {}
     for episode, own in enumerate(seen):
         stored = {x: pose for x in cameras if (pose := stored_pose(recording, (x, episode))) is not None}
@@ -50,8 +49,3 @@ def _owners(
 
 def _is_plain(owners: Mapping[str, str]) -> bool:
     return all(name == owner for name, owner in owners.items())
-
-
-def _estimate(found: Calibration, camera: str, episode: int, length: int) -> Estimate:
-    group = found.cameras[camera].group_at(episode, length // 2)
-    return Estimate(None, "") if group is None else group.estimate

@@ -10,6 +10,7 @@ from anyview.calibration.diagnosis import Diagnosis, Examiner
 from anyview.calibration.explain.setups import LATENCY
 from anyview.calibration.explain.survey import Explanations, Survey
 from anyview.calibration.faults import wrong_sign_in_words
+from anyview.calibration.locate import Estimate
 from anyview.calibration.methods.colour.signs import wrong_sign
 from anyview.calibration.methods.depth_frames import DepthFrames
 from anyview.calibration.methods.episodes import each_episode
@@ -68,12 +69,13 @@ class _Inquiry:
         self.modelled = [x for x in self.sound if self._is_modelled(x)]
         self.searched = [x for x in self.sound if self._is_searched(x)]
         has_motion = source.whole_motion.base_from_ee is not None or source.whole_motion.joint_origins is not None
-        stalled = stream_faults(source, self.workers) if has_motion else {}
-        self.settled = {shot: [fault] for shot, fault in stalled.items()}
+        self.stalled = stream_faults(source, self.workers) if has_motion else {}
         solution = self._first_look()
-        if swaps := dict(self._swaps(solution)):
-            self.swaps, owners = swaps, {(name, episode): owner for (owner, episode), name in swaps.items()}
-            self.settled = {(owners.get(shot, shot[0]), shot[1]): [fault] for shot, fault in stalled.items()}
+        spans = ((name, x, group) for name, group in solution.found.groups() for x in group.pieces)
+        longest = {
+            (name, x.episode): group.estimate for name, x, group in sorted(spans, key=lambda x: len(x[1].frames))
+        }
+        if self._finds_swaps(longest):
             solution = self._first_look()
         solution = self._second_look(solution)
 
@@ -91,8 +93,12 @@ class _Inquiry:
     def _first_look(self) -> Solution:
         """Start from the stored poses, and search only where they fail."""
         source, explained = MendedSource(self.source, Mends(self.swaps)), {}
+        owners = {(name, episode): owner for (owner, episode), name in self.swaps.items()}
+        self.settled = {(owners.get(shot, shot[0]), shot[1]): [fault] for shot, fault in self.stalled.items()}
         if self.modelled and source.given_offsets is None and not source.hypotheses[0].gain_std:
             explained = Survey(source, self.modelled).explain(self.settled)
+        if self._finds_swaps({shot: Estimate(x.setup.base_from_camera) for shot, x in explained.items()}):
+            return self._first_look()
         for camera in (x for x in self.modelled if source.has_depth(x)):
             self._rule_out_mistakes(Exam(source, camera), explained)
         return self._solve({shot: x for shot, x in explained.items() if shot not in self.settled})
@@ -151,12 +157,17 @@ class _Inquiry:
     def _solve(self, explained: Explanations) -> Solution:
         return solve(self.source, self.searched, self.swaps, explained, self.settled, self.workers, self.marker)
 
-    def _swaps(self, solution: Solution) -> Iterator[tuple[Shot, str]]:
-        kinds: dict[object, list[str]] = {}
-        for name in (name for name, x in solution.found.cameras.items() if x.mount == "static"):
-            kinds.setdefault((self.source.size(name), self.source.has_depth(name)), []).append(name)
-        for cameras in (x for x in kinds.values() if len(x) > 1):
-            yield from find_swaps(self.source, solution.found, cameras).items()
+    def _finds_swaps(self, estimates: dict[Shot, Estimate]) -> bool:
+        """Note the cameras that have traded names by these estimates, and return whether there are new ones."""
+        source, kinds = MendedSource(self.source, Mends(self.swaps)), dict[object, list[str]]()
+        for name in dict.fromkeys(name for (name, _), x in estimates.items() if x.pose is not None):
+            if source.mounts[name] == "static":
+                kinds.setdefault((source.size(name), source.has_depth(name)), []).append(name)
+        found = (x for own in kinds.values() if len(own) > 1 for x in find_swaps(source, estimates, own).items())
+        crossed = {episode for _, episode in self.swaps}
+        new = {shot: name for shot, name in found if shot[1] not in crossed}
+        self.swaps = self.swaps | new
+        return bool(new)
 
     def _exam(self, camera: str, solution: Solution) -> Exam:
         found, source = solution.found, solution.source

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -24,7 +25,9 @@ class Mends:
     focals: Mapping[Shot, float] = field(default_factory=dict)
     """The true focal length over the stored one."""
     poses: Mapping[Shot, np.ndarray] = field(default_factory=dict)
-    """A fixed camera's base_from_camera, in place of one that is stored."""
+    """A fixed camera's base_from_camera, in place of any that is stored."""
+    lag: int = 0
+    """The frames by which the robot's state is delayed, to go with pictures that are late."""
 
 
 class MendedSource(Source):
@@ -61,12 +64,15 @@ class MendedSource(Source):
         vars(self).update(vars(source))
         columns = source.columns | _uncrossed(source, self.mends.swaps) | _with_zeros(source, self.mends.offsets)
         changed = {keys.intrinsics(x) for x, _ in self.mends.focals} | {keys.extrinsics(x) for x, _ in self.mends.poses}
-        columns |= {key: columns[key].copy() for key in changed}
+        columns |= {key: columns.get(key, np.full((source.frame_count, 4, 4), np.nan)).copy() for key in changed}
         for (camera, episode), pose in self.mends.poses.items():
             columns[keys.extrinsics(camera)][source.rows(episode)] = pose
         for (camera, episode), factor in self.mends.focals.items():
             own = columns[keys.intrinsics(camera)][source.rows(episode)]
             own[:] = zoomed(own, np.log(factor))
+        if lag := self.mends.lag:
+            rows = np.concatenate([(np.arange(a, b) - lag).clip(a, b - 1) for a, b in pairwise(source.bounds)])
+            columns |= {key: columns[key][rows] for key in (*MOTION_KEYS, keys.STATE) if key in columns}
         if len(self.episodes) < len(source):
             rows = np.r_[tuple(map(source.rows, self.episodes))]
             columns = {key: values[rows] for key, values in columns.items()}

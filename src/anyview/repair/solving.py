@@ -71,17 +71,22 @@ def solve(
     searched, skipped = defaultdict(list), assign_methods(source, cameras, marker)[1]
     for name in (x for x in cameras if x not in skipped):
         done = {x.episode for group in kept[name] for x in group.pieces}
-        searched[tuple(x for x in range(len(source)) if x not in done and (name, x) not in spoiled)].append(name)
+        rest = tuple(x for x in range(len(source)) if x not in done and (name, x) not in spoiled)
+        lags = [explained[name, x].setup.terms[LATENCY] for x in rest if (name, x) in explained]
+        searched[rest, round(np.median(lags)) if lags else 0].append(name)
 
     found = Calibration({x: CameraResult(source.mounts[x], []) for x in cameras if x not in skipped}, skipped=skipped)
-    starts = {x: own.setup.base_from_camera for x, own in explained.items() if keys.extrinsics(x[0]) in source.columns}
-    for episodes, names in sorted(searched.items(), key=lambda x: -len(x[0])):
+    starts = {x: own.setup.base_from_camera for x, own in explained.items()}
+    for (episodes, lag), names in sorted(searched.items(), key=lambda x: -len(x[0][0])):
         if episodes:
             own = calibrate_source(
-                MendedSource(source, replace(mends, poses=starts), episodes), names, workers, marker, offsets
+                MendedSource(source, replace(mends, poses=starts, lag=lag), episodes), names, workers, marker, offsets
             )
             for _, group in own.groups():
                 group.pieces = [replace(x, episode=episodes[x.episode]) for x in group.pieces]
+            for result in own.cameras.values() if lag else ():
+                further = result.latency or Measured(0.0, np.nan)
+                result.latency = replace(further, value=lag + further.value)
             found.cameras |= own.cameras
             found.inseparable += own.inseparable
             offsets = offsets or own.joint_offsets

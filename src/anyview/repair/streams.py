@@ -29,7 +29,7 @@ def stream_faults(source: Source, workers: int | None) -> dict[Shot, Diagnosis]:
             faults |= {(camera, x): fault for x in episodes for camera in source.mounts}
         for camera in source.mounts:
             for key in (keys.rgb(camera), keys.depth(camera)):
-                for episode, other in _misplaced_windows(source.dataset, key):
+                for episode, other in misplaced_windows(source.dataset, key):
                     cause = f"In meta/episodes, its window in the video of {key} lies where episode {other}'s belongs"
                     advice = "as after a bad merge. Merge the datasets again, or delete the episode"
                     faults.setdefault((camera, episode), Diagnosis(False, "video_window", f"{cause}, {advice}"))
@@ -54,7 +54,7 @@ def _described(stall: Stall, length: int) -> Diagnosis:
     return Diagnosis(False, "stream_stopped", f"{cause}. {_RECORD_AGAIN}")
 
 
-def _misplaced_windows(dataset: Dataset, key: str) -> Iterator[tuple[int, int]]:
+def misplaced_windows(dataset: Dataset, key: str) -> Iterator[tuple[int, int]]:
     """Each episode whose window is not its own, with the episode whose place it has.
 
     Every writer lays episodes into a file in order, so two that overlap or are reversed cannot both be right. The one

@@ -66,6 +66,13 @@ def way_to_write(solution: Solution, rescales: bool = False) -> str | None:
     return "--apply"
 
 
+def solution_columns(solution: Solution) -> tuple[Columns, list[str]]:
+    """Return the columns that a solution changes, and the keys of those that were fitted other than as a pose."""
+    source, found = solution.source, solution.found
+    fitted = _motion_columns(source, found) | _fitted_intrinsics(source, found) | _carried_poses(source, found)
+    return _given_columns(source) | fitted | _pose_columns(solution, source.columns | fitted), sorted(fitted)
+
+
 def write_calibration(solution: Solution, out: Path | None, workers: int | None) -> None:
     """Write into the solution's source, which is opened as it was recorded, or into a copy at `out`."""
     source, found = solution.source, solution.found
@@ -75,10 +82,8 @@ def write_calibration(solution: Solution, out: Path | None, workers: int | None)
         for complaint in _distortions(source, found):
             raise AnyviewError(complaint)
         found = replace(found, cameras={name: replace(x, depth_scale=None) for name, x in found.cameras.items()})
-    fitted = _motion_columns(source, found) | _fitted_intrinsics(source, found) | _carried_poses(source, found)
-    columns = _given_columns(source) | fitted
-    columns |= _pose_columns(solution, source.columns | fitted)
-    record: dict[str, Any] = as_document(found) | {"untrusted": untrusted, "fitted": sorted(fitted)}
+    columns, fitted = solution_columns(solution)
+    record: dict[str, Any] = as_document(found) | {"untrusted": untrusted, "fitted": fitted}
     if source.dataset is None:
         rewrite_npz(source.path, columns)
         return

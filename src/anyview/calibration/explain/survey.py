@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
+from anyview.calibration.conventions import conversions
 from anyview.calibration.explain.causes import PLACES, Choice, Fault, Sample, choose
 from anyview.calibration.explain.colour import ArmInColour
 from anyview.calibration.explain.depth import ArmInDepth
@@ -22,7 +24,8 @@ _SURVEYED, _MOST_ROUNDS, _MOST_KNOWN = 6, 4, 3
 _MOST_FAILURES = 2  # In a row, for one camera. After that its episodes get only the quick fit.
 _NEAR = 0.25, 25.0  # Metres and degrees within which a change of pose may be one of a joint's zero.
 _AS_GOOD = 0.8  # Of the agreement with everything free.
-_OTHERS = 3.0  # Times its own score, by which another camera's pose must suit a shot better.
+_OTHERS = 3.0  # Times its own score, by which a pose that is not the shot's own must suit it better.
+_CONVERSIONS = 5
 _CLEAR = {"model": 0.99, "colour": 0.65}  # Agreements that no other start will clearly beat.
 _LEAST_ZERO = np.radians(1.0)
 _LEAST = {Fault.LATENCY: 0.25, Fault.SCALE: 0.008, Fault.FOCAL: 0.012}  # Smaller terms are left at 0.
@@ -148,9 +151,8 @@ class Survey:
         own = [x.linearised for x in earlier if x.camera == shot[0]]
         clear = min(_CLEAR[frames.basis], 0.97 * max((x.agreement for x in own), default=1.0))
         scores = {x: frames.score(x) for x in self._starts(shot, earlier)}
-        others = stored_poses(self.recording, shot)[stored_pose(self.recording, shot) is not None :]
-        if any(frames.score(Setup(x, self._ideal)) > _OTHERS * max([1, *scores.values()]) for x in others):
-            return None  # The pictures seem to be another camera's, which a search will show.
+        others = {x: frames.score(x) for x in self._other_starts(shot)}
+        scores |= {x: score for x, score in others.items() if score > _OTHERS * max([1, *scores.values()])}
         for tried in self._attempts(fit, sorted(scores, key=lambda x: -scores[x]), self._failures[shot[0]]):
             if tried is not None and tried.fits and (best is None or tried.agreement > best.agreement + 0.005):
                 best = tried
@@ -186,6 +188,13 @@ class Survey:
             largest = max(result.groups, key=lambda x: (x.estimate.trusted, len(x.pieces)))
             poses = (x.estimate.pose for x in dict.fromkeys((group, largest)) if x is not None)
             yield from (Setup(x, terms) for x in poses if x is not None)
+
+    def _other_starts(self, shot: Shot) -> list[Setup]:
+        """The other cameras' stored poses, and what this one's would be after the commonest mistakes."""
+        poses, stored = stored_poses(self.recording, shot), stored_pose(self.recording, shot)
+        if stored is not None:
+            poses = poses[1:] + [x.poses[0] for x in islice(conversions(stored[None], rare=False), _CONVERSIONS)]
+        return [Setup(x, self._ideal) for x in poses]
 
     def _sample(self, shot: Shot, fit: Linearised, earlier: list[Sample], terms: np.ndarray) -> Sample:
         def is_near(pose: np.ndarray) -> bool:
