@@ -1,8 +1,8 @@
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
+from live import envelope
 from numpy.testing import assert_allclose, assert_array_equal
 
 from anyview import ActionSpec, AnyviewError
@@ -15,12 +15,11 @@ from anyview.control.safety.limiter import Limiter
 from anyview.control.supervisor import Supervisor
 from anyview.episode import keys
 from anyview.episode.robot import Mesh
-from anyview.evaluation.supervised import SupervisedRun, scripted_envelope, sim_rig
+from anyview.evaluation.supervised import SupervisedRun, sim_rig
 from anyview.robots.catalogue import load_robot
 from anyview.sim.arm import ACTIONS
 from anyview.sim.env import ArmEnv
 from anyview.sim.panda import PANDA
-from anyview.sim.rig import parse_cameras
 
 RGB, DEPTH = keys.rgb("scene"), keys.depth("scene")
 
@@ -31,11 +30,6 @@ def lifted(space):
     while not env.finished:
         env.advance(action := env.express(env.expert()))
     return env, action
-
-
-@cache
-def envelope(space):
-    return scripted_envelope(ArmEnv(actions=space, cameras=parse_cameras("fixed", (8, 8))), 8)
 
 
 def tour(env, still, space):

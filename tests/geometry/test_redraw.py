@@ -7,7 +7,8 @@ from support import DEVICES, random_camera, random_depth, seeds, view_in
 from torch.testing import assert_close
 
 from anyview import Camera, CanonicalViews, View, VirtualCamera, pointmap, raymap, redraw
-from anyview.geometry.placement import centred_intrinsics, rigid
+from anyview.encoders.defaults import UNDER_THE_HAND, compact_views, with_whole_view
+from anyview.geometry.placement import centred_intrinsics, look_at, rigid
 from anyview.sim.env import ArmEnv
 from anyview.sim.rig import parse_cameras
 
@@ -85,6 +86,24 @@ def test_an_isolated_view_keeps_a_cube_and_a_flat_mark_and_not_the_table(seed):
     assert (cube < 0.02).sum() >= 5 and (mark < 0.1).sum() > 150  # Of about 12 and 300.
     assert ((cube > 0.06) & (mark > 0.13)).sum() <= 8
     assert len(top.rgb.movedim(1, -1)[~kept].unique(dim=0)) == 1
+
+
+@pytest.mark.parametrize(
+    "views", [compact_views(), with_whole_view(VirtualCamera(pixels=64, clearance=UNDER_THE_HAND))]
+)
+def test_the_default_views_keep_a_pale_flat_thing_under_the_hand_and_the_top_of_a_tall_one(views):
+    camera = Camera(centred_intrinsics(0.8, (200, 200)), look_at((0.9, 0.1, 0.7), (0, 0, 0), (0, 0, 1)), (200, 200))
+    rays = raymap(camera).movedim(0, -1)[..., :3]
+    start, forward = camera.position, rays @ camera.base_from_camera[:3, 2]
+    rgb, depth = torch.full((3, 200, 200), 0.8), -start[2] / rays[..., 2] * forward
+    # A card on the table, the hand's top 12 cm above it, and the lid of something 20 cm tall.
+    for (x, y, z), half, grey in [((0, 0, 0.001), 0.03, 0.85), ((0, 0, 0.12), 0.04, 0.1), ((0, 0.2, 0.2), 0.03, 0.4)]:
+        along = (z - start[2]) / rays[..., 2]
+        hit = ((start + along[..., None] * rays)[..., :2] - torch.tensor([x, y])).abs().amax(-1) < half
+        rgb[:, hit], depth[hit] = grey, (along * forward)[hit]
+    drawn = CanonicalViews(views)([View(rgb, depth, camera)], torch.tensor([0, 0, 0.03]))
+    for grey in (0.85, 0.4):
+        assert max(((x.rgb[0] - grey).abs() < 1e-4)[x.depth > 0].sum() for x in drawn) >= 6
 
 
 def test_an_isolated_view_keeps_a_pit_and_drops_the_floor_and_stray_depths():

@@ -188,7 +188,7 @@ def test_show_draws_the_very_pictures_that_the_trained_policy_gets(webcam, check
     policy, source = load_policy(checkpoint), Source(webcam)
     batch = as_batch(as_trained_on(source, 2, policy).episode(2, [3, 9]).columns())
     theirs, default = policy.model.pictures(batch), policy_pictures(batch, None)
-    assert list(theirs) == list(default) == ["canonical0", "wrist"]
+    assert list(theirs) == list(default) == ["canonical0", "canonical1", "wrist"]
     for name, picture in theirs.items():
         assert_array_equal(picture.stacked(), default[name].stacked())
 

@@ -11,6 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from live import running
 from numpy.testing import assert_allclose, assert_array_equal
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
@@ -32,19 +33,6 @@ from anyview.sim.rig import parse_cameras
 from anyview.sim.settings import SimSettings
 
 RGB, DEPTH, LENS, POSE = (key("scene") for key in (keys.rgb, keys.depth, keys.intrinsics, keys.extrinsics))
-
-
-@contextmanager
-def running(station, viewer=None, **settings):
-    server = Server(station, ServerSettings(port=0, **settings), viewer)
-    thread = threading.Thread(target=server.run)
-    thread.start()
-    assert server.listening.wait(30)
-    try:
-        yield server
-    finally:
-        server.stop()
-        thread.join()
 
 
 @contextmanager

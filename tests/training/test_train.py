@@ -140,7 +140,7 @@ def test_options_that_make_no_model_are_named(recorded, tmp_path):
 def test_a_resumed_run_keeps_its_canonical_view_when_the_default_has_changed(recorded, tmp_path, monkeypatch):
     settings = TrainSettings(steps=2, batch_size=2)
     with monkeypatch.context() as patch:
-        patch.setattr(CompactConfig, "canonical_view", lambda _: VirtualCamera(clearance=0.03))
+        patch.setattr(CompactConfig, "canonical_views", lambda _: [VirtualCamera(clearance=0.03)])
         train(recorded, tmp_path, settings, save_every=1)
     whole = (tmp_path / WEIGHTS).read_bytes()
     shutil.rmtree(tmp_path / "checkpoints/000002")

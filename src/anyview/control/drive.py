@@ -43,6 +43,8 @@ class Drive:
     gauges: Mapping[int, Gauge] = field(default_factory=dict)
     joints: Mapping[int, Gauge] = field(default_factory=dict)
     """The joint of the robot's model that each entry drives."""
+    speeds: tuple[int, ...] = ()
+    """The entries that are speeds among positions, such as a mobile base's."""
 
     @property
     def space(self) -> str:
@@ -85,8 +87,7 @@ class Drive:
                 "Give its --dataset, or --actions and --gripper."
             )
         action = np.array(observation[LAST_ACTION] if LAST_ACTION in observation else self.read(observation), float)
-        if self.relative:
-            action[self.arm] = 0
+        action[self.arm if self.relative else list(self.speeds)] = 0
         if np.isnan(action).any():
             raise AnyviewError(
                 f"The arm must hold still, but nothing tells entries {np.flatnonzero(np.isnan(action)).tolist()} of "

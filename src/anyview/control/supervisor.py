@@ -7,19 +7,17 @@ from typing import Any, Literal
 import numpy as np
 
 from anyview.calibration.tracker import Lock, Tracker
-from anyview.calibration.twists import apart
 from anyview.control.movement import Movement
 from anyview.control.restore import Restorer, TrainedView
 from anyview.control.safety.envelope import Envelope
 from anyview.control.safety.glance import Glance
-from anyview.control.safety.outlook import SAME_PLACE, Outlook
+from anyview.control.safety.outlook import NEW_POSE, SAME_PLACE, Outlook, differ
 from anyview.episode import keys
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 
 Observation = dict[str, Any]
 Mode = Literal["running", "holding", "calibrating"]
-_NEW_POSE = 0.01, np.radians(1)
 _NO_ROUTE = " The calibration movement starts only near a demonstration's path, and the arm is not."
 
 
@@ -154,7 +152,7 @@ class Supervisor:
     def _locate(self, name: str, observation: Observation, confirmed: bool) -> Lock:
         """A given pose that changes is news from the robot's side, and tracking starts again from it."""
         given, before = observation.get(keys.extrinsics(name)), self._given.get(name)
-        new = given is not None and (before is None or np.greater(apart(given, before, np.zeros(3)), _NEW_POSE).any())
+        new = given is not None and (before is None or differ(given, before, NEW_POSE))
         if new:
             self._given[name] = np.array(given)
             self._recalled.pop(name, None)

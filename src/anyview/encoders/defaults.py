@@ -1,11 +1,14 @@
 """How policies take in their pictures by default. It is apart from them so that `show` need not load LeRobot."""
 
+from dataclasses import replace
+
 from anyview.encoders.geometries import Size
 from anyview.geometry.canonical import VirtualCamera
 
 COMPACT_IMAGE_SIZE = 96
 UNDER_THE_HAND = 0.03
-"""Metres above the fingertips at which the default canonical view cuts the scene."""
+"""Metres above the fingertips at which the default view from above cuts the scene."""
+_SLANT = 1.0  # Radians above the horizon.
 
 
 def shrunk(size: Size, image_size: int | None) -> Size:
@@ -14,5 +17,10 @@ def shrunk(size: Size, image_size: int | None) -> Size:
     return round(size[0] * scale), round(size[1] * scale)
 
 
-def compact_view(image_size: int = COMPACT_IMAGE_SIZE) -> VirtualCamera:
-    return VirtualCamera(width=0.8, pixels=image_size // 2, clearance=UNDER_THE_HAND, isolate=True)
+def with_whole_view(view: VirtualCamera) -> list[VirtualCamera]:
+    """Add to a view from above one that cuts and blanks nothing. It is at a slant, so that it sees under the hand."""
+    return [view, replace(view, elevation=_SLANT, clearance=None, isolate=False)]
+
+
+def compact_views(image_size: int = COMPACT_IMAGE_SIZE) -> list[VirtualCamera]:
+    return with_whole_view(VirtualCamera(width=0.8, pixels=image_size // 2, clearance=UNDER_THE_HAND, isolate=True))

@@ -59,7 +59,7 @@ class GeometryConfig:
     without_depth: list[str] = field(default_factory=list)
     """Cameras that have no depth. Where the geometry needs depth, they give colour alone."""
     virtual_cameras: list[VirtualCamera] = field(default_factory=list)
-    """The canonical views. With none, a policy takes one from just above the fingertips, looking down."""
+    """The canonical views. With none, a policy takes one from just above the fingertips and one at a slant."""
     correction: CorrectionName | None = None
     """With `rope-delta`: ΔM for all frequencies alike, which is the default, ΔM across them, or a rigid motion."""
     per_layer: bool = False

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from anyview.errors import AnyviewError, require_range
 from anyview.geometry.camera import Camera
-from anyview.geometry.isolation import filled, isolated, without_strays
+from anyview.geometry.isolation import isolated, without_strays
 from anyview.geometry.maps import DEPTH_RANGE
 from anyview.geometry.placement import centred_intrinsics, direction, look_at
 from anyview.geometry.redraw import redraw
@@ -40,8 +40,6 @@ class VirtualCamera:
 
     The rest takes that surface's colour and has no depth, so the view does not show where the real camera stood.
     """
-    fill: bool = False
-    """Continue the main surface wherever nothing was seen, which hides where the real camera stood and nothing else."""
 
     def __post_init__(self) -> None:
         require_range("A virtual camera's width in metres", self.width, 0.01, 100)
@@ -62,7 +60,6 @@ class CanonicalViews(torch.nn.Module):
 
     def forward(self, views: Sequence[View], gripper: Float[Tensor, "*b 3"] | None = None) -> list[View]:
         drawn = []
-        cleaned = [without_strays(x) for x in views] if any(x.isolate or x.fill for x in self.cameras) else views
         for virtual, placement in zip(self.cameras, self._placements, strict=True):
             intrinsics, pose = (torch.tensor(x, dtype=torch.float32, device=views[0].rgb.device) for x in placement)
             camera = Camera(intrinsics, pose, (virtual.pixels, virtual.pixels))
@@ -71,9 +68,9 @@ class CanonicalViews(torch.nn.Module):
                     raise AnyviewError("A virtual camera that follows the gripper needs the gripper's position.")
                 camera = camera.shift(gripper)
             near = 0.0 if virtual.clearance is None else _STANDOFF * virtual.width - virtual.clearance
-            sources = cleaned if virtual.isolate or virtual.fill else views
+            sources = list(map(without_strays, views)) if virtual.isolate else views
             view = redraw(sources, camera, max(near, DEPTH_RANGE[0]), self.reach, self.depth_range)
-            drawn.append(isolated(view) if virtual.isolate else filled(view) if virtual.fill else view)
+            drawn.append(isolated(view) if virtual.isolate else view)
         return drawn
 
 

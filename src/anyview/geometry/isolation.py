@@ -1,10 +1,8 @@
-"""Make a view look the same from wherever it was seen, by way of its main surface, such as the table."""
+"""Reduce a view to what stands out from its main surface, which looks the same from wherever it was seen."""
 
 from dataclasses import replace
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
 from anyview.geometry.view import View
 
@@ -26,25 +24,13 @@ def without_strays(view: View) -> View:
     return replace(view, depth=depth * (shared > 1))
 
 
-def filled(view: View) -> View:
-    """Continue the main surface wherever nothing was seen. All that was seen stays."""
-    layers, usual = _with_main_surface(view)
-    layers = layers.where(layers[..., 3:, :, :] > 0, usual)
-    return View(layers[..., :3, :, :], layers[..., 3, :, :], view.camera)
-
-
 def isolated(view: View) -> View:
-    """Keep only what stands out from the main surface. The rest takes its colour, and has no depth."""
-    depth, usual = view.require_depth(), _with_main_surface(view)[1]
+    """The main surface has the median colour and depth of what is seen."""
+    depth = view.require_depth()
+    layers = torch.cat([view.rgb, depth.unsqueeze(-3)], dim=-3)
+    step = 1 + view.size[0] // _SAMPLED
+    sample = layers[..., ::step, ::step].flatten(-2)
+    usual = sample.where(sample[..., 3:, :] > 0, torch.nan).nanmedian(-1).values.nan_to_num(0.0)[..., None, None]
     height, tint = usual[..., 3, :, :] - depth, (view.rgb - usual[..., :3, :, :]).abs().amax(-3)
     kept = (depth > 0) & (height > -_FLOOR) & ((height.abs() > _RELIEF) | (tint > _TINT))
     return View(view.rgb.where(kept.unsqueeze(-3), usual[..., :3, :, :]), depth * kept, view.camera)
-
-
-def _with_main_surface(view: View) -> tuple[Float[Tensor, "*b 4 h w"], Float[Tensor, "*b 4 1 1"]]:
-    """Colour stacked on depth, and their medians over what is seen."""
-    layers = torch.cat([view.rgb, view.require_depth().unsqueeze(-3)], dim=-3)
-    step = 1 + view.size[0] // _SAMPLED
-    sample = layers[..., ::step, ::step].flatten(-2)
-    usual = sample.where(sample[..., 3:, :] > 0, torch.nan).nanmedian(-1).values.nan_to_num(0.0)
-    return layers, usual[..., None, None]

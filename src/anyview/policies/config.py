@@ -9,7 +9,7 @@ from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.optim import CosineDecayWithWarmupSchedulerConfig
 
 from anyview.encoders import MAP_GEOMETRIES, EncoderName, GeometryName
-from anyview.encoders.defaults import UNDER_THE_HAND, shrunk
+from anyview.encoders.defaults import UNDER_THE_HAND, shrunk, with_whole_view
 from anyview.encoders.geometries import CANONICAL, GeometryConfig, Size
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
@@ -114,10 +114,10 @@ class HostConfig(PreTrainedConfig):
         """The size at which the model wants a picture."""
         return size
 
-    def canonical_view(self) -> VirtualCamera:
-        """The default. It has two thirds of the sharpest camera's short side, in whole cells of a ResNet."""
+    def canonical_views(self) -> list[VirtualCamera]:
+        """The defaults. Each has two thirds of the sharpest camera's short side, in whole cells of a ResNet."""
         side = max(min(self.shrink(size)) for size in self.cameras.values())
-        return VirtualCamera(pixels=32 * min(max(round(side / 48), 2), 7), clearance=UNDER_THE_HAND)
+        return with_whole_view(VirtualCamera(pixels=32 * min(max(round(side / 48), 2), 7), clearance=UNDER_THE_HAND))
 
     def starts_pretrained(self) -> bool:
         """Whether the image encoder has trained weights even with no checkpoint to start from."""
@@ -133,7 +133,7 @@ class HostConfig(PreTrainedConfig):
         if geometry.needs_depth and set(geometry.without_depth) == set(self.cameras):
             raise AnyviewError(f"Geometry {geometry.kind} needs depth from at least one camera.")
         if geometry.kind == CANONICAL and not geometry.virtual_cameras:
-            geometry = replace(geometry, virtual_cameras=[self.canonical_view()])
+            geometry = replace(geometry, virtual_cameras=self.canonical_views())
         if geometry.encoder == "auto" and geometry.kind in MAP_GEOMETRIES[1:]:
             usual: dict[str, EncoderName] = {"pointmap": "tower", CANONICAL: "light"}
             encoder = usual.get(geometry.kind, "late" if pretrained else "early")

@@ -1,6 +1,7 @@
 """A policy's envelope, from its training data or else from its statistics."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ def envelope_of(
     for name, size in config.cameras.items():
         shots = [_shots(*episodes[i], name, size, limits, name in depths) for i in evenly(len(episodes), _EPISODES)]
         outlooks[name] = outlook_of(shots, dataset.mounts[name] == "static")
+    limits = replace(limits, hand=dataset.notes.robot and dataset.notes.robot.end_effector)
     return Envelope(limits, outlooks, routes_of(shown), robot)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from anyview.encoders.defaults import COMPACT_IMAGE_SIZE, compact_view, shrunk
+from anyview.encoders.defaults import COMPACT_IMAGE_SIZE, compact_views, shrunk
 from anyview.encoders.geometries import GeometryConfig, Picture
 from anyview.episode import keys
 from anyview.episode.observation import gripper_of, view_of
@@ -54,5 +54,5 @@ def policy_pictures(batch: Mapping[str, torch.Tensor], policy: Policy | None) ->
     flat = [name for name, view in views.items() if view.depth is None or view.camera is None]
     if (gripper := gripper_of(batch)) is None or len(flat) == len(views):
         return {}
-    geometry = GeometryConfig(without_depth=flat, virtual_cameras=[compact_view()]).build()
+    geometry = GeometryConfig(without_depth=flat, virtual_cameras=compact_views()).build()
     return geometry({name: x.resize(shrunk(x.size, COMPACT_IMAGE_SIZE)) for name, x in views.items()}, gripper)

@@ -44,8 +44,6 @@ class LivePolicy(Guarded):
 
     def _propose(self, history: list[dict[str, Any]]) -> np.ndarray:
         station, confirmed = self.station, []
-        for each in history:
-            self._require_sound(each)
         history = [self._optics(x) for x in history]
         self._require_plausible(history[-1])
         self._passed = {key: x for key, x in history[-1].items() if key.startswith(keys.extrinsics(""))}

@@ -22,6 +22,7 @@ from anyview.importers.given import Given, mounts_with
 from anyview.importers.joints import read_joints
 from anyview.importers.robots import read_robot
 from anyview.importers.settings import ImportSettings
+from anyview.robots.fingertips import recorded_part
 from anyview.serving.motors import hardware_limits, places_of
 from anyview.serving.optics import Optics, settled_files
 from anyview.serving.realsense import read_device
@@ -76,8 +77,7 @@ class CalibratedRobot:
         self._joints = read_joints(Episode.from_columns(first, self.mounts), self.names, model, settings)
         self.robot = None
         if model is not None and self._joints is not None:
-            cut = model.first_joints(len(self._joints.entries))
-            self.robot = replace(cut, end_effector=settings.end_effector or cut.end_effector)
+            self.robot = recorded_part(model, len(self._joints.entries), settings.end_effector)
         elif any(file.poses and file.mount == "wrist" for file in given.values()):
             raise AnyviewError("A wrist camera's pose needs the hand's, so give the robot's URDF as `robot`.")
         in_degrees = getattr(getattr(device, "config", None), "use_degrees", None)
@@ -113,6 +113,9 @@ class CalibratedRobot:
         held = False
         for _ in ticks(seconds, rate):
             observation = self.observe()
+            if self.robot is not None and limits is not None and limits.hand != self.robot.end_effector:
+                links = self.robot.base_from_links(observation[keys.JOINT_POSITIONS])
+                observation[keys.EE_POSE] = links.get(limits.hand or "", observation[keys.EE_POSE]).astype(np.float32)
             command = policy(observation | {keys.STATE: observation[keys.STATE][state], keys.TASK: task})
             if limits is None:
                 self.act(command)

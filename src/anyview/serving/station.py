@@ -18,6 +18,7 @@ from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
 from anyview.importers.robots import read_robot
 from anyview.policies.runner import Policy
+from anyview.robots.fingertips import recorded_part
 from anyview.serving.contract import Field
 from anyview.serving.optics import settled_files
 from anyview.serving.settings import LiveSettings
@@ -102,7 +103,7 @@ class Station:
         learned, posed = name in rig.envelope.outlooks, name in rig.fixed
         outlook = rig.envelope.outlooks.get(name, Outlook())
         move: Move = "followed" if name in rig.tracked else "holds"
-        if name not in fixed or (learned and not posed and not outlook.places):
+        if name not in fixed or (learned and not posed and outlook.roams):
             move = "borne"
         if move == "holds" and not self.settings.check_cameras:
             move = "borne"
@@ -111,8 +112,8 @@ class Station:
             outlook,
             reads_depth=name in (*rig.tracked, *rig.restored) or keys.depth(name) in self.policy.required_keys,
             move=move,
-            stands=posed or bool(outlook.places),
-            as_trained=as_recorded and not posed and bool(outlook.places),
+            stands=posed or outlook.stands,
+            as_trained=as_recorded and not posed and outlook.stands,
         )
 
     def _fields(self) -> tuple[dict[str, Field], set[str]]:
@@ -180,4 +181,4 @@ def _robot(settings: LiveSettings, dataset: Dataset | None, policy: Policy) -> R
     stored = None if dataset is None else dataset.columns.get(keys.JOINT_POSITIONS)
     count = settings.joints or (len((own or robot).joints) if stored is None else stored.shape[1])
     require_range("The number of joints", count, 1, len(robot.joints))
-    return robot if count == len(robot.joints) else robot.first_joints(count)
+    return robot if count == len(robot.joints) else recorded_part(robot, count)

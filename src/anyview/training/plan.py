@@ -121,7 +121,7 @@ def make_plan(
     if geometry.virtual_cameras == [_FIXED_TO_BASE]:
         centre, width = _workspace(frames, with_depth)
         view = VirtualCamera(
-            width=width, pixels=2 * config.canonical_view().pixels, follow_gripper=False, target=centre
+            width=width, pixels=2 * config.canonical_views()[0].pixels, follow_gripper=False, target=centre
         )
         config.geometry = replace(geometry, virtual_cameras=[view])
     return Plan(config, size, steps, frames, rows, held_rows, left_out, labels, reason)

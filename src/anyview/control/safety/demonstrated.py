@@ -17,6 +17,7 @@ _FASTER = 1.5  # The speed cap over the demonstrations' fastest.
 _PEAK = 0.999  # The quantile that counts as their fastest, so that one recorded jump does not set the cap.
 _WIDER = 0.1  # How far past the demonstrations' range a command may go, as a share of that range.
 _SWEEPS = 1.2  # With statistics alone, the widest range may be crossed this many times a second.
+_JUMP = 0.25  # With statistics alone, the share of the widest range by which a reading cannot change in a step.
 _FAR = 30.0  # Degrees, or units of ±100, by which a motor may stand outside the demonstrations' range.
 _MOST_RADIANS, _MOST_DEGREES = 4 * np.pi, 400
 _TICK = 360 / 4095  # Degrees, as LeRobot counts them for the motors of the SO-100, SO-101 and Koch arms.
@@ -79,16 +80,19 @@ def limits_from_statistics(
         return Limits(Drive(spec, size), Bounds(-endless, endless, endless, tuple(names)), rate=spec and spec.rate)
     rate, width = spec and spec.rate, action.high - action.low
     alike = _alike(statistics[keys.ACTION], statistics.get(keys.STATE, {}))
-    spec = spec or _followed(alike, names, USUAL_RATE)
+    # LeRobot puts a mobile base's three speeds after the arm. The state follows those too, but repeating them is no hold.
+    centred = np.abs(statistics[keys.ACTION].get("q50", action.low)) < 0.01 * width
+    if spec is None and (names or size < 9 or not centred[-3:].all()):
+        spec = _followed(alike, names, USUAL_RATE)
     follows = spec is not None and spec.space == "joint_absolute" and (alike.any() or _are_motors(names))
     same_size = state is not None and len(state.low) == size
     gauged = range(size) if follows and same_size else ()
-    drive = Drive(spec, size, {entry: Gauge(keys.STATE, entry) for entry in gauged})
+    drive = Drive(spec, size, {entry: Gauge(keys.STATE, entry) for entry in gauged}, speeds=_speeds(names))
     step = endless.copy()
     if spec is not None:
         step[drive.arm] = _SWEEPS * width[drive.arm].max(initial=0) / spec.rate
     if state is not None and drive.gauges:
-        state = replace(state, step=step, names=tuple(names))
+        state = replace(state, step=np.full(size, _JUMP * width.max() / 3), names=tuple(names))
     return _with_margins(Limits(drive, replace(action, step=step, names=tuple(names)), state, rate=rate))
 
 
@@ -146,7 +150,7 @@ def _drive(shown: Demonstrations) -> Drive:
     gauges = {entry: Gauge(keys.STATE, own) for entry, own in index.items() if absolute and (motors or follows[entry])}
     if spec is not None and len(shown.later):
         gauges |= {entry: _grip_gauge(shown, entry) for entry in spec.gripper}
-    return Drive(spec, size, gauges, _joints(shown, Drive(spec, size, gauges)))
+    return Drive(spec, size, gauges, _joints(shown, Drive(spec, size, gauges)), _speeds(names))
 
 
 def _followed(follows: np.ndarray, names: Sequence[str], rate: float) -> ActionSpec | None:
@@ -162,7 +166,11 @@ def _followed(follows: np.ndarray, names: Sequence[str], rate: float) -> ActionS
 
 def _are_motors(names: Sequence[str]) -> bool:
     """LeRobot's own arms are told where each motor should be, under the name by which they report where it is."""
-    return bool(names) and all(name.endswith(".pos") for name in names)
+    return bool(names) and all(name.endswith((".pos", ".vel")) for name in names)
+
+
+def _speeds(names: Sequence[str]) -> tuple[int, ...]:
+    return tuple(entry for entry, name in enumerate(names) if name.endswith(".vel"))
 
 
 def _alike(action: Statistics, state: Statistics) -> np.ndarray:

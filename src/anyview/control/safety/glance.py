@@ -11,7 +11,9 @@ _ANGLES = np.arange(4) * np.pi / 4
 _DIRECTIONS = np.array([np.cos(_ANGLES), np.sin(_ANGLES)], np.float32)
 _FAINTEST = 24.0  # Sobel's response to a step of six grey levels.
 _STRONG, _WEAK = 0.85, 0.7  # Quantiles of a picture's gradients.
+_CELL, _TEXTURED, _ALIKE = 6, 3.0, 0.8  # Pixels, grey levels and a correlation.
 _SQUARE = np.ones((3, 3), np.uint8)
+_STOOD, _LEAST_CELLS = 0.3, 8  # The share of the cells that a standing camera keeps, and the fewest that tell.
 _LEAST_EDGES, _LEAST_SPREAD = 0.01, 0.2  # As shares of the picture's area, and of its longer side.
 
 
@@ -39,6 +41,16 @@ class Glance:
         return colours / (np.linalg.norm(colours) + 1e-6)
 
     @property
+    def textured(self) -> np.ndarray:
+        """For each cell of a grid, whether it has any detail."""
+        return self._cells[1] > _TEXTURED
+
+    def likeness(self, other: Glance) -> np.ndarray:
+        """For each cell of that grid, whether it shows exactly what the other picture's does, in any light."""
+        (own, own_size), (others, other_size) = self._cells, other._cells
+        return np.vecdot(own, others) / _CELL**2 > _ALIKE * own_size * other_size + 1
+
+    @property
     def edges(self) -> np.ndarray:
         """(h w 4) bool: the strongest edges, by their direction."""
         return self._edges[0]
@@ -64,6 +76,16 @@ class Glance:
         return (hits - chance) / max(counts.sum() - chance, 1)
 
     @cached_property
+    def _cells(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's grey levels about their mean, and their standard deviation."""
+        grey = cv2.cvtColor(self.thumbnail, cv2.COLOR_RGB2GRAY).astype(np.float32)
+        rows, columns = (side // _CELL for side in grey.shape)
+        cells = grey[: rows * _CELL, : columns * _CELL].reshape(rows, _CELL, columns, _CELL).swapaxes(1, 2)
+        cells = cells.reshape(rows, columns, _CELL**2)
+        cells = cells - cells.mean(2, keepdims=True)
+        return cells, np.sqrt(np.vecdot(cells, cells)) / _CELL
+
+    @cached_property
     def _edges(self) -> tuple[np.ndarray, np.ndarray]:
         slopes = np.stack([cv2.Sobel(self.thumbnail, cv2.CV_32F, dx, 1 - dx) for dx in (1, 0)], axis=-1)
         along = np.abs(slopes.reshape(-1, 2) @ _DIRECTIONS).reshape(-1, 3, 4)
@@ -80,12 +102,22 @@ class Glance:
         return edges, cv2.dilate(near.view(np.uint8), _SQUARE).view(bool)
 
 
-def are_widespread(edges: np.ndarray) -> bool:
-    """Whether there are enough edges, over enough of the picture, to be the scene's and not one thing's."""
-    cells = np.flatnonzero(edges) // 4
-    if len(cells) < _LEAST_EDGES * edges[..., 0].size:
+def are_widespread(marks: np.ndarray) -> bool:
+    """Whether there are enough edges or cells, over enough of the picture, to be the scene's and not one thing's."""
+    rows, columns = np.nonzero(marks)[:2]
+    if len(rows) < max(_LEAST_EDGES * marks.shape[0] * marks.shape[1], _LEAST_CELLS):
         return False
-    return bool(np.hypot(*(x.std() for x in np.divmod(cells, edges.shape[1]))) > _LEAST_SPREAD * _SIDE)
+    return bool(np.hypot(rows.std(), columns.std()) > _LEAST_SPREAD * max(marks.shape[:2]))
+
+
+def has_stood(before: Glance, after: Glance) -> bool:
+    """Whether the camera is where it was, by detail that has stayed put in each half of the picture.
+
+    One half would not do, since a camera on the wrist always sees the fingers.
+    """
+    kept = before.textured & after.likeness(before)
+    halves = [*np.array_split(kept, 2, axis=0), *np.array_split(kept, 2, axis=1)]
+    return kept.sum() > _STOOD * before.textured.sum() and all(x.sum() > 1 for x in halves)
 
 
 def sampled_depth(depth: np.ndarray) -> np.ndarray:

@@ -43,10 +43,13 @@ class Rules:
 class Guard:
     """For one episode. Show it each observation, and then take the command from its `limiter`."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, before: Guard | None = None) -> None:
+        """`before` is the last episode's, which knows the cameras that do not ride on the arm."""
         self.rules, self.limiter = rules, Limiter(rules.limits)
         rate = rules.limits.rate or USUAL_RATE
         self._watches = [Watch(name, own, rate) for name, own in rules.cameras.items()]
+        for watch, earlier in zip(self._watches, before._watches, strict=True) if before else ():
+            watch.stands = earlier.stands
         self._usual: dict[str, np.ndarray] = {}
 
     @property

@@ -4,6 +4,7 @@ import time
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,10 @@ class Guarded(Chunked):
     def __init__(self, rules: Rules, history: int, steps: int) -> None:
         super().__init__(history)
         self.limits, self._rules, self._steps = rules.limits, rules, steps
-        self._guard, self._reason = Guard(rules), None
+        self._guard = Guard(rules)
+        self._reason: str | None = None
         self._delays: deque[float] = deque(maxlen=9)
-        self._latest = time.monotonic()
+        self._latest, self._patience = time.monotonic(), rules.max_delay or _FIRST_DELAY
 
     @property
     def status(self) -> dict[str, Any]:
@@ -41,19 +43,21 @@ class Guarded(Chunked):
 
     def reset(self) -> None:
         super().reset()
-        self._guard, self._reason = Guard(self._rules), None
+        self._guard, self._reason = Guard(self._rules, self._guard), None
 
     def __call__(self, observation: Observation) -> np.ndarray:
         """The next command. Every observation is checked, and the model runs when a chunk is used up or dropped."""
         began, seen = time.monotonic(), self._copy(observation)
         if began - self._latest > self._patience:  # The caller has paused.
             self._actions.clear()
-        if not self._actions:
+        if checked := not self._actions:
             self._require_sound(seen)
         self._history.append(seen)
         self._reason = self._guard.see(self._placed(seen))
         if self._reason or self._guard.changed:
             self._actions.clear()
+        if not (self._actions or self._reason or checked):
+            self._require_sound(seen)
         if not self._actions and (chunk := self._timely(list(self._history), began)) is not None:
             self._actions.extend(chunk[:_HOLDING_STEPS] if self.status["mode"] == "holding" else chunk)
         self._latest = time.monotonic()
@@ -76,7 +80,7 @@ class Guarded(Chunked):
         if reset:
             self.reset()
         elif self._guard.limiter.is_elsewhere(history[-1], self._steps):  # openpi's clients do not say so.
-            self._guard = Guard(self._rules)
+            self._guard = Guard(self._rules, self._guard)
         self._reason = self._guard.see(self._placed(history[-1]), self._steps)
         return self._commands(self._timely(history, began))
 
@@ -89,11 +93,6 @@ class Guarded(Chunked):
 
     def _require_sound(self, observation: Observation) -> None:
         """Refuse an observation that cannot be planned from."""
-
-    @property
-    def _patience(self) -> float:
-        usual = float(np.clip(_SLOWER * np.median(self._delays), *_DELAYS)) if self._delays else _FIRST_DELAY
-        return self._rules.max_delay or usual
 
     def _placed(self, observation: Observation) -> Observation:
         """With the poses that the planner knows, where the observation has none."""
@@ -113,6 +112,7 @@ class Guarded(Chunked):
             return None
         delay, patience = time.monotonic() - began, self._patience
         self._delays.append(delay)
+        self._patience = self._rules.max_delay or min(max(_SLOWER * median(self._delays), _DELAYS[0]), _DELAYS[1])
         if delay > patience and self.status["mode"] == "running":
             self._reason = (
                 f"The chunk is stale: it took {delay:.1f} s, and {patience:.1f} s are allowed. "

@@ -46,6 +46,8 @@ class Limits:
     """Actions a second."""
     unit: str | None = None
     """That of the arm's motors, where the demonstrations prove it: radians, degrees or normalised."""
+    hand: str | None = None
+    """The link whose pose the demonstrations give as the end effector's."""
 
     def as_dict(self) -> dict[str, Any]:
         drive = self.drive
@@ -53,13 +55,17 @@ class Limits:
             "spec": drive.spec and asdict(drive.spec),
             **{name: [[i, vars(x)] for i, x in getattr(drive, name).items()] for name in ("gauges", "joints")},
             **{name: (x := getattr(self, name)) and x.as_dict() for name in ("action", "state", "reach")},
+            "speeds": drive.speeds,
             "rate": self.rate,
             "unit": self.unit,
+            "hand": self.hand,
         }
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Limits:
         action, state, reach = (fields[x] and Bounds.from_dict(fields[x]) for x in ("action", "state", "reach"))
         gauges, joints = ({entry: Gauge(**x) for entry, x in fields[name]} for name in ("gauges", "joints"))
-        drive = Drive(fields["spec"] and ActionSpec(**fields["spec"]), len(action.low), gauges, joints)
-        return cls(drive, action, state, reach, fields["rate"], fields["unit"])
+        drive = Drive(
+            fields["spec"] and ActionSpec(**fields["spec"]), len(action.low), gauges, joints, tuple(fields["speeds"])
+        )
+        return cls(drive, action, state, reach, fields["rate"], fields["unit"], fields["hand"])

@@ -7,12 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from anyview.calibration.twists import apart
 from anyview.control.safety.glance import Glance, are_widespread, near_depth, sampled_depth
 
-SAME_PLACE, ELSEWHERE = 0.6, 0.35
-"""The shares of a place's edges above which a picture is from there, and below which it is not."""
+SAME_PLACE = 0.6
+"""The share of a place's edges above which a picture is from there."""
+_ELSEWHERE, _SHIFTED = 0.15, 0.2  # It is not from there below this share, or if a shift adds this much to it.
+NEW_POSE = 0.01, np.radians(1)
+"""By how much a reported pose must change to be news."""
+_SAME_POSE = 0.05, np.radians(5)
 _MOST_PLACES, _MOST_SWATCHES = 4, 24
-_SAME_POSE = 0.1  # Metres, and about as many radians.
+_STEADY_CELLS = 0.3
 _STEADY = 0.85  # The share of the pictures that an edge of the scene is in.
 
 
@@ -50,6 +55,23 @@ class Outlook:
     """The latest first. There are none if the camera rode on the arm or stood in many."""
     base_from_camera: np.ndarray | None = None
     """Where it was left standing, if that is known."""
+    stands: bool = False
+    """Whether it stood still through the episodes."""
+    poses: int = 0
+    """How many different poses the data give it."""
+
+    @property
+    def roams(self) -> bool:
+        """Whether a policy has learned to bear its moves."""
+        return not self.stands or self.poses > _MOST_PLACES
+
+    def rules_out(self, glance: Glance, pose: np.ndarray | None) -> bool:
+        """Whether the camera is surely in none of its places. What blocks its view hides edges, and shifts none."""
+        place, kept = self.place_of(glance)
+        if place is not None:
+            return kept < _ELSEWHERE or (kept < SAME_PLACE and glance.keeps_shifted(place.edges) > kept + _SHIFTED)
+        only = self.base_from_camera if self.poses == 1 else None
+        return pose is not None and only is not None and differ(pose, only, _SAME_POSE)
 
     def place_of(self, glance: Glance) -> tuple[Place | None, float]:
         """The place that the picture is most like, and the share of its edges that the picture keeps."""
@@ -89,14 +111,19 @@ def outlook_of(episodes: Sequence[Sequence[Shot]], may_stand: bool) -> Outlook:
     depths = [sampled_depth(x.depth) for x in shots if x.depth is not None]
     near = [x for x in map(near_depth, depths) if x]
     alike = [(a, b) for own in episodes for a, b in combinations(own, 2) if (a.glance.sample == b.glance.sample).all()]
+    stands = may_stand and np.mean([_stands(x) for x in episodes]) >= 0.5
+    poses = [x[-1].base_from_camera for x in episodes if stands and x[-1].base_from_camera is not None]
+    repeats = [any(not differ(pose, x, _SAME_POSE) for x in poses[:i]) for i, pose in enumerate(poses)]
     return Outlook(
         contrast=min(x.glance.contrast for x in shots),
         depth=(min(near), max(near)) if near else None,
         coverage=min((np.count_nonzero(x) / x.size for x in depths), default=1.0),
         unseen=max((float(np.abs(a.state - b.state).max(initial=0)) for a, b in alike), default=0.0),
         swatches=tuple(x.glance.swatch for x in shots[:: 1 + len(shots) // _MOST_SWATCHES]),
-        places=_places(list(episodes)[::-1]) if may_stand else (),
-        base_from_camera=_last_pose(episodes) if may_stand else None,
+        places=_places(list(episodes)[::-1]) if stands else (),
+        base_from_camera=poses[-1] if poses and (len(poses) == 1 or any(repeats)) else None,
+        stands=bool(stands),
+        poses=repeats.count(False),
     )
 
 
@@ -104,10 +131,16 @@ def _listed(pose: np.ndarray | None) -> list[list[float]] | None:
     return None if pose is None else pose.tolist()
 
 
-def _last_pose(episodes: Sequence[Sequence[Shot]]) -> np.ndarray | None:
-    """None for a camera that was moved for each episode."""
-    poses = [x[-1].base_from_camera for x in episodes if x[-1].base_from_camera is not None][-2:]
-    return poses[-1] if poses and np.abs(poses[0] - poses[-1]).max() < _SAME_POSE else None
+def differ(first: np.ndarray, second: np.ndarray, tolerance: tuple[float, float]) -> bool:
+    """Whether two poses are further apart than these metres or these radians."""
+    return not np.array_equal(first, second) and bool(np.greater(apart(first, second, np.zeros(3)), tolerance).any())
+
+
+def _stands(episode: Sequence[Shot]) -> bool:
+    """Whether detail all over the picture stays put from its first frame to each of the others."""
+    first = episode[0].glance
+    kept = [first.textured & x.glance.likeness(first) for x in episode[1:]]
+    return all(x.sum() > _STEADY_CELLS * first.textured.sum() and are_widespread(x) for x in kept)
 
 
 def _places(episodes: list[Sequence[Shot]]) -> tuple[Place, ...]:

@@ -7,9 +7,8 @@ from typing import Literal
 import numpy as np
 
 from anyview.calibration.methods.colour.scene import Scene, match_scenes
-from anyview.calibration.twists import apart
-from anyview.control.safety.glance import Glance, are_widespread, near_depth, sampled_depth
-from anyview.control.safety.outlook import ELSEWHERE, SAME_PLACE, Outlook
+from anyview.control.safety.glance import Glance, are_widespread, has_stood, near_depth, sampled_depth
+from anyview.control.safety.outlook import NEW_POSE, SAME_PLACE, Outlook, differ
 from anyview.episode import keys
 
 Observation = Mapping[str, np.ndarray]
@@ -17,11 +16,10 @@ Move = Literal["holds", "followed", "borne"]
 
 _FLAT, _DARK = 2.0, 16  # Grey levels: the contrast of a covered lens, and the brightest of a black picture.
 _LEAST_DEPTH = 0.05  # The share of the pixels.
-_FROZEN_SECONDS, _FROZEN_TRAVEL = 0.15, 1.5  # The travel is in steps at the speed cap.
-_PROOF_TRAVEL = 6.0  # A camera that shows the same scene after this much is not on the arm.
-_MEMORY = 0.3  # Seconds in which an edge comes to count as the scene's.
+_FROZEN_SECONDS, _FROZEN_TRAVEL = 0.15, 0.5  # The travel is in steps at the speed cap.
+_PROOF_TRAVEL = 1.0  # A camera that shows the same scene after this much is not on the arm.
+_LEFT, _NEARBY = 0.3, 0.85  # After a knock, fewer than these shares of the cells and of the edges are in place.
 _BEARABLE = 0.03  # The share of its width by which a picture may drift.
-_NEW_POSE = 0.01, np.radians(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +44,7 @@ class Watch:
         self.changed = False
         """Whether the latest frame shows the scene from another place, or at another depth, than the one before."""
         self._streams = {"picture": _Stream(), "depth": _Stream()}
-        self._stands, self._in_place, self._near = rules.stands, False, 0.0
+        self.stands, self._in_place, self._near = rules.stands, False, 0.0
         self._pose: np.ndarray | None = None
         self._anchor: _Anchor | None = None
 
@@ -94,28 +92,24 @@ class Watch:
 
     def _moved(self, observation: Observation, glance: Glance, state: np.ndarray, steps: int) -> str | None:
         rules, anchor, rgb = self._rules, self._anchor, observation[keys.rgb(self.name)]
+        pose = observation.get(keys.extrinsics(self.name))
         if rules.as_trained and not self._in_place:
-            place, kept = rules.outlook.place_of(glance)
-            if place is not None and _has_left(place.edges, glance, kept):
+            if rules.outlook.rules_out(glance, pose):
                 return (
                     f"Camera {self.name!r} does not stand where it did in training, and this policy learned from "
                     "there alone. Put it back. If only the scene is new, pass --no-check-cameras."
                 )
             self._in_place = True
-        pose = observation.get(keys.extrinsics(self.name))
-        told = pose is not None and (
-            self._pose is None or np.greater(apart(pose, self._pose, np.zeros(3)), _NEW_POSE).any()
-        )
+        told = pose is not None and (self._pose is None or differ(pose, self._pose, NEW_POSE))
         if told:
             self._pose = pose
-        if anchor is None or anchor.edges.shape != glance.edges.shape or (told and not rules.as_trained):
+        resized = anchor is not None and anchor.first.thumbnail.shape != glance.thumbnail.shape
+        if anchor is None or resized or (told and not rules.as_trained):
             self._anchor = _Anchor(rgb, glance, state)
             return None
-        if not self._stands:
-            travel = np.sort(np.abs(state - anchor.state))[-2:-1].sum()  # The most may be the gripper's.
-            if travel > _PROOF_TRAVEL:
-                self._stands = are_widespread(anchor.first) and glance.keeps(anchor.first) > SAME_PLACE
-                self._anchor = _Anchor(rgb, glance, state)
+        if not self.stands:  # With two arms, over half of the entries take in both.
+            if len(state) and np.sort(np.abs(state - anchor.state))[(len(state) - 1) // 2] > _PROOF_TRAVEL:
+                self.stands, self._anchor = has_stood(anchor.first, glance), _Anchor(rgb, glance, state)
             return None
         if not anchor.has_moved(rgb, glance, steps / self._rate):
             return None
@@ -139,27 +133,22 @@ class _Stream:
 
 
 class _Anchor:
-    """The scene as a standing camera has shown it. A knock loses its edges at once, and a drift shifts its corners."""
+    """The scene as a standing camera has shown it. A knock changes all of it at once, and a drift shifts its corners."""
 
     def __init__(self, rgb: np.ndarray, glance: Glance, state: np.ndarray) -> None:
-        self.first, self.state, self._rgb = glance.edges, state, rgb
-        self.edges = glance.edges
-        self._steadiness = glance.near_edges.astype(np.float32)
+        self.first, self.state, self._rgb = glance, state, rgb
+        self._last, self._steady = glance, glance.textured
         self._waited, self._drifted = 0.0, False
 
     def has_moved(self, rgb: np.ndarray, glance: Glance, seconds: float) -> bool:
-        kept = glance.keeps(self.edges)
-        if kept < SAME_PLACE and are_widespread(self.edges) and _has_left(self.edges, glance, kept):
-            return True  # Nothing is learned from this picture, so it goes on being compared with the old scene.
-        self._steadiness += min(seconds / _MEMORY, 0.5) * (glance.near_edges - self._steadiness)
-        self.edges = glance.edges & (self._steadiness > 0.75)
+        alike = glance.likeness(self._last)
+        gone = alike[self._steady].sum() < _LEFT * self._steady.sum() and are_widespread(self._steady)
+        if gone and glance.keeps(self._last.edges) < _NEARBY:
+            return True  # Nothing is learned from this picture, so the next is held against the old scene too.
+        self._last, self._steady = glance, glance.textured & (alike | gone)
         self._waited += seconds
         if self._waited >= 1:
-            match = None if glance.keeps(self.first) > SAME_PLACE else match_scenes(Scene(self._rgb), Scene(rgb))
+            near = glance.keeps(self.first.edges) > SAME_PLACE
+            match = None if near else match_scenes(Scene(self._rgb), Scene(rgb))
             self._waited, self._drifted = 0.0, match is not None and match.shift > _BEARABLE
         return self._drifted
-
-
-def _has_left(edges: np.ndarray, glance: Glance, kept: float) -> bool:
-    """Something in front of the camera hides some edges, but does not shift them."""
-    return kept < ELSEWHERE / 2 or (kept < SAME_PLACE and glance.keeps_shifted(edges) > kept + 0.2)

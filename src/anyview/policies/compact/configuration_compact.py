@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from lerobot.configs import NormalizationMode, PreTrainedConfig
 from lerobot.optim import AdamWConfig, CosineDecayWithWarmupSchedulerConfig
 
-from anyview.encoders.defaults import COMPACT_IMAGE_SIZE, compact_view
+from anyview.encoders.defaults import COMPACT_IMAGE_SIZE, compact_views
 from anyview.encoders.fusion import EXTRA_TOKENS
 from anyview.errors import require_range
 from anyview.geometry.canonical import VirtualCamera
@@ -52,8 +52,8 @@ class CompactConfig(ChunkConfig):
         super().__post_init__()
         require_range("maps", self.maps, 2)
 
-    def canonical_view(self) -> VirtualCamera:
-        return compact_view(self.image_size or 224)
+    def canonical_views(self) -> list[VirtualCamera]:
+        return compact_views(self.image_size or 224)
 
     def get_optimizer_preset(self) -> AdamWConfig:
         return AdamWConfig(lr=self.peak_lr, betas=(0.9, 0.99), weight_decay=self.weight_decay, grad_clip_norm=1.0)
