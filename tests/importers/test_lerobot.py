@@ -308,6 +308,20 @@ def test_a_sensors_unit_of_depth_is_applied_once(stored, tmp_path):
         assert_allclose(opened.episode(0).cameras["camera"].depth, 0.9 if stored == 9 else 0.3, rtol=1e-6)
 
 
+def test_a_hand_eye_pose_is_in_the_link_that_its_file_names(tmp_path):
+    (tmp_path / "arm.urdf").write_text(URDF)
+    (tmp_path / "eye.yaml").write_text(
+        "eye_on_hand: true\nrobot_effector_frame: hand\ntracking_base_frame: optical\n"
+        "transformation: {qw: 1, qx: 0, qy: 0, qz: 0, x: 0, y: 0, z: 0.05}\n"
+    )
+    source = plain(tmp_path / "in", [[[0, 0]] * 2], ["pan", "elbow"])
+    settings = {"robot": tmp_path / "arm.urdf", "calibration": (str(tmp_path / "eye.yaml"),)}
+    _, dataset = run(source, tmp_path / "out", joint_unit="radians", end_effector="tip", **settings)
+    for opened in (dataset, Source(tmp_path / "out", ImportSettings(**settings))):
+        assert_allclose(opened.columns[keys.EE_POSE][0, :3, 3], [0.4, 0, 0], atol=1e-6)
+        assert_allclose(opened.columns[keys.extrinsics("camera")][0, :3, 3], [0.3, 0, 0.05], atol=1e-6)
+
+
 def test_an_import_says_what_a_moving_base_means(tmp_path, capsys):
     source = plain(tmp_path / "in", [[[1, 2, 3, 4]]], ["arm_gripper.pos", "x.vel", "y.vel", "theta.vel"])
     assert main(["import", str(source), "--out", str(tmp_path / "out"), "--workers", "1"]) == 0

@@ -14,6 +14,7 @@ from anyview.calibration.lens import Lens, align_depth
 from anyview.calibration.result import JointOffsets
 from anyview.calibration.settings import SourceSettings
 from anyview.episode.episode import Mount
+from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_choice
 
@@ -36,6 +37,8 @@ class Given:
     colour_from_depth: np.ndarray | None = None
     joint_offsets: dict[str, tuple[float, float]] = field(default_factory=dict)
     depth_scale: float = 1.0
+    parent: str | None = None
+    """The link in whose frame the poses are, until `in_frames_of` has moved them to the base's or the hand's."""
     depth_unit: float | None = None
     """The metres in a count of the sensor's depth, until `fitted` has made it a part of `depth_scale`."""
 
@@ -68,6 +71,15 @@ class Given:
         )
         log.info("Camera %r: the depth is the depth sensor's own, and is moved onto the colour.%s", camera, known)
         return apart
+
+    def in_frames_of(self, robot: Robot | None, motion: Motion) -> Given:
+        """Move poses that a file gives in a link of the robot into the frame of its base, or of its end effector."""
+        if robot is None or motion.joint_positions is None or self.parent not in (x.name for x in robot.links):
+            return self
+        links = robot.base_from_links(motion.joint_positions[0])
+        hand = links[robot.end_effector] if motion.base_from_ee is None else motion.base_from_ee[0]
+        holder_from_parent = np.linalg.inv(hand if self.mount == "wrist" else np.eye(4)) @ links[self.parent]
+        return replace(self, poses={name: holder_from_parent @ x for name, x in self.poses.items()}, parent=None)
 
     def _stored_over_true(self, camera: str, depth: np.ndarray) -> float:
         """LeRobot takes a sensor's counts for millimetres. `depth` is such metres, unless it was converted before."""
@@ -162,5 +174,5 @@ def _with_entry(given: Given, entry: Entry, settings: SourceSettings) -> Given:
     if entry.stored is not None:
         entry.require_settled(settings, ("mount",))
         given = replace(given, poses=entry.readings(settings), mount=entry.settled("mount", settings))
-        given = replace(given, joint_offsets=entry.joint_offsets, depth_scale=entry.depth_scale)
+        given = replace(given, joint_offsets=entry.joint_offsets, depth_scale=entry.depth_scale, parent=entry.parent)
     return replace(given, lens=lens or given.lens)

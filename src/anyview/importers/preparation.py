@@ -44,6 +44,11 @@ class Preparation:
         self._joints = read_joints(sample, reader.names, model, settings)
         robot = reader.robot if model is None else self._cut(model, sample)
         self.robot = None if robot is None else without_meshes(robot)
+        joints = sample.joint_positions if self._joints is None else self._joints(sample)
+        moved = None if robot is None or joints is None else robot.first_joints(joints.shape[1])
+        self.given = {
+            name: x.in_frames_of(moved, Motion(sample.base_from_ee, joints)) for name, x in self.given.items()
+        }
         self.offsets = offsets_with(self.given, self.robot)
         self.retouch: Callable[[Episode, str, int], Episode] | None = None
         """A last step for a run of frames, which is told the episode's name and the run's first frame."""

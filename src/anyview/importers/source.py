@@ -114,6 +114,7 @@ class Source(Episodes):
         self.used: dict[str, tuple[float, ...]] = {}
         """The poses that `use_pose` was given, flat."""
         for name, given in self.given.items():
+            given = given.in_frames_of(self.robot, self.stored_motion)
             self.given[name] = given = given.fitted(name, *self._stored(0, name, [0]))
             if given.lens is not None:
                 self.columns[keys.intrinsics(name)] = np.tile(given.lens.intrinsics, (self.bounds[-1], 1, 1))

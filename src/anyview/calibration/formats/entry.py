@@ -47,6 +47,8 @@ class Entry:
     """By joint: what must be added to it for the pose to hold, and the standard error of that."""
     depth_scale: float = 1.0
     """What the depth must be divided by for the pose to hold."""
+    parent: str | None = None
+    """The name of the robot's frame that the pose is in, if the file gives one."""
     depth_unit: float | None = None
     """The metres in one count of the sensor's raw depth."""
 

@@ -25,7 +25,7 @@ def frame_entry(name: str, parent_from_child: np.ndarray, parent: str, child: st
     notes = [f"The pose is that of frame {child} in frame {parent}."]
     if axes == "ros":
         notes.append(f"By its name, {child} has ROS body axes, which are turned. Its offset to the lens is not known.")
-    return Entry(name, None, parent_from_child, axes, mount=mount, notes=notes)
+    return Entry(name, None, parent_from_child, axes, mount=mount, notes=notes, parent=parent.lstrip("/"))
 
 
 def read_xml_launch(root: Element) -> list[Entry]:
