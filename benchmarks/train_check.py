@@ -12,18 +12,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import tyro
 from timing import clocked, publish
 
 from anyview import AnyviewError, Dataset, DatasetWriter, calibrate
+from anyview.episode import keys
 from anyview.files import read_json, write_json
 from anyview.importers.npz import read_npz
+from anyview.preparation.repaired import RepairedDataset, Repairs
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
 from anyview.store.encoding import encode
 from anyview.training.verification import Verification
 
-SEED, EPISODES = 7, 50
+SEED, EPISODES = 8, 50
 # A task, its settings, the pictures' size, and whether the dataset keeps the robot's model.
 SIMULATED: dict[str, tuple[str, dict[str, Any], tuple[int, int], bool]] = {
     "50 episodes, a new pose in each": ("lift", {"cameras": "front", "episodes": EPISODES}, (96, 96), True),
@@ -37,8 +40,12 @@ SIMULATED: dict[str, tuple[str, dict[str, Any], tuple[int, int], bool]] = {
     "noisy wrist camera": ("can", {"cameras": "fixed,wrist", "depth_noise": True}, (96, 96), True),
     "colour with poses": ("lift", {"cameras": "front", "no_depth": True}, (96, 96), True),
     "no robot model": ("lift", {"cameras": "wide", "depth_noise": True}, (96, 96), False),
+    "no robot model, from the front": ("can", {"cameras": "front", "depth_noise": True}, (96, 96), False),
+    "no robot model, one pose": ("push", {"cameras": "fixed"}, (96, 96), False),
     "colour with poses, no robot model": ("push", {"cameras": "front", "no_depth": True}, (96, 96), False),
 }
+CONTROLS = {"inverted poses": np.linalg.inv, "OpenGL axes": lambda poses: poses @ np.diag([1, -1, -1, 1])}
+"""Planted in every camera, to show that a check which raises no alarm can raise one."""
 
 
 def copied(source: Path, root: Path, count: int, with_robot: bool) -> Path:
@@ -54,7 +61,7 @@ def simulated(name: str, folder: Path) -> Path:
     task, fields, size, with_robot = SIMULATED[name]
     settings = replace(SimSettings(episodes=6, seed=SEED), **fields)
     record(task, folder / "recorded", settings, size=size, resume=True, workers=1)
-    if settings.webcam:
+    if settings.webcam and not (folder / "data").exists():
         calibrate(folder / "recorded", apply=True, workers=1)
     count = EPISODES if name.startswith(str(EPISODES)) else settings.episodes
     return copied(folder / "recorded", folder / "data", count, with_robot)
@@ -80,7 +87,12 @@ def measure(root: Path, robot: Path | None) -> dict[str, Any]:
 
     with TemporaryDirectory() as os.environ["ANYVIEW_CACHE"]:
         said, seconds = clocked(alarm)
-    return {"episodes": len(dataset), "alarm": said, "cpu_seconds": round(seconds["cpu"], 1)}
+    figures = {"episodes": len(dataset), "alarm": said, "cpu_seconds": round(seconds["cpu"], 1)}
+    for name, change in CONTROLS.items():
+        poses = {key: change(dataset.columns[key]).astype(np.float32) for key in map(keys.extrinsics, dataset.mounts)}
+        suspects = replace(check, dataset=RepairedDataset(dataset, Repairs("", poses))).examine_sample()
+        figures[f"notices {name}"] = set(suspects) == set(dataset.mounts)
+    return figures
 
 
 def main(out: tyro.conf.Positional[Path], shared: Path = Path("../shared/data")) -> None:

@@ -15,6 +15,7 @@ from anyview import AnyviewError, Dataset, DatasetWriter, Episode, Footage
 from anyview.calibration.result import Calibration, JointOffsets
 from anyview.calibration.storage import as_document
 from anyview.episode import keys
+from anyview.episode.robot import Mesh
 from anyview.geometry.placement import rigid
 from anyview.robots.joint_map import JointMap
 from anyview.sim.panda import PANDA
@@ -193,6 +194,13 @@ def test_a_recording_goes_on_with_another_model_of_the_same_hand_only(tmp_path):
     with pytest.raises(AnyviewError, match="end effector 'tcp'"), DatasetWriter(tmp_path, 10, robot=other, resume=True):
         pass
     assert (len(Dataset(tmp_path)), Dataset(tmp_path).notes.robot) == (2, ARM)
+
+
+def test_a_robots_meshes_are_not_stored(tmp_path):
+    links = (replace(ARM.links[0], shapes=(Mesh("mesh", ()),)), *ARM.links[1:])
+    with DatasetWriter(tmp_path, 10, robot=replace(ARM, links=links)) as writer:
+        writer.add(demonstration(0))
+    assert Dataset(tmp_path).notes.robot == bare(ARM)
 
 
 def test_a_repair_is_refused_while_another_command_writes_or_after_one_has(tmp_path):

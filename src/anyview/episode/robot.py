@@ -154,6 +154,12 @@ class Robot:
             chain.insert(0, by_name[chain[0].parent])
         return chain
 
+    def without_meshes(self) -> Robot:
+        """The robot as a dataset keeps it. The few primitives among meshes would pass for its body, so they go too."""
+        if not any(isinstance(shape, Mesh) for link in self.links for shape in link.shapes):
+            return self
+        return replace(self, links=tuple(replace(link, shapes=()) for link in self.links))
+
     def counting(self, count: int) -> Robot:
         """The robot for a recording of `count` joints. If it has fewer, its mimic joints are recorded too."""
         if count <= len(self.joints):

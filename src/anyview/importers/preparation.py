@@ -20,7 +20,6 @@ from anyview.importers.reader import Reader
 from anyview.importers.robots import read_robot
 from anyview.importers.settings import ImportSettings
 from anyview.robots.fingertips import recorded_part
-from anyview.sim.rough_model import without_meshes
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +42,7 @@ class Preparation:
         model = None if settings.robot is None else read_robot(settings.robot)
         self._joints = read_joints(sample, reader.names, model, settings)
         robot = reader.robot if model is None else self._cut(model, sample)
-        self.robot = None if robot is None else without_meshes(robot)
+        self.robot = None if robot is None else robot.without_meshes()
         joints = sample.joint_positions if self._joints is None else self._joints(sample)
         moved = None if robot is None or joints is None else robot.first_joints(joints.shape[1])
         self.given = {

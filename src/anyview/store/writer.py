@@ -55,7 +55,7 @@ class DatasetWriter:
     ) -> None:
         require_range("The frame rate", fps, 1)
         self.root, self._names, self._resume = Path(root), names or {}, resume
-        self._notes = layout.Notes(action_spec, robot, dict(source or {}))
+        self._notes = layout.Notes(action_spec, robot and robot.without_meshes(), dict(source or {}))
         self._info: dict[str, Any] = {
             "codebase_version": layout.LEROBOT_VERSION,
             "robot_type": robot_type if robot is None else robot.name,

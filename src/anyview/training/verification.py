@@ -1,7 +1,7 @@
 """Check a dataset's stored geometry against the arm before the first step, with the diagnosis of `anyview check`."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -26,8 +26,8 @@ from anyview.repair.diagnose import Diagnosed, diagnose
 from anyview.repair.examine import Exam, exam_for
 from anyview.repair.findings import Finding, findings_of
 from anyview.repair.readings import settle_joints
-from anyview.repair.streams import _misplaced_windows as misplaced_windows
-from anyview.repair.writing import _carried_poses, _fitted_intrinsics, _motion_columns, _pose_columns
+from anyview.repair.streams import misplaced_windows, stream_faults
+from anyview.repair.writing import solution_columns
 from anyview.store import layout
 from anyview.store.cache import remembered
 from anyview.store.dataset import Dataset
@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 # A policy meets these alike when it is served, or nothing is known to be wrong.
 _HARMLESS = {"time_offset", "depth_lossy", "unverified"}
 _OF_DEPTH = {"depth_unit", "depth_meaning", "depth_misaligned", "no_depth"}
+_OF_SENSOR = {"depth_unit", "depth_meaning", "intrinsics"}
 _MOST_LEFT_OUT = 0.1  # Of the episodes. A fault in more is the dataset's, and the rest may have it unseen.
 _UNIT = 1.25  # A depth that is off by more than this factor is in another unit. Less is the sensor's own error.
 
@@ -101,20 +102,24 @@ class Verification:
         except AnyviewError as error:
             log.info("The geometry cannot be checked. %s", error)
             return []
-        has_model = source.robot is not None and any(link.shapes for link in source.robot.links)
-        fitted = [x for x in self.cameras if has_model and source.mounts[x] == "static"]
+        fitted = [x for x in self.cameras if _has_model(source) and source.mounts[x] == "static"]
+        # The others would be slow to solve, so their stored poses are only put to the test.
+        source.mounts, mounts = {x: mount for x, mount in source.mounts.items() if x not in fitted}, source.mounts
+        suspects = {camera for camera, _ in stream_faults(source, 1)} if source.mounts else set()
         hand = rough_gripper() if known_body(source.whole_motion.take([0]), source.robot) is None else None
-        exams = (Exam(source, x, hand if source.has_depth(x) else None) for x in self.cameras if x not in fitted)
-        suspects = [
-            exam.camera
-            for exam in exams
-            if any(self._harms(x.kind, exam.camera) for episode in range(len(source)) for x in exam(episode))
-        ]
-        source.mounts = dict.fromkeys(fitted, "static")
-        findings = findings_of(diagnose(source, 1, None)) if fitted else []
-        for finding in (x for x in findings if x["kind"] in _HARMLESS):
-            log.info("Camera %r: %s", finding["camera"], finding["message"])
-        return suspects + (fitted if any(self._harms(x["kind"], x["camera"]) for x in findings) else [])
+        for camera in source.mounts:
+            exam = Exam(source, camera, hand if source.has_depth(camera) else None)
+            diagnoses = [x for episode in range(len(source)) for x in exam(episode)]
+            counts, verified = Counter(x.kind for x in diagnoses), any(x.verified for x in diagnoses)
+            if any(self._harms(kind, camera) and _is_proven(kind, n, verified, source) for kind, n in counts.items()):
+                suspects.add(camera)
+        source.mounts = {x: mounts[x] for x in fitted}
+        for finding in findings_of(diagnose(source, 1, None)) if fitted else ():
+            if self._harms(finding["kind"], finding["camera"]):
+                suspects.update(fitted)
+            else:
+                log.info("Camera %r: %s", finding["camera"], finding["message"])
+        return sorted(suspects)
 
     def _harms(self, kind: str | None, camera: str | None) -> bool:
         return kind is not None and kind not in _HARMLESS and (kind not in _OF_DEPTH or camera in self.deep)
@@ -142,7 +147,13 @@ class Verification:
 
     def _faults(self, diagnosed: Diagnosed) -> list[Finding]:
         """The findings that would harm this run, without the episodes that are left out anyway."""
-        harmful = (x for x in findings_of(diagnosed) if self._harms(x["kind"], x["camera"]))
+        verified = {name: any(y.verified for x in own for y in x) for name, own in diagnosed.diagnoses.items()}
+        harmful = (
+            x
+            for x in findings_of(diagnosed)
+            if self._harms(x["kind"], x["camera"])
+            and _is_proven(x["kind"], len(x["episodes"]), verified.get(x["camera"], False), diagnosed.source)
+        )
         known = set(self.dataset.untrusted(self.cameras))
         faults = (x | {"episodes": [i for i in x["episodes"] if i not in known]} for x in harmful)
         return [x for x in faults if x["episodes"]]
@@ -161,9 +172,9 @@ class Verification:
         """Lay over the dataset what `calibrate` would write."""
         solution, dataset = diagnosed.solution, self.dataset
         source, found, said = solution.source, solution.found, list(repairs.findings)
-        fitted = _motion_columns(source, found) | _fitted_intrinsics(source, found) | _carried_poses(source, found)
+        solved, fitted = solution_columns(solution)
         columns = {key: source.original.columns[key] for key in source.fitted_keys if key in source.original.columns}
-        columns |= fitted | _pose_columns(solution, source.columns | fitted)
+        columns |= solved
         for name in (x for x in self.cameras if x not in source.mounts and keys.EE_POSE in columns):
             shifts = columns[keys.EE_POSE] @ np.linalg.inv(dataset.columns[keys.EE_POSE])  # It rides on the hand.
             columns[keys.extrinsics(name)] = shifts @ dataset.columns[keys.extrinsics(name)]
@@ -189,6 +200,15 @@ class Verification:
         return Repairs(
             repairs.dataset, columns, _with_mends(repairs, diagnosed), found if lasting else None, tuple(said)
         )
+
+
+def _has_model(source: Source) -> bool:
+    return source.robot is not None and any(link.shapes for link in source.robot.links)
+
+
+def _is_proven(kind: str | None, episodes: int, verified: bool, source: Source) -> bool:
+    """With no model, a hand's rough shape can blame the sensor by chance: in one episode, while others are right."""
+    return _has_model(source) or kind not in _OF_SENSOR or episodes > 1 or not verified
 
 
 def _retouches_for(source: Source, camera: str, episode: int) -> dict[str, Retouch]:
