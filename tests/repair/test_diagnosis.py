@@ -102,7 +102,7 @@ def test_an_so101s_zeros_are_named_and_not_its_focal_length(stored, menagerie, t
     robot, rng, size = load_robot("so101"), np.random.default_rng(0), (120, 160)
     pose, lens = look_at((0.5, 0.35, 0.35), (0.15, 0, 0.12)), centred_intrinsics(np.radians(43), size)
     time, mesh, offsets = np.linspace(0, 1, 16)[:, None], robot_mesh(robot), np.array([0, 4, -7, 3, 0, 0])
-    with DatasetWriter(tmp_path, 10, robot=robot) as writer:
+    with DatasetWriter(tmp_path, 10) as writer:
         for _ in range(2):
             joints = [0, -0.2, 0.3, 0.7, 0, 0.5] + 0.5 * np.sin(rng.uniform(3, 7, 6) * time + rng.uniform(0, 7, 6))
             links = np.linalg.inv(pose) @ link_poses(robot, joints)
@@ -112,7 +112,7 @@ def test_an_so101s_zeros_are_named_and_not_its_focal_length(stored, menagerie, t
             depth = np.stack([add_depth_noise(x, rng) for x in depth])
             footage = Footage(rgb, depth, np.tile(lens, (16, 1, 1)), np.tile(pose, (16, 1, 1)) if stored else None)
             writer.add(Episode({CAMERA: footage}, joint_positions=joints - np.radians(offsets)))
-    result = calibrate(tmp_path)
+    result = calibrate(tmp_path, robot=robot)
     assert [kind for kind, _ in named(result)] == ["joint_zeros"] + ["no_calibration"] * (not stored)
     assert_allclose(degrees(result), offsets, atol=1)
     (camera,) = result["cameras"]
@@ -133,7 +133,7 @@ def test_an_so101s_zeros_are_named_and_not_its_focal_length(stored, menagerie, t
 )
 def test_a_right_pose_is_not_made_worse_by_another_term(pictures, fault, repair, request, tmp_path):
     true = request.getfixturevalue(pictures)
-    result = calibrate(root := plant(true, tmp_path, fault), apply=True)
+    result = calibrate(root := plant(true, tmp_path / "data", fault), apply=True)
     assert [(x["kind"], x["repair"]) for x in result["findings"]] == [(fault.kinds[0], repair)]
     assert_array_equal(Dataset(root).columns[POSE], whole(true, POSE))
     assert_allclose(Dataset(root).columns[keys.intrinsics(CAMERA)], whole(true, keys.intrinsics(CAMERA)), rtol=0.005)
@@ -169,7 +169,8 @@ def test_an_arm_that_capsules_fit_poorly_is_given_no_fault_and_keeps_its_pose(tm
     episode = other_arm.film(0, 10, (120, 160), other=False, poses=[look_at((1.3, -1, 0.9), (0.3, 0, 0.3))] * 10)
     origins = completed(episode.motion, read_robot(tmp_path / "arm.xml")).joint_origins
     arrays = arrays_of(replace(episode, joint_origins=origins, joint_positions=None), "camera")
-    assert named(calibrate(path := save_npz(tmp_path / "file.npz", arrays), apply=True)) == []
+    path = save_npz(tmp_path / "file.npz", arrays)
+    assert named(calibrate(path, apply=True)) == []
     assert_allclose(np.load(path)["base_from_camera"].reshape(-1, 4, 4)[0], arrays["pose"][0], atol=1e-6)
     assert check(path)["ok"]
 
@@ -198,7 +199,7 @@ def test_cameras_that_traded_names_are_named_and_get_their_pictures_back(lift, t
 def videos(lift, tmp_path_factory):
     """As stock LeRobot stores two webcams: each one's episodes in one video."""
     wanted = (RGB, keys.rgb(OTHER), keys.ACTION, keys.EE_POSE)
-    episodes = [{key: columns[key][:30] for key in wanted} for columns in lift]
+    episodes = [{key: columns[key][:24] for key in wanted} for columns in lift]
     return write_with_lerobot(tmp_path_factory.mktemp("videos") / "data", episodes, "video")
 
 
@@ -216,11 +217,11 @@ def test_a_swap_of_videos_that_is_killed_is_finished_and_can_be_undone(videos, t
     swapping.finish_swaps(root)
     assert_array_equal(frame(Dataset(root), CAMERA, 2), frame(before, OTHER, 2))
     assert_array_equal(frame(Dataset(root), CAMERA, 3), frame(before, CAMERA, 3))
-    stock = LeRobotDataset("tests/swapped", root)[69][keys.rgb(OTHER)]
+    stock = LeRobotDataset("tests/swapped", root)[57][keys.rgb(OTHER)]
     assert_allclose(255 * stock.permute(1, 2, 0), frame(before, CAMERA, 2), atol=8)
     assert not stream_faults(Source(root), 1)
     swapping.undo_swaps(root)
-    assert Dataset(root).streams[RGB]._places[2] == (root / before.streams[RGB]._places[2][0].relative_to(videos), 60)
+    assert Dataset(root).streams[RGB]._places[2] == (root / before.streams[RGB]._places[2][0].relative_to(videos), 48)
 
 
 @pytest.mark.parametrize("moves", [{2: 0, 3: 1}, {1: 2}, {0: 3, 1: 2}, {1: 2, 2: 1}])

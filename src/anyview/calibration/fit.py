@@ -40,6 +40,15 @@ class Matches:
     """(n terms): the errors' derivatives by the shape terms."""
     shape_prior: np.ndarray
 
+    def bias(self, errors: np.ndarray) -> float:
+        """Return the root mean square of the metres by which these errors put a whole part off in a frame.
+
+        That is a sensor's warp or an arm's sag, which more pixels do not average away.
+        """
+        cells = self.frames * (self.parts.max() + 1) + self.parts
+        medians = [np.median(errors[cells == x]) for x in np.flatnonzero(np.bincount(cells) >= _PIXELS_FOR_BIAS)]
+        return float(np.sqrt(np.mean(np.square(medians)))) if medians else 0.0
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
@@ -53,18 +62,12 @@ class Fit:
     """For each part, the metres of each of its shape terms."""
     matches: Matches | None = None
 
-    @cached_property
+    @property
     def bias(self) -> float:
-        """The metres by which a whole part is off in a frame, once its shape is fitted, as a root mean square.
-
-        That is a sensor's warp or an arm's sag, which more pixels do not average away.
-        """
+        """The matches' bias, once the parts' shapes are fitted."""
         if (matches := self.matches) is None or self.swelling is None:
             return 0.0
-        errors = matches.errors + matches.shapes @ self.swelling.ravel()
-        cells = matches.frames * len(self.swelling) + matches.parts
-        medians = [np.median(errors[cells == x]) for x in np.flatnonzero(np.bincount(cells) >= _PIXELS_FOR_BIAS)]
-        return float(np.sqrt(np.mean(np.square(medians)))) if medians else 0.0
+        return matches.bias(matches.errors + matches.shapes @ self.swelling.ravel())
 
 
 @dataclass(frozen=True, eq=False)

@@ -70,12 +70,12 @@ def misplaced_windows(dataset: Dataset, key: str) -> Iterator[tuple[int, int]]:
         by_file[file].append(episode)
 
     def fit(episode: int) -> int:
-        """How many episodes it lies rightly against. One at the start of the first file gets one more."""
+        """How many episodes it lies rightly against, in its file and beside it, and whether it is just where due."""
         own = by_file[files[episode]]
         shifts = (starts - dataset.bounds[:-1])[own]
         ordered = sum(files[a] < files[a + 1] for a in (episode - 1, episode) if 0 <= a < len(files) - 1)
-        begins = starts[episode] == 0 and all(x < files[episode] for x in files[:episode][-1:])
-        return int((shifts == shifts[own.index(episode)]).sum()) + ordered + int(begins)
+        due = starts[episode] == sum(dataset.length(x) for x in own if x < episode)
+        return int((shifts == shifts[own.index(episode)]).sum()) + 2 * ordered + int(due) * len(own) // 2
 
     for own in by_file.values():
         if (ends[own[:-1]] <= starts[own[1:]]).all():

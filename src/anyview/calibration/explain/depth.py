@@ -6,21 +6,23 @@ import numpy as np
 
 from anyview.calibration.bodies import Body, model_body
 from anyview.calibration.explain.setups import FOCAL, LATENCY, SCALE, TWIST, ZEROS, Linearised, Setup
-from anyview.calibration.fit import Fitter
+from anyview.calibration.fit import Fitter, Matches
 from anyview.calibration.lens import zoomed
 from anyview.calibration.locate import LEAST_POINTS
 from anyview.calibration.methods.depth_frames import DepthFrames
 from anyview.calibration.methods.method import Recording
 from anyview.calibration.pieces import VERIFIED_FRAMES, fits_throughout, still_spans
 from anyview.calibration.sightings import Sightings, diverse_frames
-from anyview.calibration.terms.adjustment import FINE, marginalised
+from anyview.calibration.terms.adjustment import FINE, Equations, marginalised
 from anyview.calibration.terms.depth_views import RecordedDepth, arm_equations
+from anyview.calibration.terms.gaussian import Prior, posterior
 from anyview.calibration.terms.kinematics import Correction, Kinematics
 from anyview.episode.sampling import evenly
 
 _FRAMES, _SCORED_FRAMES = 8, 3
 _ROUGH_PIXELS, _FINE_PIXELS = 800, 2400
 _OVERCOUNT = 2.0  # Episodes share the errors of the model's shapes, which each takes for its own.
+_ANY_STEP = 0.05  # Radians, metres or shares.
 _USUAL_BIAS = 0.001  # Metres, which the weights allow for.
 
 
@@ -65,7 +67,7 @@ class ArmInDepth:
         )
         evidence = fitter.evidence_for(replace(fit, pose=pose), motion=False)
         close = fit.residual < self.body.slack + 0.004 and evidence.confirmed.sum() >= LEAST_POINTS
-        overcount = _OVERCOUNT * max(fit.bias / _USUAL_BIAS, 1) ** 2
+        overcount = _OVERCOUNT * max(fine * _bias(matches, equations) / _USUAL_BIAS, 1) ** 2
         fits = bool(fine and close and evidence.fits(self.body))
         return Linearised(setup, information / overcount, -gradient / overcount, evidence.agreement, fit.residual, fits)
 
@@ -79,6 +81,14 @@ class ArmInDepth:
 
     def holds_throughout(self, setup: Setup) -> bool:
         return fits_throughout(self.body, _seen(self.spread, setup), setup.base_from_camera)
+
+
+def _bias(matches: Matches, equations: Equations) -> float:
+    """The bias that is left with every term free, which is the sensor's own and no fault's."""
+    std = np.full(len(equations.gradient), _ANY_STEP)
+    std[TWIST : TWIST + len(equations.shared_prior)], std[LATENCY] = equations.shared_prior, 1.0
+    step = posterior(equations.information, -equations.gradient, Prior(0 * std, std))[0]
+    return matches.bias(matches.errors + equations.jacobian @ step)
 
 
 def _correction(setup: Setup) -> Correction:

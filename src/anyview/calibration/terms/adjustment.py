@@ -34,6 +34,8 @@ class Equations:
     own_prior: np.ndarray
     """Standard deviations, as is the next."""
     shared_prior: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    jacobian: np.ndarray | None = None
+    """Of the residuals, where a caller may want to know what a step leaves of them."""
 
     def without_own(self) -> tuple[np.ndarray, np.ndarray]:
         return marginalised(self.information, self.gradient, self.own_prior)

@@ -81,7 +81,7 @@ def arm_equations(
     if learned:  # Its normals are measured too, with noise of their own.
         shared = shared_information(weighted, jacobian(matches.seen_normals))
         information, gradient = _instrumented(shared, _HAND_REUSE * information, gradient)
-    return Equations(information, gradient, _POSE_PRIOR, _HAND_PRIOR if learned else matches.shape_prior)
+    return Equations(information, gradient, _POSE_PRIOR, _HAND_PRIOR if learned else matches.shape_prior, first)
 
 
 @dataclass(eq=False)
