@@ -16,6 +16,7 @@ from anyview.training.settings import TrainSettings
 from anyview.training.train import train
 
 TRACK, MOVE = {"self_calibrate": True}, {"self_calibrate": True, "calibration_move": True}
+UNTRACKED = {"self_calibrate": False}
 
 
 def trained(out, cameras, geometry):
@@ -53,7 +54,7 @@ def main(out: Path, episodes: int = 200, seed: int = 0, workers: int | None = No
     }
     figures = {}
     for name, (policy, settings, options) in cells.items():
-        result = evaluate(policy, "lift", settings, workers=workers, **options).result
+        result = evaluate(policy, "lift", settings, workers=workers, **UNTRACKED | options).result
         untrusted = sum(not rollout.get("trusted", True) for rollout in result["rollouts"])
         figures[name] = without_details([result])[0] | {"untrusted_at_the_end": untrusted}
         print(name, result["success_rate"], flush=True)

@@ -20,6 +20,7 @@ from anyview.control.safety.guard import Guard, Rules
 from anyview.control.safety.limiter import Limiter
 from anyview.control.safety.watch import CameraRules
 from anyview.episode import keys
+from anyview.geometry.placement import rigid
 from anyview.policies import runner
 from anyview.policies.envelopes import envelope_of
 from anyview.serving import robots
@@ -265,6 +266,17 @@ def test_real_video_holds_the_arm_only_when_a_camera_is_swapped_or_moved(real):
     assert "'exterior_1' does not stand" in Guard(rules).see(frames[0] | {first: np.roll(frames[0][first], 70, 1)})
     assert "'exterior_2' has moved" in guard.see(frames[-1] | {second: np.roll(frames[-1][second], 20, 1)})
     assert guard.see(frames[-1]) is None
+
+
+def test_a_pose_from_training_is_not_believed_of_a_picture_from_elsewhere(real):
+    (rules, frames), key = real, keys.rgb("exterior_1")
+    outlook = rules.cameras["exterior_1"].outlook
+    outlook = replace(outlook, places=(replace(outlook.places[0], base_from_camera=np.eye(4)),))
+    posed = Rules(rules.limits, {"exterior_1": CameraRules(outlook, stands=True)})
+    seen = frames[0] | {keys.extrinsics("exterior_1"): np.eye(4)}
+    moved = seen | {key: np.roll(seen[key], 40, 1)}
+    assert Guard(posed).see(seen) is None and "shows another view" in Guard(posed).see(moved)
+    assert Guard(posed).see(moved | {keys.extrinsics("exterior_1"): rigid(None, (0.1, 0, 0))}) is None
 
 
 def test_cameras_that_trade_names_hold_the_arm(trained, recorded):

@@ -167,17 +167,19 @@ class Supervisor:
         if name not in self._trackers:
             assert self.rig.robot is not None
             self._trackers[name] = Tracker(self.rig.robot, name)
+            outlook, glance = self.rig.envelope.outlooks.get(name, Outlook()), Glance(observation[keys.rgb(name)])
             if given is None:
-                observation = observation | self._from_training(name, observation[keys.rgb(name)])
+                observation = observation | self._from_training(name, outlook, glance)
+            elif outlook.refutes(glance, given):
+                self._recalled[name] = False
         lock = self._trackers[name].update(observation)
         if lock.basis is None and name in self._recalled:
             self._recalled[name] = False
         return replace(lock, moved=lock.moved or replaced)
 
-    def _from_training(self, name: str, rgb: np.ndarray) -> Observation:
+    def _from_training(self, name: str, outlook: Outlook, glance: Glance) -> Observation:
         """The camera's pose in training, as a first guess."""
-        outlook = self.rig.envelope.outlooks.get(name, Outlook())
-        place, kept = outlook.place_of(Glance(rgb))
+        place, kept = outlook.place_of(glance)
         there = place.base_from_camera if place is not None and kept > SAME_PLACE else None
         if (pose := outlook.base_from_camera if there is None else there) is None:
             return {}

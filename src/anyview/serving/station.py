@@ -107,9 +107,9 @@ class Station:
             move = "borne"
         if move == "holds" and not self.settings.check_cameras:
             move = "borne"
-        as_recorded = name not in self.files and (recovered is None or name not in recovered.posed)
+        as_recorded = recovered is None or name not in recovered.posed  # Otherwise training saw it undistorted.
         return CameraRules(
-            outlook,
+            outlook if as_recorded else replace(outlook, places=()),
             reads_depth=name in (*rig.tracked, *rig.restored) or keys.depth(name) in self.policy.required_keys,
             move=move,
             stands=posed or outlook.stands,

@@ -73,6 +73,13 @@ class Outlook:
         only = self.base_from_camera if self.poses == 1 else None
         return pose is not None and only is not None and differ(pose, only, _SAME_POSE)
 
+    def refutes(self, glance: Glance, pose: np.ndarray) -> bool:
+        """Whether this is a pose from training, such as an old file holds, and the picture is not from there."""
+        there = tuple(
+            x for x in self.places if x.base_from_camera is not None and not differ(pose, x.base_from_camera, NEW_POSE)
+        )
+        return bool(there) and Outlook(places=there).rules_out(glance, None)
+
     def place_of(self, glance: Glance) -> tuple[Place | None, float]:
         """The place that the picture is most like, and the share of its edges that the picture keeps."""
         scores = [(x, glance.keeps(x.edges)) for x in self.places if x.edges.shape == glance.edges.shape]

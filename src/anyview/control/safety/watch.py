@@ -101,7 +101,12 @@ class Watch:
                 )
             self._in_place = True
         told = pose is not None and (self._pose is None or differ(pose, self._pose, NEW_POSE))
-        if told:
+        if pose is not None and told:
+            if rules.move == "holds" and not rules.as_trained and rules.outlook.refutes(glance, pose):
+                return (
+                    f"Camera {self.name!r} is given its pose from training, but shows another view. Put it back, or "
+                    "calibrate it again. If only the scene is new, pass --no-check-cameras."
+                )
             self._pose = pose
         resized = anchor is not None and anchor.first.thumbnail.shape != glance.thumbnail.shape
         if anchor is None or resized or (told and not rules.as_trained):
