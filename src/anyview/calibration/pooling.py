@@ -60,13 +60,18 @@ def pool(body: Body, pieces: list[Piece], load: Load, gripper: np.ndarray) -> li
     return groups
 
 
-def agreeing_group(groups: list[Group], estimate: Estimate, at: np.ndarray) -> Group | None:
-    """The trusted group whose pose is the estimate's within their uncertainties, judged at the point `at`."""
+def agreeing_group(
+    groups: list[Group], estimate: Estimate, at: np.ndarray, most: tuple[float, float] = (0.02, 2.0)
+) -> Group | None:
+    """The trusted group whose pose is the estimate's within their uncertainties, judged at the point `at`.
+
+    They differ by no more than the metres and degrees of `most`.
+    """
     if not (groups := groups[-_REMEMBERED:]) or (pose := estimate.pose) is None:
         return None
     poses, doubts = (np.array([getattr(x.estimate, name) for x in groups]) for name in ("pose", "uncertainty"))
     metres, radians = apart(poses, pose, (at - pose[:3, 3]) @ pose[:3, :3])
-    allowed = (3 * np.hypot(doubts, np.array(estimate.uncertainty))).clip((0.004, 0.4), (0.02, 2.0))
+    allowed = (3 * np.hypot(doubts, np.array(estimate.uncertainty))).clip((0.004, 0.4), most)
     gaps = np.maximum(metres / allowed[:, 0], np.degrees(radians) / allowed[:, 1])
     return groups[int(gaps.argmin())] if gaps.min() < 1 else None
 

@@ -10,8 +10,9 @@ from anyview.calibration.diagnosis import Diagnosis, Examiner
 from anyview.calibration.explain.setups import LATENCY
 from anyview.calibration.explain.survey import Explanations, Survey
 from anyview.calibration.faults import wrong_sign_in_words
-from anyview.calibration.locate import Estimate
+from anyview.calibration.locate import AMBIGUOUS, LOOSE_TERMS, TOO_LITTLE_MOTION, Estimate
 from anyview.calibration.methods.colour.signs import wrong_sign
+from anyview.calibration.methods.colour.verdict import IMPRECISE
 from anyview.calibration.methods.depth_frames import DepthFrames
 from anyview.calibration.methods.episodes import each_episode
 from anyview.calibration.methods.method import Input, Shot, missing, stored_pose
@@ -28,6 +29,7 @@ from anyview.repair.solving import Solution, mends_of, solve
 from anyview.repair.streams import stream_faults
 
 _THOROUGH_EPISODES, _MOST_PROBES = 2, 3
+_FITTING = (TOO_LITTLE_MOTION, AMBIGUOUS, LOOSE_TERMS, IMPRECISE)  # Reasons for distrust that suggest no mistake.
 
 
 @dataclass(eq=False)
@@ -201,6 +203,9 @@ class _Inquiry:
 
     def _look_harder(self, camera: str, exam: Exam | None, episodes: list[int], solution: Solution) -> Diagnosis | None:
         """Where no episode is right, the pose and a stream may both be wrong. Few are tried, as it is slow."""
+        result = solution.found.cameras.get(camera)
+        if result is not None and all(x.estimate.reason in _FITTING for x in result.groups):
+            return None
         if exam is not None and self.source.has_depth(camera):
             tried = (x for episode in episodes[:_THOROUGH_EPISODES] for x in exam(episode, thorough=True))
             return next((x for x in tried if x.spoils), None)

@@ -13,12 +13,14 @@ from anyview.calibration.locate import Estimate
 from anyview.calibration.methods.episodes import kinematics_of, whole
 from anyview.calibration.methods.method import Shot
 from anyview.calibration.methods.registry import assign_methods
-from anyview.calibration.pooling import Group
+from anyview.calibration.pooling import Group, agreeing_group
 from anyview.calibration.result import Calibration, CameraResult, JointOffsets, Measured
 from anyview.episode import keys
 from anyview.importers.source import Source
 from anyview.repair.mends import MendedSource, Mends
 from anyview.repair.search import calibrate_source, lens_of
+
+_SAME_POSE = 0.004, 0.4  # Metres and degrees.
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +103,20 @@ def solve(
     for name, groups in ((name, x) for name, x in kept.items() if x):
         for group in groups:
             group.estimate = replace(group.estimate, lens=lens_of(mended, name, group))
-        found.cameras[name].groups[:0] = groups
+        found.cameras[name].groups = _pooled(groups, found.cameras[name].groups, source)
     return Solution(mended, found, explained)
+
+
+def _pooled(kept: list[Group], searched: list[Group], source: Source) -> list[Group]:
+    """A pose that is found where other episodes have it stored is the same one."""
+    at, rest = source.whole_motion.gripper().mean(0), []
+    for group in searched:
+        same = agreeing_group(kept, group.estimate, at, _SAME_POSE) if group.estimate.trusted else None
+        if same is not None:
+            same.pieces = sorted(same.pieces + group.pieces, key=lambda x: (x.episode, x.frames.start))
+        else:
+            rest.append(group)
+    return kept + rest
 
 
 def mends_of(source: Source, swaps: Mapping[Shot, str], explained: Explanations, held: bool) -> Mends:
