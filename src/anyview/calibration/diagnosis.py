@@ -12,6 +12,7 @@ from anyview.calibration.faults import (
     Clip,
     Repair,
     common_repairs,
+    decodings,
     depth_curves,
     motion_repairs,
     rare_repairs,
@@ -95,7 +96,7 @@ class Examiner:
         if (signature := buffer_signature(clip)) is not None:
             return Diagnosis(False, signature.kind, signature.cause)
         searched = thorough and not (self.hand and self.hand.is_guess)
-        for repair in [*common_repairs(clip), *sign_repairs(clip.motion)] if searched else ():
+        for repair in [*sign_repairs(clip.motion), *common_repairs(clip), *decodings(clip)] if searched else ():
             if (
                 _usable(mended := repair.apply(clip))
                 and (other := self.fitter(mended)).sightings.motion.travel() > LEAST_TRAVEL
@@ -145,7 +146,9 @@ class Examiner:
         shifts = np.linalg.norm(after - before, axis=1)[before[:, 2] > 0]
         hands = np.linalg.norm(fitter.sightings.motion.gripper() - self.fitter(clip).sightings.motion.gripper(), axis=1)
         moved = max(np.median(shifts) if len(shifts) else 0.0, hands.max())
-        return bool(moved > _COARSENESS * repair.fitted * (fitter.body.slack + fitter.body.growth))
+        body = fitter.body
+        coarseness = body.slack + body.growth if body.kind == "model" else ALLOWED[body.kind][0]
+        return bool(moved > _COARSENESS * repair.fitted * coarseness)
 
     def _score(self, fitter: Fitter, pose: np.ndarray) -> float:
         """How well the arm bears this pose out. Zero unless it does, and the best pose nearby is much the same."""
@@ -180,7 +183,7 @@ class Examiner:
             mended = [(x, x.apply(clip)) for x in (*common_repairs(clip), *motion_repairs(clip.motion))]
             scores = [(repair, self._score(self.fitter(x), pose)) for repair, x in mended if _usable(x)]
             return sorted(scores, key=lambda pair: -pair[1])
-        repairs = [*common_repairs(clip), *rare_repairs(clip)]
+        repairs = [*common_repairs(clip), *decodings(clip), *rare_repairs(clip)]
         if _usable(clip):
             places, z, _ = (fitter := self.fitter(clip)).facing(pose)
             stored = fitter.sightings.depth.take(places)

@@ -59,7 +59,6 @@ def common_repairs(clip: Clip) -> Iterator[Repair]:
     for factor, words in _UNITS.items():
         if 0.1 < factor * np.median(clip.depth[clip.depth > 0][::17]) < 8:
             yield _on_depth("depth_unit", f"The depth {words}", partial(np.multiply, factor))
-    yield from _decodings(clip)
     for words, flip in FLIPS.items():
         yield Repair("image_flipped", f"The pictures are {words}", partial(_flipped, flip))
     yield RANGE
@@ -78,8 +77,8 @@ def common_repairs(clip: Clip) -> Iterator[Repair]:
     yield _on_intrinsics("The intrinsics are transposed", clip.intrinsics.T)
 
 
-def _decodings(clip: Clip) -> Iterator[Repair]:
-    """LeRobot's codes are nearly proportional to the depth within an arm's reach, so they pass for a scale."""
+def decodings(clip: Clip) -> Iterator[Repair]:
+    """Decode LeRobot's depth codes. They are nearly proportional to the depth, so they would pass for a scale."""
     sample = clip.depth[clip.depth > 0][::17].astype(float)
     cause = "The depth is not in metres: it is the 12-bit codes of LeRobot's depth video, which must be decoded"
     for unit in (1, 1000, _CODES):

@@ -215,4 +215,6 @@ def _finding_line(finding: Result) -> str:
 def _place(finding: Result) -> str:
     from anyview.calibration.summary import episodes_in_words
 
+    if not finding["episodes"]:
+        return "The dataset"
     return f"{finding['camera'] or 'The robot'}, {episodes_in_words(finding['episodes'])}"

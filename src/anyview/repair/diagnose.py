@@ -178,11 +178,11 @@ class _Inquiry:
             return Exam(source, camera, found=found, refuted=refuted)
         if camera in found.cameras and self._stored_agrees(exam := Exam(source, camera, found=found), solution):
             return exam
-        exam = exam_for(source, camera, self.workers)
+        exam = exam_for(solution.with_true_zeros(), camera, self.workers)
         if camera in found.cameras:  # A coarse method may have made up for a fault of a stream with the pose.
             groups = [x for x in found.cameras[camera].groups if x.estimate.trusted][:_MOST_PROBES]
             if not any(x.spoils for group in groups for x in exam(group.pieces[0].episode)):
-                return replace(exam, found=found)
+                return replace(exam, source=source, found=found)
         return exam
 
     @staticmethod
@@ -196,7 +196,7 @@ class _Inquiry:
         episodes = [x for x in range(len(self.source)) if (camera, x) not in self.settled]
         own = dict(zip(episodes, self._each(exam, episodes), strict=True)) if exam else {x: [] for x in episodes}
         unclear = [i for i, x in own.items() if all(y.kind in (None, "unexplained", "no_calibration") for y in x)]
-        lost = not any(solution.is_trusted((camera, i)) or y.verified for i, x in own.items() for y in [*x, _NONE])
+        lost = not any(solution.is_trusted((camera, i)) or any(y.verified for y in x) for i, x in own.items())
         if lost and unclear and (fault := self._look_harder(camera, exam, unclear, solution)) is not None:
             own |= {i: [*(x for x in own[i] if x.kind != "unexplained"), fault] for i in unclear}
         return [self.settled.get((camera, x)) or own[x] for x in range(len(self.source))]
@@ -247,6 +247,3 @@ class _Inquiry:
             return False
         by_colour = camera in solution.found.cameras and (self.marker is not None or not source.has_depth(camera))
         return not by_colour or keys.extrinsics(camera) in source.columns
-
-
-_NONE = Diagnosis(False)

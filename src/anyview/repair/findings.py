@@ -34,7 +34,7 @@ _HAND_FRAMES = 200
 
 def findings_of(diagnosed: Diagnosed) -> list[Finding]:
     """Each has a `kind`, a `camera`, `episodes`, a `message`, and in `repair` the way to repair it, if there is one."""
-    findings = [*_of_shapes(diagnosed), *_of_swaps(diagnosed), *_of_zeros(diagnosed)]
+    findings = [*_of_storage(diagnosed), *_of_swaps(diagnosed), *_of_zeros(diagnosed)]
     for camera in diagnosed.source.mounts:
         findings += [*_of_terms(diagnosed, camera), *_of_episodes(diagnosed, camera)]
         if not any(x["camera"] in (camera, None) for x in findings):
@@ -66,8 +66,12 @@ def _way(diagnosed: Diagnosed, camera: str | None, episodes: list[int], rescales
     return way_to_write(diagnosed.solution, rescales) if trusted else None
 
 
-def _of_shapes(diagnosed: Diagnosed) -> Iterator[Finding]:
+def _of_storage(diagnosed: Diagnosed) -> Iterator[Finding]:
     source = diagnosed.source
+    for cause in (
+        () if source.dataset is None else (x for episodes, x in source.dataset.disagreements() if not episodes)
+    ):
+        yield _finding("files", None, [], cause.removesuffix("."))
     for key in source.reshaped:
         camera = next((x for x in source.mounts if key in (keys.intrinsics(x), keys.extrinsics(x))), None)
         cause = f"{key} is stored flat or as 3×4, which training refuses"

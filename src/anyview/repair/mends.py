@@ -10,6 +10,7 @@ from anyview.calibration.corrections import with_offsets
 from anyview.calibration.lens import zoomed
 from anyview.calibration.methods.method import Shot
 from anyview.episode import keys
+from anyview.episode.motion import Motion
 from anyview.importers.source import MOTION_KEYS, Source
 from anyview.robots.joint_map import Hypothesis
 
@@ -93,12 +94,24 @@ def _uncrossed(source: Source, swaps: Mapping[Shot, str]) -> dict[str, np.ndarra
     return columns
 
 
+def carried_poses(source: Source, true: Motion) -> dict[str, np.ndarray]:
+    """Return the wrist cameras' stored poses, moved along with the hand to where `true` has it."""
+    if (hands := source.whole_motion.base_from_ee) is None:
+        return {}
+    stored = [keys.extrinsics(x) for x, mount in source.mounts.items() if mount == "wrist"]
+    return {
+        key: true.base_from_ee @ np.linalg.inv(hands) @ source.columns[key] for key in stored if key in source.columns
+    }
+
+
 def _with_zeros(source: Source, offsets: np.ndarray | None) -> dict[str, np.ndarray]:
     if offsets is None or not offsets.any():
         return {}
     offsets = offsets.repeat(np.diff(source.bounds), axis=0)
     motion = zip(MOTION_KEYS, vars(with_offsets(source.stored_motion, source.robot, offsets)).values(), strict=True)
     columns = {key: values for key, values in motion if values is not None}
+    true = with_offsets(source.whole_motion, source.robot, offsets)
+    columns |= carried_poses(source, true)
     if (joint_map := source.joint_map) is not None:  # The methods may read the joints from the state again.
         state, moved = source.columns[keys.STATE].astype(float), np.flatnonzero(offsets.any(0))
         state[:, np.array(joint_map.entries)[moved]] += offsets[:, moved] / np.array(joint_map.scale)[moved]

@@ -34,6 +34,14 @@ class Solution:
         """Return what to add to an episode's joints as they were recorded."""
         return next((x for own, x in self.found.episode_offsets if episode in own), self.found.joint_offsets)
 
+    def with_true_zeros(self) -> MendedSource:
+        """Return the source with the last episode's zeros mended too."""
+        mends, last = self.source.mends, self.found.joint_offsets
+        if last is None or not last.values.any():
+            return self.source
+        changes = np.zeros((len(self.source), 1)) if mends.offsets is None else mends.offsets
+        return MendedSource(self.source.original, replace(mends, offsets=changes + last.values))
+
     def is_trusted(self, shot: Shot) -> bool:
         result = self.found.cameras.get(shot[0])
         return result is not None and shot[1] not in result.untrusted()

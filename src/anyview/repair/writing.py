@@ -20,7 +20,7 @@ from anyview.importers.conversion import Conversion
 from anyview.importers.npz import rewrite_npz
 from anyview.importers.settings import ImportSettings
 from anyview.importers.source import MOTION_KEYS, Source, is_in_place
-from anyview.repair.mends import MendedSource, Mends
+from anyview.repair.mends import MendedSource, Mends, carried_poses
 from anyview.repair.solving import Solution
 from anyview.repair.swapping import require_swappable, swap_streams
 from anyview.store import repairs
@@ -164,12 +164,8 @@ def _fitted_intrinsics(source: MendedSource, found: Calibration) -> Columns:
 
 def _carried_poses(source: MendedSource, found: Calibration) -> Columns:
     """Where the true zeros move the hand, a wrist camera's stored poses go with it."""
-    hands = source.original.whole_motion.base_from_ee
-    wrists = [x for x, mount in source.mounts.items() if mount == "wrist"]
-    if hands is None or not (found.moves_joints or found.episode_offsets):
-        return {}
-    shifts = found.true_motion(source.whole_motion).base_from_ee @ np.linalg.inv(hands)
-    return {key: shifts @ source.columns[key] for key in map(keys.extrinsics, wrists) if key in source.columns}
+    moved = found.moves_joints or found.episode_offsets
+    return carried_poses(source, found.true_motion(source.whole_motion)) if moved else {}
 
 
 def _pose_columns(solution: Solution, stored: Columns) -> Columns:
