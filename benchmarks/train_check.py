@@ -32,7 +32,7 @@ SIMULATED: dict[str, tuple[str, dict[str, Any], tuple[int, int], bool]] = {
     "50 episodes, a new pose in each": ("lift", {"cameras": "front", "episodes": EPISODES}, (96, 96), True),
     "50 episodes at 640×480": ("lift", {"cameras": "front", "episodes": 2}, (480, 640), True),
     "50 episodes with a wrist camera": ("lift", {"cameras": "front,wrist", "episodes": 10}, (96, 96), True),
-    "50 episodes of a webcam": ("lift", {"cameras": "fixed", "episodes": 5, "webcam": True}, (240, 320), True),
+    "50 episodes of a webcam": ("can", {"cameras": "fixed", "episodes": 10, "webcam": True}, (240, 320), True),
     "noisy depth": ("can", {"cameras": "wide", "depth_noise": True}, (96, 96), True),
     "from the side": ("push", {"cameras": "side"}, (96, 96), True),
     "clutter": ("lift", {"cameras": "front", "world": "cluttered", "depth_noise": True}, (96, 128), True),
