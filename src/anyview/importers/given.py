@@ -74,9 +74,10 @@ class Given:
 
     def in_frames_of(self, robot: Robot | None, motion: Motion) -> Given:
         """Move poses that a file gives in a link of the robot into the frame of its base, or of its end effector."""
-        if robot is None or motion.joint_positions is None or self.parent not in (x.name for x in robot.links):
+        if robot is None or motion.joint_positions is None or self.parent is None:
             return self
-        links = robot.base_from_links(motion.joint_positions[0])
+        if self.parent not in (links := robot.base_from_links(motion.joint_positions[0])):
+            return self
         hand = links[robot.end_effector] if motion.base_from_ee is None else motion.base_from_ee[0]
         holder_from_parent = np.linalg.inv(hand if self.mount == "wrist" else np.eye(4)) @ links[self.parent]
         return replace(self, poses={name: holder_from_parent @ x for name, x in self.poses.items()}, parent=None)

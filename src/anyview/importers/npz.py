@@ -59,6 +59,7 @@ def read_arrays(path: Path, names: Sequence[str]) -> tuple[dict[str, np.ndarray]
     """Those of these arrays of numbers that the file has, and the names of all that it has."""
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
+            assert file.zip is not None
             for member in (x for x in file.zip.infolist() if x.filename.removesuffix(".npy") in names):
                 _require_room(file.zip, member)
             found, arrays = list(file), {key: file[key] for key in names if key in file}

@@ -67,7 +67,7 @@ def follow_lerobot_train() -> None:
             )
             setattr(run.policy, _READING, reading)
 
-    TrainPipelineConfig.validate = validate_and_tell  # type: ignore[method-assign, assignment]
+    TrainPipelineConfig.validate = validate_and_tell
 
 
 def adopt_dataset(config: HostConfig, meta: Any) -> float:

@@ -91,10 +91,10 @@ def _urdf(path: Path) -> Iterator[Link]:
         limits = (0.0, 0.0) if joint.limit is None else (joint.limit.lower or 0.0, joint.limit.upper or 0.0)
         place: tuple[Any, ...] = joint.child, joint.parent, as_pose(joint.origin)
         if joint.mimic is None or joint.mimic.joint not in joints or kind == "fixed":
-            yield Link(*place, kind, axis, limits, shapes(joint.child))  # type: ignore[arg-type, call-arg]
+            yield Link(*place, kind, axis, limits, shapes(joint.child))  # type: ignore[call-arg]
         else:
             leader, *line = _leader(joint, joints)
-            yield MimicLink(*place, "fixed", axis, limits, shapes(joint.child), leader, kind, *line)  # type: ignore[arg-type, call-arg]
+            yield MimicLink(*place, "fixed", axis, limits, shapes(joint.child), leader, kind, *line)  # type: ignore[call-arg]
 
 
 def _leader(joint: Any, joints: dict[str, Any]) -> tuple[str, float, float]:

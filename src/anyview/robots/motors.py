@@ -16,7 +16,7 @@ def match_by_name(labels: Sequence[str], links: Mapping[str, str]) -> dict[str, 
         words = _words(label)
         alike = {link for joint, link in links.items() if words and _words(joint)[-len(words) :] == words}
         if len(alike := {links[label]} if label in links else alike) == 1:
-            named.setdefault(*alike, entry)
+            named.setdefault(alike.pop(), entry)
     return named
 
 

@@ -160,9 +160,10 @@ def count_frames(video: Path) -> int:
     """The frames that a video's index lists, or 0 if it cannot be opened."""
     try:
         with av.open(str(video)) as container:
-            return container.streams.video[0].frames or sum(packet.size > 0 for packet in container.demux(video=0))
+            count = container.streams.video[0].frames or sum(packet.size > 0 for packet in container.demux(video=0))
     except OSError, IndexError, av.FFmpegError:
         return 0
+    return count
 
 
 def names_in(feature: dict[str, Any]) -> list[str]:

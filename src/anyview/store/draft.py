@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -95,8 +96,8 @@ class EpisodeDraft:
         for stream, (key, pictures, self._features[key]) in enumerate(stored_pictures(episode)):
             path = _spool_file(self._folder, stream, self._length)
             path.write_bytes(np.ascontiguousarray(pictures).data)
-            spooled.append((key, path, pictures.dtype, pictures.shape))
-        self._pending += [(key, self._pool.submit(_compress, *job)) for key, *job in spooled]
+            spooled.append((key, partial(_compress, path, pictures.dtype, pictures.shape)))
+        self._pending += [(key, self._pool.submit(job)) for key, job in spooled]
         for key, values in stored_numbers(episode).items():
             self._numbers[key].append(values)
         self._length += 1

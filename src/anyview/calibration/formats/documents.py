@@ -31,7 +31,7 @@ def read_document(document: Any) -> list[Entry]:
     sections = list(islice(_sections(document, ()), _MOST_SECTIONS + 1))
     if len(sections) > _MOST_SECTIONS:
         raise AnyviewError(f"It has over {_MOST_SECTIONS} sections.")
-    entries, taken, by_path = [], set[tuple[str, ...]](), dict(sections)
+    entries, taken, by_path = list[Entry](), set[tuple[str, ...]](), dict(sections)
     for path, fields in sections:
         if not any(path[:i] in taken for i in range(len(path))):
             found = _entries("/".join(path) or "camera", fields, by_path.get(path[:-1], {}))
