@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from copy import deepcopy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lerobot.processor import AbsoluteActionsProcessorStep
 from live import envelope, running
 from numpy.testing import assert_allclose, assert_array_equal
 from support import shared_file
@@ -22,7 +24,7 @@ from anyview.control.safety.watch import CameraRules
 from anyview.episode import keys
 from anyview.geometry.placement import rigid
 from anyview.policies import runner
-from anyview.policies.envelopes import envelope_of
+from anyview.policies.envelopes import envelope_from_statistics, envelope_of
 from anyview.serving import robots
 from anyview.serving.live import LivePolicy
 from anyview.serving.settings import LiveSettings
@@ -344,6 +346,17 @@ def test_a_stock_recording_shows_its_unit_by_the_motors_smallest_step(tick, unit
     names = dict.fromkeys((keys.STATE, keys.ACTION), ("a.pos", "b.pos", "c.pos", "d.pos", "e.pos", "gripper.pos"))
     shown = Demonstrations({keys.STATE: state, keys.ACTION: state}, np.array([0, 3000]), 30, names=names)
     assert demonstrated_limits(shown).unit == unit
+
+
+def test_statistics_of_relative_actions_do_not_bound_absolute_commands(model):
+    before, after = model._before.steps, model._after.steps
+    plain = envelope_from_statistics(model.config, before, after, None).limits
+    small = deepcopy(next(x for x in after if hasattr(x, "stats")))
+    small.stats[keys.ACTION] = {name: 0.01 * x for name, x in small.stats[keys.ACTION].items()}
+    relative = envelope_from_statistics(model.config, before, [small, AbsoluteActionsProcessorStep(enabled=True)], None)
+    assert plain.drive.space == relative.limits.drive.space == "joint_absolute"
+    assert_allclose(relative.limits.action.low[:7], plain.action.low[:7], atol=3)
+    assert np.isinf(envelope_from_statistics(model.config, before, [small, object()], None).limits.action.low).all()
 
 
 def test_a_mobile_base_is_held_at_no_speed():

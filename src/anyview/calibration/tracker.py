@@ -10,6 +10,7 @@ import numpy as np
 from anyview.calibration.background import changed_share
 from anyview.calibration.bodies import Body, model_body
 from anyview.calibration.fit import Fitter
+from anyview.calibration.glance import Glance, shows_same_scene
 from anyview.calibration.locate import AMBIGUOUS, LEAST_POINTS, OUT_OF_VIEW, Estimate, confirm, find, locate_near, slide
 from anyview.calibration.odometry import Alignment, Frame, align
 from anyview.calibration.sanity import require_intrinsics, require_metres
@@ -27,6 +28,7 @@ _NEW_KEYFRAME = 0.05, 0.1  # Metres that the hand must move for a new keyframe: 
 _GOOD_ENOUGH, _ROUGH = (0.003, 0.5), (0.0075, 2.0)  # Standard errors, in metres and degrees.
 _CHANGED = 0.1
 _SAME_SCENE = 0.6
+_SAME_DETAIL = 0.4  # The share of a picture's detail that stays exactly in place only if the camera does.
 _LEAST_DEPTH = 0.05  # The share of the pixels below which the lens counts as covered.
 _FURTHEST_TURN = 30.0  # Degrees from the last pose at which an unsure fit is still worth using.
 _RETRIES, _RETRY_EVERY = (1, 2, 4, 8), 16  # The frames after a failure on which a still arm is looked at again.
@@ -71,6 +73,7 @@ class _Look:
     frame: Frame
     body: Body
     memory: _Memory | None
+    glance: Glance | None
 
     @cached_property
     def fitter(self) -> Fitter:
@@ -83,10 +86,10 @@ class _Look:
         arm = Fitter(self.body, self.memory.sightings).outline(self.memory.pose, 0.01)[0]
         return align(self.memory.frame, self.frame, arm)
 
-    def bears_out(self, pose: np.ndarray) -> bool | None:
-        """None if the arm does not settle it."""
+    def bears_out(self, pose: np.ndarray, least: float = 0.8) -> bool | None:
+        """None if the arm does not settle it. `least` is the agreement under which it refutes the pose."""
         evidence = self.fitter.evidence(pose)
-        if evidence.refuted[0] >= 10 and evidence.agreement < 0.8:
+        if evidence.refuted[0] >= 10 and evidence.agreement < least:
             return False
         return True if evidence.confirmed[0] >= LEAST_POINTS and evidence.agreement > 0.98 else None
 
@@ -104,6 +107,7 @@ class Tracker:
         self._hinted = False  # Whether a reported or once trusted pose rules out the fits that are far from it.
         self._last: Frame | None = None
         self._memory: _Memory | None = None
+        self._scene: Glance | None = None  # As it was when the pose was found, or last borne out.
         self._waited, self._borne_out = 0, False
 
     def update(self, observation: Mapping[str, Any]) -> Lock:
@@ -119,6 +123,8 @@ class Tracker:
             self._keyframes = []
         if self._keep(now):
             self._improve(look)
+        if self._basis != "fit" or self._scene is None:
+            self._scene = look.glance if self._basis == "fit" else None
         self._last, estimate = look.frame, self._estimate
         if self._basis is not None and estimate.pose is not None:
             self._memory, self._hinted = _Memory(now, look.frame, estimate.pose, self._basis), True
@@ -140,7 +146,13 @@ class Tracker:
         now = Sightings(*shrink(depth[None], intrinsics), Motion(self._robot.base_from_ee(joints), joints))
         rgb = observation.get(keys.rgb(self._camera))
         colour = rgb.copy() if isinstance(rgb, np.ndarray) and (rgb.dtype, rgb.shape[2:]) == (np.uint8, (3,)) else None
-        return _Look(now, Frame(now.depth[0], now.intrinsics, colour), self._body, self._memory)
+        return _Look(
+            now,
+            Frame(now.depth[0], now.intrinsics, colour),
+            self._body,
+            self._memory,
+            None if colour is None else Glance(colour),
+        )
 
     def _take_hint(self, hint: Any) -> None:
         if hint is not None and np.isfinite(pose := np.array(hint, float)).all() and pose.any():
@@ -150,9 +162,17 @@ class Tracker:
         """Give up a pose that the frame speaks against. Returns whether that is because the camera moved."""
         pose = self._estimate.pose
         assert pose is not None
-        verdict = look.bears_out(pose)
+        # While the background stays put, a part that fits badly or a passing hand does not speak against a fit.
+        stood = (
+            self._scene is not None
+            and look.glance is not None
+            and shows_same_scene(self._scene, look.glance, _SAME_DETAIL)
+        )
+        verdict = look.bears_out(pose, 0.5) if stood else look.bears_out(pose)
         self._borne_out |= bool(verdict)
-        if verdict or (verdict is None and not changed):
+        if verdict:
+            self._scene = None
+        if verdict or (verdict is None and (stood or not changed)):
             return False
         elsewhere = look.memory is not None and _is_elsewhere(look.shift)
         if verdict is None and not elsewhere:
@@ -162,7 +182,8 @@ class Tracker:
             self._keyframes = []
         else:  # The pose was wrong all along, and so is the scene that was placed by it.
             self._memory, self._waited = None, 0
-        self._estimate, self._basis, self._borne_out = Estimate(pose, OUT_OF_VIEW), None, False
+        self._estimate, self._basis = Estimate(pose, OUT_OF_VIEW), None
+        self._borne_out, self._scene = False, None
         return moved
 
     def _since_last(self, look: _Look) -> Alignment:

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from anyview.calibration.glance import Glance
 from anyview.calibration.tracker import Lock, Tracker
 from anyview.control.movement import Movement
 from anyview.control.restore import Restorer, TrainedView
 from anyview.control.safety.envelope import Envelope
-from anyview.control.safety.glance import Glance
 from anyview.control.safety.outlook import NEW_POSE, SAME_PLACE, Outlook, differ
 from anyview.episode import keys
 from anyview.episode.robot import Robot

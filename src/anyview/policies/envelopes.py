@@ -1,16 +1,30 @@
 """A policy's envelope, from its training data or else from its statistics."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
+from lerobot.configs import PolicyFeature
+from lerobot.processor import (
+    AbsoluteActionsProcessorStep,
+    AddBatchDimensionProcessorStep,
+    ComplementaryDataProcessorStep,
+    DeviceProcessorStep,
+    NormalizerProcessorStep,
+    ProcessorStep,
+    RelativeActionsProcessorStep,
+    RenameObservationsProcessorStep,
+    TokenizerProcessorStep,
+    UnnormalizerProcessorStep,
+)
 
+from anyview.calibration.glance import Glance
 from anyview.calibration.lens import resize
 from anyview.control.movement import routes_of
 from anyview.control.safety.demonstrated import Demonstrations, demonstrated_limits, limits_from_statistics
 from anyview.control.safety.envelope import Envelope
-from anyview.control.safety.glance import Glance
 from anyview.control.safety.guard import in_steps
 from anyview.control.safety.limits import Limits
 from anyview.control.safety.outlook import Shot, outlook_of
@@ -24,6 +38,14 @@ from anyview.store.dataset import Dataset
 from anyview.store.mixture import Mixture
 
 _EPISODES, _FRAMES, _FIRST_FRAMES = 16, 5, (3, 8)
+_PASSING = (  # These change neither the state on its way in nor an action on its way out.
+    AddBatchDimensionProcessorStep,
+    ComplementaryDataProcessorStep,
+    DeviceProcessorStep,
+    RelativeActionsProcessorStep,
+    RenameObservationsProcessorStep,
+    TokenizerProcessorStep,
+)
 
 
 def envelope_of(
@@ -45,18 +67,28 @@ def envelope_of(
     return Envelope(limits, outlooks, routes_of(shown), robot)
 
 
-def envelope_from_statistics(config: HostConfig, steps: Iterable[Any], spec: ActionSpec | None) -> Envelope:
-    """`steps` are those of the checkpoint's processors, whose normalisers hold the statistics."""
-    statistics: dict[str, dict[str, np.ndarray]] = {}
-    features = {keys.ACTION: config.action_feature, keys.STATE: config.robot_state_feature}
-    for step in steps:
-        for key, feature in features.items():
-            for name, values in (getattr(step, "stats", None) or {}).get(key, {}).items():
-                own = np.asarray(values.cpu() if hasattr(values, "cpu") else values, float)
-                if feature is not None and own.shape == tuple(feature.shape) and np.isfinite(own).all():
-                    statistics.setdefault(key, {})[name] = own
+def envelope_from_statistics(
+    config: HostConfig, before: Sequence[ProcessorStep], after: Sequence[ProcessorStep], spec: ActionSpec | None
+) -> Envelope:
+    """From the steps of a checkpoint's processors. Statistics count only if no other step changes what they describe."""
+    state = _statistics(before, NormalizerProcessorStep, keys.STATE, config.robot_state_feature)
+    action = _statistics(after[::-1], UnnormalizerProcessorStep, keys.ACTION, config.action_feature)
     size, names = config.output_features[keys.ACTION].shape[0], getattr(config, "action_feature_names", None) or ()
+    if any(isinstance(x, AbsoluteActionsProcessorStep) and x.enabled for x in after):  # The model's add to the state.
+        action = {name: x for name, x in state.items() if len(x) == size}
+    statistics = {keys.STATE: state, keys.ACTION: action}
     return Envelope(limits_from_statistics(size, statistics, spec, names if len(names) == size else ()))
+
+
+def _statistics(
+    steps: Sequence[Any], normaliser: type, key: str, feature: PolicyFeature | None
+) -> dict[str, np.ndarray]:
+    """`steps` begin at the robot's end."""
+    step: Any = next((x for x in steps if not isinstance(x, _PASSING) and getattr(x, "enabled", True)), None)
+    if type(step) is not normaliser or feature is None:
+        return {}
+    arrays = {name: torch.as_tensor(x).double().cpu().numpy() for name, x in (step.stats or {}).get(key, {}).items()}
+    return {name: x for name, x in arrays.items() if x.shape == tuple(feature.shape) and np.isfinite(x).all()}
 
 
 def _shots(

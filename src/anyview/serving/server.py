@@ -18,6 +18,7 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
+from anyview.calibration.tracker import Tracker
 from anyview.control.viewer import Viewer
 from anyview.errors import AnyviewError
 from anyview.policies.device import keep_freed_memory
@@ -40,6 +41,8 @@ class Server:
         self._station, self._settings, self._viewer = station, settings, viewer
         self._greeting = pack(station.describe() | {"max_request_bytes": settings.max_bytes})
         self._wanted = {*station.fields, HISTORY, RESET, REQUEST_ID}
+        if station.rig.tracked and station.rig.robot is not None:
+            Tracker(station.rig.robot, "")  # Samples the robot's shapes before the first request.
         self._counts = Counter(connections=0, requests=0, errors=0)
         self._clients, self._busy = 0, 0
         self.listening = threading.Event()

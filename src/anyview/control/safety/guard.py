@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from anyview.calibration.glance import Glance
 from anyview.control.safety.demonstrated import USUAL_RATE
-from anyview.control.safety.glance import Glance
 from anyview.control.safety.limiter import Limiter
 from anyview.control.safety.limits import Limits
 from anyview.control.safety.outlook import Outlook

@@ -28,7 +28,9 @@ class Limiter:
         state, sent, self._sent = observation.get(keys.STATE), self._sent, []
         reason = None if state is None else self._outside(state) or self._jumped(state, steps)
         if self._state is None:  # No reading has been believed yet, so no command so far has moved the arm.
-            self.last = self._drive.read(observation)
+            reading = self._drive.read(observation)
+            sags = reason is not None and (np.abs(reading - self.last) <= _LAG * self.limits.action.step).all()
+            self.last = self.last if sags else reading
         elif reason is None and len(sent) > 1:
             self.last = self._reached(sent, self._drive.read(observation))
         if LAST_ACTION in observation:

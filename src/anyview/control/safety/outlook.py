@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from anyview.calibration.glance import Glance, are_widespread, near_depth, sampled_depth, shows_same_scene
 from anyview.calibration.twists import apart
-from anyview.control.safety.glance import Glance, are_widespread, near_depth, sampled_depth
 
 SAME_PLACE = 0.6
 """The share of a place's edges above which a picture is from there."""
@@ -145,9 +145,7 @@ def differ(first: np.ndarray, second: np.ndarray, tolerance: tuple[float, float]
 
 def _stands(episode: Sequence[Shot]) -> bool:
     """Whether detail all over the picture stays put from its first frame to each of the others."""
-    first = episode[0].glance
-    kept = [first.textured & x.glance.likeness(first) for x in episode[1:]]
-    return all(x.sum() > _STEADY_CELLS * first.textured.sum() and are_widespread(x) for x in kept)
+    return all(shows_same_scene(episode[0].glance, x.glance, _STEADY_CELLS) for x in episode[1:])
 
 
 def _places(episodes: list[Sequence[Shot]]) -> tuple[Place, ...]:

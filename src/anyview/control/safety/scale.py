@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from anyview.calibration.glance import near_depth, sampled_depth
 from anyview.control.chunks import UnsafeError
-from anyview.control.safety.glance import near_depth, sampled_depth
 from anyview.control.safety.outlook import Outlook
 from anyview.control.safety.watch import Observation
 from anyview.episode import keys

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from anyview.calibration.glance import Glance, are_widespread, has_stood, near_depth, sampled_depth
 from anyview.calibration.methods.colour.scene import Scene, match_scenes
-from anyview.control.safety.glance import Glance, are_widespread, has_stood, near_depth, sampled_depth
 from anyview.control.safety.outlook import NEW_POSE, SAME_PLACE, Outlook, differ
 from anyview.episode import keys
 

@@ -110,6 +110,14 @@ def are_widespread(marks: np.ndarray) -> bool:
     return bool(np.hypot(rows.std(), columns.std()) > _LEAST_SPREAD * max(marks.shape[:2]))
 
 
+def shows_same_scene(before: Glance, after: Glance, share: float) -> bool:
+    """Whether over this share of the detail, from all over the picture, is exactly where it was."""
+    if before.thumbnail.shape != after.thumbnail.shape:
+        return False
+    kept = before.textured & after.likeness(before)
+    return bool(kept.sum() > share * before.textured.sum()) and are_widespread(kept)
+
+
 def has_stood(before: Glance, after: Glance) -> bool:
     """Whether the camera is where it was, by detail that has stayed put in each half of the picture.
 
