@@ -70,7 +70,7 @@ def envelope_of(
 def envelope_from_statistics(
     config: HostConfig, before: Sequence[ProcessorStep], after: Sequence[ProcessorStep], spec: ActionSpec | None
 ) -> Envelope:
-    """From the steps of a checkpoint's processors. Statistics count only if no other step changes what they describe."""
+    """From the steps of a checkpoint's processors. Statistics count only if no step changes what they describe."""
     state = _statistics(before, NormalizerProcessorStep, keys.STATE, config.robot_state_feature)
     action = _statistics(after[::-1], UnnormalizerProcessorStep, keys.ACTION, config.action_feature)
     size, names = config.output_features[keys.ACTION].shape[0], getattr(config, "action_feature_names", None) or ()

@@ -80,7 +80,7 @@ def limits_from_statistics(
         return Limits(Drive(spec, size), Bounds(-endless, endless, endless, tuple(names)), rate=spec and spec.rate)
     rate, width = spec and spec.rate, action.high - action.low
     alike = _alike(statistics[keys.ACTION], statistics.get(keys.STATE, {}))
-    # LeRobot puts a mobile base's three speeds after the arm. The state follows those too, but repeating them is no hold.
+    # LeRobot puts a mobile base's three speeds last. The state follows those too, but repeating them is no hold.
     centred = np.abs(statistics[keys.ACTION].get("q50", action.low)) < 0.01 * width
     if spec is None and (names or size < 9 or not centred[-3:].all()):
         spec = _followed(alike, names, USUAL_RATE)

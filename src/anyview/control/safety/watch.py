@@ -138,7 +138,7 @@ class _Stream:
 
 
 class _Anchor:
-    """The scene as a standing camera has shown it. A knock changes all of it at once, and a drift shifts its corners."""
+    """The scene as a standing camera has shown it. A knock changes it all at once, and a drift shifts its corners."""
 
     def __init__(self, rgb: np.ndarray, glance: Glance, state: np.ndarray) -> None:
         self.first, self.state, self._rgb = glance, state, rgb
