@@ -108,6 +108,7 @@ REFUSED = {
     "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60)) + "K: *a60": "aliases",
     BOMB + "K: *a40": "aliases stand for over",
     BOMB + "fx: 500\nfy: 500\nppx: 3\nppy: 3\nmodel: *a40": "Its aliases",
+    "T: [[1, 0, 0, null], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]": "For a pose it has 'null'",
     "K: &loop [*loop]": "Cannot read .*recursion",
     '{"T_base_cam": [[1, 0, 0, 1], [0, 0, 1, 2], [0, -1, 0, 3], [0, 0, 0, 1]]}': "which axes .* nor which way .*goes",
     "": "It is empty",

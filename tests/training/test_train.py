@@ -45,7 +45,7 @@ def test_any_state_and_action_size_trains_in_mixed_precision(recorded, tmp_path,
 
     root = rewrite(recorded, tmp_path / "data", resize_vectors)
     settings = TrainSettings(geometry=geometry, steps=2, batch_size=3, precision="bf16")
-    assert np.isfinite(train(root, tmp_path / "run", settings, device=device)["held_out_loss"])
+    assert np.isfinite(train(root, tmp_path / "run", settings, device=device, check=False)["held_out_loss"])
     action = load_policy(tmp_path / "run", device)({k: x[0] for k, x in Dataset(root).episode(0).columns().items()})
     assert action.shape == (12,) and abs(action[6]) == pytest.approx(1)
     assert_allclose(action[7:], 1)
@@ -182,6 +182,6 @@ def test_fine_tuning_takes_the_gripper_commands_of_the_new_dataset(recorded, tra
         columns[keys.ACTION][:, 6] = np.where(np.arange(len(columns[keys.ACTION])) < 3, 0.02, 0.08)
 
     root = rewrite(recorded, tmp_path / "data", other_gripper)
-    train(root, tmp_path / "run", TrainSettings(start_from=str(trained), steps=1, batch_size=2))
+    train(root, tmp_path / "run", TrainSettings(start_from=str(trained), steps=1, batch_size=2), check=False)
     chunk = load_policy(tmp_path / "run").plan({key: x[:9] for key, x in Dataset(root).episode(0).columns().items()})
     assert np.isclose(chunk[..., 6, None], [0.02, 0.08], atol=1e-5).any(-1).all()

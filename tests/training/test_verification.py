@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from anyview import AnyviewError, Dataset, DatasetWriter, Episode, load_policy
+from anyview import AnyviewError, Dataset, DatasetWriter, Episode, calibrate, load_policy
 from anyview.calibration.twists import pose_error
 from anyview.episode import keys
 from anyview.preparation.repaired import RepairedDataset, Repairs
+from anyview.repair.calibrate import undo_calibration
 from anyview.sim.panda import PANDA
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
+from anyview.store import repairs as store_repairs
 from anyview.training import verification
 from anyview.training.settings import TrainSettings
 from anyview.training.train import train
@@ -54,15 +56,30 @@ def assert_true(repaired, lift):
         (lambda x, _: {POSE: x[POSE] @ np.diag([1, -1, -1, 1])}, "OpenGL"),
         (lambda x, _: {DEPTH: x[DEPTH] * 4}, "four times too large"),
         (lambda x, _: {DEPTH: x[DEPTH][:, ::-1]}, "upside down"),
-        (lambda x, number: {POSE: x[POSE] * (np.nan if number else 1)}, "episode 1 were found"),
     ],
-    ids=["opengl", "depth x4", "depth upside down", "recorded since"],
+    ids=["opengl", "depth x4", "depth upside down"],
 )
 def test_what_the_arm_proves_is_repaired(lift, tmp_path, change, cause):
-    dataset = changed(lift, tmp_path, change, (0, 1) if "episode 1" in cause else (0,))
+    dataset = changed(lift, tmp_path, change, [0])
     repairs = Verification(dataset, ["scene"], ["scene"]).run()
     assert cause in " ".join(repairs.findings) and repairs.calibration is None
     assert_true(RepairedDataset(dataset, repairs), lift)
+
+
+def test_an_episode_that_is_recorded_while_calibrate_solves_is_kept_and_gets_its_pose(lift, tmp_path, monkeypatch):
+    def add(number):
+        with DatasetWriter(tmp_path, lift.fps, robot=lift.notes.robot, resume=True) as writer:
+            writer.add(Episode.from_columns(lift.episode(number).columns() | {POSE: None}, lift.mounts))
+
+    add(0)
+    apply = store_repairs.apply_columns
+    monkeypatch.setattr(store_repairs, "apply_columns", lambda *arguments: (add(1), apply(*arguments)))
+    calibrate(tmp_path, apply=True, workers=1)
+    dataset = Dataset(tmp_path)
+    assert dataset.untrusted(["scene"]) == [1]
+    assert_true(RepairedDataset(dataset, Verification(dataset, ["scene"], ["scene"]).run()), lift)
+    undo_calibration(tmp_path)
+    assert len(Dataset(tmp_path)) == 2 and POSE not in Dataset(tmp_path).columns
 
 
 def test_a_run_keeps_its_repairs_and_leaves_the_dataset_alone(lift, tmp_path, monkeypatch):

@@ -50,6 +50,8 @@ def _as_pose(node: Any) -> np.ndarray | None:
     try:
         values = numbers(node, "a pose")
     except AnyviewError, KeyError:
+        if isinstance(node, list) and len(node) == 4 and all(isinstance(x, list) and len(x) == 4 for x in node):
+            raise
         return None
     if len(values) not in (12, 16):
         return None
