@@ -2,9 +2,9 @@
 
     python benchmarks/fault_mixtures.py OUT
 
-Mixtures 0 to 199 are the test: the even ones have depth, and the odd ones colour alone. Settings were chosen on
-mixtures from 1000 up, which have other rigs, and which `--first` takes without publishing. The run goes on where it
-stopped. The model's shapes are off by up to 3 mm.
+Mixtures 200 to 399 are the test: the even ones have depth, and the odd ones colour alone. Settings were chosen on
+mixtures 0 to 31 and from 1000 up, which have other rigs, and which `--first` takes without publishing. The run goes on
+where it stopped, and `--count` publishes the first so many. The model's shapes are off by up to 3 mm.
 """
 
 import json
@@ -30,7 +30,7 @@ from anyview.sim.rough_model import roughened
 from anyview.sim.settings import SimSettings
 
 TASKS = ("lift", "can", "push")
-MIXTURES, MIXTURES_A_RIG = 200, 20
+FIRST, MIXTURES, MIXTURES_A_RIG = 200, 200, 20
 FAMILIES = ("zeros", "zeros", "pose", "pose", "focal length", "late", "frozen", "swapped", "depth scale")
 """Two of different names are drawn. The last needs depth."""
 NO_CAUSE = ("unexplained", "unverified")
@@ -163,7 +163,7 @@ def summarise(rows: list[dict]) -> dict:
     }
 
 
-def main(out: tyro.conf.Positional[Path], first: int = 0, count: int = MIXTURES, tag: str = "result") -> None:
+def main(out: tyro.conf.Positional[Path], first: int = FIRST, count: int = MIXTURES, tag: str = "result") -> None:
     """Run each mixture that `out` has no result for under this `tag`."""
     rows = []
     for number in range(first, first + count):
@@ -173,7 +173,7 @@ def main(out: tyro.conf.Positional[Path], first: int = 0, count: int = MIXTURES,
         print(number, json.dumps(list(rows[-1].values()), ensure_ascii=False), flush=True)
     figures = {"all": summarise(rows)}
     figures |= {name: summarise([x for x in rows if x["depth"] == (name == "depth")]) for name in ("depth", "colour")}
-    if (first, count) == (0, MIXTURES):
+    if first == FIRST:
         publish("fault-mixtures", figures | {"each": rows})
     else:
         print(json.dumps(figures))

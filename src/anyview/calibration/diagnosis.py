@@ -36,6 +36,7 @@ _OF_POSE |= {"quaternion_order", "euler_convention", "camera_moved", "no_calibra
 _SAME_CONVENTION = 0.15, 12.0
 _VERIFIED_REPAIRS, _LIKELIEST = 4, 14
 _NEAR_HAND = 0.1  # Metres.
+_UNREFUTED = 0.98  # An agreement.
 _AS_WELL = 0.99  # Of a fitted explanation's score, which a repair with no free number must reach to be preferred.
 _COARSENESS = 2.0  # For each free number, a repair must move the arm by this many times what the body may be off by.
 
@@ -83,6 +84,8 @@ class Examiner:
             if not fitter.body.is_guess and self._score(self.fitter(RANGE.apply(clip)), stored) > 1.05 * score:
                 return Diagnosis(False, RANGE.kind, RANGE.cause, RANGE.apply(clip), stored)
             return Diagnosis(True, clip=clip, pose=stored)
+        if fitter is not None and stored is not None and rigid and _is_unrefuted(fitter, stored):
+            return Diagnosis(False)
         found = Estimate(None, "") if fitter is None or fitter.body.is_guess else locate(fitter.body, fitter.sightings)
         own = (
             fitter.evidence(found.pose).score if fitter is not None and found.pose is not None and found.trusted else 0
@@ -167,8 +170,11 @@ class Examiner:
             or (moves and rough.moving.sum() < LEAST_POINTS / 2)
         ):
             return 0.0
-        # A rough shape needs a long reach and more steps to leave a pose that is a little wrong.
+        # A rough shape needs a long reach and more steps to leave a pose that is a little wrong. From one that
+        # nothing refutes, such a reach would only drag a learned hand up the arm.
         reaches = (0.02, 0.01, 0.006, 0.004) if body.kind == "model" else (0.05, 0.04, 0.03, 0.02, 0.02, 0.01, 0.01)
+        if body.kind == "gripper" and rough.agreement > _UNREFUTED:
+            reaches = (0.02, 0.01, 0.01, 0.006, 0.006)
         fit = fitter.refine(pose, reaches, 2000)
         evidence, (metres, degrees) = fitter.evidence_for(fit), pose_error(pose, fit.pose, fitter.gripper)
         allowed = ALLOWED[body.kind]
@@ -284,6 +290,14 @@ def _gaps_to_motion(fitter: Fitter, pose: np.ndarray) -> np.ndarray:
     gaps = np.full(len(hands), np.inf)
     np.minimum.at(gaps, frames, np.linalg.norm(moving.points - hands[frames], axis=1))
     return gaps[sightings.pixels(hands)[1] & (sightings.motion.travel() > 2 * LEAST_TRAVEL)]
+
+
+def _is_unrefuted(fitter: Fitter, pose: np.ndarray) -> bool:
+    """Whether the depth bears much of a learned hand out and denies none. Another pose that fits it proves no more."""
+    if fitter.body.kind != "gripper" or fitter.body.is_guess:
+        return False
+    evidence = fitter.evidence(pose)
+    return evidence.agreement > _UNREFUTED and bool(evidence.moving.sum() >= 4 * LEAST_POINTS)
 
 
 def _roughly_fits(fitter: Fitter, pose: np.ndarray) -> bool:

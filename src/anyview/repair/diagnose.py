@@ -7,7 +7,7 @@ import numpy as np
 
 from anyview.calibration.corrections import delayed
 from anyview.calibration.diagnosis import Diagnosis, Examiner
-from anyview.calibration.explain.setups import LATENCY
+from anyview.calibration.explain.setups import LATENCY, ZEROS
 from anyview.calibration.explain.survey import Explanations, Survey
 from anyview.calibration.faults import wrong_sign_in_words
 from anyview.calibration.locate import AMBIGUOUS, LOOSE_TERMS, TOO_LITTLE_MOTION, Estimate
@@ -30,6 +30,7 @@ from anyview.repair.streams import stream_faults
 
 _THOROUGH_EPISODES, _MOST_PROBES = 2, 3
 _FITTING = (TOO_LITTLE_MOTION, AMBIGUOUS, LOOSE_TERMS, IMPRECISE)  # Reasons for distrust that suggest no mistake.
+_UNPROVEN = Diagnosis(False, "unexplained", "The data do not tell whether the camera moved or a joint's zero changed")
 
 
 @dataclass(eq=False)
@@ -90,7 +91,22 @@ class _Inquiry:
             for fault in reversed(own)
             if fault.spoils
         }
+        for camera, episode in self._unproven(solution, diagnoses):
+            diagnoses[camera][episode], reasons[camera, episode] = [_UNPROVEN], f"{_UNPROVEN.cause}."
         return Diagnosed(source, solution.without(reasons), exams, diagnoses)
+
+    def _unproven(self, solution: Solution, diagnoses: dict[str, list[list[Diagnosis]]]) -> list[Shot]:
+        """The shots whose stored pose is blamed under zeros that were only taken over from other episodes."""
+        if not any(x.setup.terms[ZEROS].any() for x in solution.explained.values()):
+            return []
+        known = {episode for _, episode in solution.explained}
+        return [
+            (camera, episode)
+            for camera in self.modelled
+            for episode, own in enumerate(diagnoses[camera])
+            if episode not in known
+            and any(x.kind == "pose_error" or (x.pose is not None and not x.verified and not x.kind) for x in own)
+        ]
 
     def _first_look(self) -> Solution:
         """Start from the stored poses, and search only where they fail."""

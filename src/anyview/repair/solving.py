@@ -20,6 +20,7 @@ from anyview.importers.source import Source
 from anyview.repair.mends import MendedSource, Mends
 from anyview.repair.search import calibrate_source, lens_of
 
+_LOOSE_ZERO, _OUT_OF_REACH = np.radians([0.75, 15])
 _SAME_POSE = 0.004, 0.4  # Metres and degrees.
 
 
@@ -128,13 +129,20 @@ def _pooled(kept: list[Group], searched: list[Group], source: Source) -> list[Gr
 
 
 def mends_of(source: Source, swaps: Mapping[Shot, str], explained: Explanations, held: bool) -> Mends:
-    """Say what to mend before a search. Only a stored pose that is `held` tells the first joint's own zero."""
+    """Say what to mend before a search.
+
+    Unless a stored pose is `held`, a zero that all episodes share and that can pass for a pose is left to the search,
+    which has more frames.
+    """
     if not explained:
         return Mends(swaps)
     offsets = offsets_by_episode(explained, len(source))
     if not held:
-        first = offsets[:, kinematics_of(source).arm()[0]]
-        first -= first[np.abs(first).argmin()]
+        least = offsets[np.linalg.norm(offsets, axis=1).argmin()]
+        loose = np.max([x.deviations[ZEROS] for x in explained.values()], axis=0) > _LOOSE_ZERO
+        loose = loose & (np.abs(least) < _OUT_OF_REACH)
+        loose[kinematics_of(source).arm()[0]] = True
+        offsets = offsets - least * loose
     factors = [dict[Shot, float](), dict[Shot, float]()]
     for camera in {camera for camera, _ in explained}:
         own = {episode: x.setup.terms for (name, episode), x in explained.items() if name == camera}

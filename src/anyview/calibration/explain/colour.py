@@ -1,6 +1,6 @@
 """What an episode's colour pictures say of a setup."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,22 +9,25 @@ from anyview.calibration.lens import Lens
 from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Priors, View, adjust
 from anyview.calibration.methods.colour.camera import Camera, Term, terms_of
 from anyview.calibration.methods.colour.clips import Clip
-from anyview.calibration.methods.colour.locate import CERTAIN, JUDGING_WIDTH
+from anyview.calibration.methods.colour.locate import JUDGING_WIDTH
 from anyview.calibration.methods.colour.method import BASIS
 from anyview.calibration.methods.colour.priors import OVERCOUNT, Freedom, camera_prior, doubted
 from anyview.calibration.methods.colour.verdict import residual_of
-from anyview.calibration.methods.colour.video import Video
+from anyview.calibration.methods.colour.video import LEAST_FRAMES, Segment, Video
 from anyview.calibration.terms.adjustment import marginalised
 from anyview.calibration.terms.gaussian import Prior
 from anyview.episode.sampling import evenly
 
 _FRAMES, _SCORED_FRAMES = 8, 4
+# In a wider picture, errors of the model's shapes cost a right pose more agreement than one that is fitted to them.
+_AGREEING_WIDTH, _LEAST_AGREEMENT = 160, 0.6
 _LEAST_EVIDENCE = 12.0  # Clear edges in all the frames.
 
 
 @dataclass(frozen=True, eq=False)
 class ArmInColour:
     video: Video
+    episode: int
     clip: Clip
     lens: np.ndarray
     """The camera's terms when the setup's are all 0."""
@@ -35,9 +38,8 @@ class ArmInColour:
 
     @classmethod
     def read(cls, video: Video, episode: int, found: Lens | None, centre: np.ndarray) -> ArmInColour | None:
-        """Read an episode. None if its camera moves, or has neither stored intrinsics nor a lens that was `found`."""
-        if len(segments := video.segments(episode)) > 1 or not segments[0].still:
-            return None
+        """Read an episode. None if its camera has neither stored intrinsics nor a lens that was `found`."""
+        segments = [Segment(episode, range(video.recording.length(episode)))]
         if (given := video.given_terms(segments[0])) is not None:
             lens = np.array(given)
         elif found is not None and found.distortion is not None:
@@ -45,7 +47,7 @@ class ArmInColour:
             lens[[Term.K1, Term.K2]] = k1, k2 - k1**2 / 2
         else:
             return None
-        return cls(video, video.clip(segments, _FRAMES), lens, centre)
+        return cls(video, episode, video.clip(segments, _FRAMES), lens, centre)
 
     def linearise(self, setup: Setup, reach: float) -> Linearised | None:
         start, fine = self._bundle(setup, self.clip), reach == self.reaches[-1]
@@ -61,9 +63,11 @@ class ArmInColour:
         information, pull = marginalised(
             columns.T @ fitted.information @ columns, columns.T @ fitted.gradient, std[[Term.HALO]]
         )
-        fits = fine and lines.agreement >= CERTAIN
+        agreement = start.views[0].contours(start.arm, _AGREEING_WIDTH).agreement if fine else 0.0
         residual, pull = residual_of(lines, camera), pull + information @ taken
-        return Linearised(setup, information / OVERCOUNT, pull / OVERCOUNT, lines.agreement, residual, fits)
+        return Linearised(
+            setup, information / OVERCOUNT, pull / OVERCOUNT, agreement, residual, agreement >= _LEAST_AGREEMENT
+        )
 
     def score(self, setup: Setup) -> float:
         bundle = self._bundle(setup, self.clip.take(evenly(len(self.clip), _SCORED_FRAMES)))
@@ -71,7 +75,18 @@ class ArmInColour:
         return float(lines.support(2.0)[lines.moving].sum())
 
     def holds_throughout(self, setup: Setup) -> bool:
-        return True  # The background has shown that the camera stood still.
+        """Where the background seems to move, the arm decides: before a bare wall, it is all that there is to see."""
+        segments = self.video.segments(self.episode)
+        for segment in segments if len(segments) > 1 else ():
+            # A short segment may not show what is behind the arm, so it borrows the other frames for that.
+            own = self.video.clip([segment], LEAST_FRAMES)
+            both = Clip.join([replace(own, scenes=np.full(len(own), self.clip.scenes[0])), self.clip])
+            bundle = self._bundle(setup, both)
+            lines = bundle.views[0].contours(bundle.arm, _AGREEING_WIDTH)
+            lines = replace(lines, moving=lines.moving & (lines.frames < len(own)))
+            if lines.evidence > _LEAST_EVIDENCE and lines.agreement < _LEAST_AGREEMENT:
+                return False
+        return True
 
     def _bundle(self, setup: Setup, clip: Clip) -> Bundle:
         arm, terms = Arm.as_recorded(self.video.trajectory), self.lens.copy()

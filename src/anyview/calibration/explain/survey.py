@@ -1,5 +1,6 @@
 """Explain a recording's episodes: fit a few of them, choose the causes, and let the others join what fits."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -26,7 +27,7 @@ _NEAR = 0.25, 25.0  # Metres and degrees within which a change of pose may be on
 _AS_GOOD = 0.8  # Of the agreement with everything free.
 _OTHERS = 3.0  # Times its own score, by which a pose that is not the shot's own must suit it better.
 _CONVERSIONS = 5
-_CLEAR = {"model": 0.99, "colour": 0.65}  # Agreements that no other start will clearly beat.
+_CLEAR = {"model": 0.99, "colour": 0.75}  # Agreements that no other start will clearly beat.
 _LEAST_ZERO = np.radians(1.0)
 _LEAST = {Fault.LATENCY: 0.25, Fault.SCALE: 0.008, Fault.FOCAL: 0.012}  # Smaller terms are left at 0.
 
@@ -104,7 +105,9 @@ class Survey:
             shot = sample.camera, sample.episode
             if shot not in known and (own := self._verified(sample, choice, number, best.linearised)) is not None:
                 explained[shot] = own
-        return explained
+        # With everything free, a wrong fit now and then passes. A stored pose or other episodes must vouch for it.
+        fitted, tried = (Counter(camera for camera, _ in x) for x in (explained, shots))
+        return {shot: x for shot, x in explained.items() if x.keeps_pose or 2 * fitted[shot[0]] >= tried[shot[0]]}
 
     def _verified(self, sample: Sample, choice: Choice, number: int, best: Linearised) -> Explanation | None:
         shot, setup = (sample.camera, sample.episode), choice.setups[number]
