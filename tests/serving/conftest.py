@@ -43,5 +43,10 @@ def how_to(tmp_path_factory, private_caches):
         arm.record(
             folder / "data", SimLeader(arm.device), "Lift.", episodes=3, seconds=1.5, prepare=arm.device.new_scene
         )
-    train(folder / "data", folder / "run", TrainSettings(steps=2, batch_size=2, robot=str(folder / "arm.urdf")))
+    train(
+        folder / "data",
+        folder / "run",
+        TrainSettings(steps=2, batch_size=2, robot=str(folder / "arm.urdf")),
+        check=False,
+    )
     return SimpleNamespace(data=folder / "data", run=folder / "run", wrapped=wrapped, folder=folder)

@@ -1,5 +1,6 @@
 import sys
 from types import SimpleNamespace as Stub
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from anyview import AnyviewError, CalibratedRobot
 from anyview.episode import keys
 from anyview.geometry.placement import centred_intrinsics, rigid
+from anyview.importers.given import Given
 from anyview.sim.lerobot_robot import SimArm, SimArmConfig
 from anyview.sim.render import Renderer
 
@@ -49,6 +51,17 @@ def test_a_realsense_gives_its_lens_and_depth_on_the_colour_grid(realsense, size
     assert_allclose(seen[keys.intrinsics("scene")], lens, atol=1e-4)
     assert np.median(np.abs(seen[keys.rgb("scene")] - rgb.astype(int))) == 0
     assert (np.abs(seen[keys.depth("scene")] / depth - 1) < 0.03).mean() > 0.85
+
+
+def test_a_wrist_pose_is_read_in_the_link_that_its_file_names(tmp_path):
+    arm = SimArm(SimArmConfig(camera_set="wrist"))
+    arm.connect()
+    arm.write_files(tmp_path / "arm.urdf", tmp_path / "lens.json")
+    truth, flange = arm.env.true_pose(0), arm.env.robot.base_from_links(arm.env.arm.joint_positions)["link7"]
+    given = Given(poses={"": np.linalg.inv(flange) @ truth}, mount="wrist", parent="link7")
+    with mock.patch("anyview.serving.robots.settled_files", return_value={"wrist": given}):
+        wrapped = CalibratedRobot(arm, robot=tmp_path / "arm.urdf", joint_unit="degrees")
+    assert_allclose(wrapped.observe()[keys.extrinsics("wrist")], truth, atol=1e-5)
 
 
 def test_what_the_wrapper_cannot_know_is_refused(realsense, tmp_path):

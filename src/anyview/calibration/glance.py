@@ -68,7 +68,7 @@ class Glance:
         """The same for the shift of the whole picture that keeps most."""
         pad = _SIDE // 2
         near = cv2.copyMakeBorder(self.near_edges.view(np.uint8), pad, pad, pad, pad, cv2.BORDER_CONSTANT)
-        return float(self._matches(edges, cv2.matchTemplate(near, edges.view(np.uint8), cv2.TM_CCORR).max()))
+        return float(self._matches(edges, float(cv2.matchTemplate(near, edges.view(np.uint8), cv2.TM_CCORR).max())))
 
     def _matches(self, edges: np.ndarray, hits: float) -> float:
         counts, density = (np.array(cv2.sumElems(x.view(np.uint8))) for x in (edges, self.near_edges))
@@ -80,8 +80,8 @@ class Glance:
         """Each cell's grey levels about their mean, and their standard deviation."""
         grey = cv2.cvtColor(self.thumbnail, cv2.COLOR_RGB2GRAY).astype(np.float32)
         rows, columns = (side // _CELL for side in grey.shape)
-        cells = grey[: rows * _CELL, : columns * _CELL].reshape(rows, _CELL, columns, _CELL).swapaxes(1, 2)
-        cells = cells.reshape(rows, columns, _CELL**2)
+        blocks = grey[: rows * _CELL, : columns * _CELL].reshape(rows, _CELL, columns, _CELL).swapaxes(1, 2)
+        cells = blocks.reshape(rows, columns, _CELL**2)
         cells = cells - cells.mean(2, keepdims=True)
         return cells, np.sqrt(np.vecdot(cells, cells)) / _CELL
 

@@ -115,7 +115,7 @@ class Movement:
         return legs
 
     def _most_different(self, legs: list[np.ndarray]) -> list[np.ndarray]:
-        ends, chosen = self._hands(np.array([self._start, *(leg[-1] for leg in legs)])).landmarks(), []
+        ends, chosen = self._hands(np.array([self._start, *(leg[-1] for leg in legs)])).landmarks(), list[np.ndarray]()
         gaps = np.linalg.norm(ends - ends[0], axis=1)
         while len(chosen) < _LEGS and gaps[furthest := int(gaps.argmax())] >= _SHORTEST:
             chosen.append(legs[furthest - 1])

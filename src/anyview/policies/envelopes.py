@@ -63,7 +63,7 @@ def envelope_of(
     for name, size in config.cameras.items():
         shots = [_shots(*episodes[i], name, size, limits, name in depths) for i in evenly(len(episodes), _EPISODES)]
         outlooks[name] = outlook_of(shots, dataset.mounts[name] == "static")
-    limits = replace(limits, hand=dataset.notes.robot and dataset.notes.robot.end_effector)
+    limits = replace(limits, hand=None if dataset.notes.robot is None else dataset.notes.robot.end_effector)
     return Envelope(limits, outlooks, routes_of(shown), robot)
 
 
@@ -87,7 +87,8 @@ def _statistics(
     step: Any = next((x for x in steps if not isinstance(x, _PASSING) and getattr(x, "enabled", True)), None)
     if type(step) is not normaliser or feature is None:
         return {}
-    arrays = {name: torch.as_tensor(x).double().cpu().numpy() for name, x in (step.stats or {}).get(key, {}).items()}
+    own = (vars(step)["stats"] or {}).get(key, {})
+    arrays = {name: torch.as_tensor(x).double().cpu().numpy() for name, x in own.items()}
     return {name: x for name, x in arrays.items() if x.shape == tuple(feature.shape) and np.isfinite(x).all()}
 
 

@@ -77,7 +77,7 @@ class Policy(Chunked):
         Chunked.__init__(self, self.history)
 
     def statistical_envelope(self, spec: ActionSpec | None) -> Envelope:
-        return envelope_from_statistics(self.config, [*self._before.steps, *self._after.steps], spec)
+        return envelope_from_statistics(self.config, self._before.steps, self._after.steps, spec)
 
     def compile(self) -> Self:
         """On a GPU, make SmolVLA or π0.5 act through a CUDA graph. The first call with each shape records it."""
@@ -155,10 +155,9 @@ def load_policy(checkpoint: str | Path, device: str | None = None) -> Policy:
         processors = make_pre_post_processors(config, str(checkpoint), preprocessor_overrides=on_device)
     except (OSError, ValueError, SafetensorError) as error:
         raise AnyviewError(f"Cannot load the checkpoint's processors in {checkpoint}: {error}") from error
-    rig, envelope = _folder_with(checkpoint, RIG_FILES), _folder_with(checkpoint, ENVELOPE_FILES)
-    return Policy(
-        model, processors[0], processors[1], rig and RecoveredRig.load(rig), envelope and Envelope.load(envelope)
-    )
+    rig = None if (folder := _folder_with(checkpoint, RIG_FILES)) is None else RecoveredRig.load(folder)
+    envelope = None if (folder := _folder_with(checkpoint, ENVELOPE_FILES)) is None else Envelope.load(folder)
+    return Policy(model, processors[0], processors[1], rig, envelope)
 
 
 def _folder_with(checkpoint: str | Path, names: Sequence[str]) -> Path | None:

@@ -81,7 +81,8 @@ class LivePolicy(Guarded):
             depth, aligns = observation.get(keys.depth(name)), file is not None and file.depth_lens is not None
             if depth is not None and depth.shape != shape[:2] and not aligns:
                 raise AnyviewError(f"{keys.depth(name)} has shape {depth.shape}. Align it to the colour's {shape[:2]}.")
-            checks[keys.depth(name)] = partial(_require_metres, name, 1 if file is None else file.depth_scale)
+            if file is None or (file.depth_scale == 1 and file.depth_unit is None):
+                checks[keys.depth(name)] = partial(_require_metres, name)
             checks[keys.intrinsics(name)] = partial(require_intrinsics, name, size=shape[:2])
             checks[keys.extrinsics(name)] = partial(require_camera_poses, name)
         for key, check in checks.items():
@@ -133,15 +134,15 @@ class LoadedPolicy(LivePolicy):
             self._guard = kept
 
     def _batch_size(self, observation: Observation) -> int | None:
-        shape = np.shape(observation.get(keys.rgb(next(iter(self.config.cameras)))))
+        shape = np.shape(observation.get(keys.rgb(next(iter(self.config.cameras))), ()))
         return shape[0] if len(shape) > 3 else None
 
     def _first(self, batch: Observation) -> Observation:
         return {key: x if isinstance(x, str) else x[0] for key, x in batch.items() if key in self.station.fields}
 
 
-def _require_metres(camera: str, scale: float, depth: np.ndarray) -> None:
-    require_metres(camera, depth[:, ::8, ::8] / scale)
+def _require_metres(camera: str, depth: np.ndarray) -> None:
+    require_metres(camera, depth[:, ::8, ::8])
 
 
 def load_policy(checkpoint: str | Path, device: str | None = None, **options: Any) -> Any:

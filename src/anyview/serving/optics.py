@@ -8,6 +8,8 @@ import numpy as np
 
 from anyview.calibration.settings import SourceSettings
 from anyview.episode import keys
+from anyview.episode.motion import Motion
+from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.importers.given import Given, read_given
 
@@ -21,6 +23,15 @@ def settled_files(settings: SourceSettings, cameras: list[str]) -> dict[str, Giv
                 f"The pose in the file of camera {name!r} is ambiguous. Add one of: {'; '.join(file.poses)}."
             )
     return given
+
+
+def in_robots_frames(files: Mapping[str, Given], robot: Robot | None, hand: str | None = None) -> dict[str, Given]:
+    """A hand-eye file names its own link, which need not be the end effector. `hand` goes before the robot's own."""
+    if robot is None:
+        return dict(files)
+    joints = np.zeros((1, len(robot.joints)))
+    held = robot.base_from_links(joints).get(hand or "")
+    return {name: x.in_frames_of(robot, Motion(held, joints)) for name, x in files.items()}
 
 
 class Optics:

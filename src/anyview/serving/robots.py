@@ -24,11 +24,10 @@ from anyview.importers.robots import read_robot
 from anyview.importers.settings import ImportSettings
 from anyview.robots.fingertips import recorded_part
 from anyview.serving.motors import hardware_limits, places_of
-from anyview.serving.optics import Optics, settled_files
+from anyview.serving.optics import Optics, in_robots_frames, settled_files
 from anyview.serving.realsense import read_device
 from anyview.serving.recording import Events, Recorder, keyboard, ticks
 from anyview.serving.settings import settings_from
-from anyview.sim.rough_model import without_meshes
 from anyview.store.writer import DatasetWriter
 
 log = logging.getLogger(__name__)
@@ -68,9 +67,10 @@ class CalibratedRobot:
         for name in cameras:
             if hasattr(self._drivers.get(name), "rs_profile"):
                 (own, self._metres[name]), file = read_device(name, self._drivers[name]), given.get(name, Given())
-                given[name] = replace(own, lens=file.lens or own.lens, poses=file.poses, mount=file.mount)
+                placed = {x: getattr(file, x) for x in ("poses", "mount", "parent", "joint_offsets")}
+                given[name] = replace(own, lens=file.lens or own.lens, **placed)
         self.mounts = mounts_with(dict.fromkeys(cameras, "static"), given, settings)
-        self._given, self._optics = given, Optics(given, raw_depth=True)
+        self._given = given
 
         model = None if settings.robot is None else read_robot(settings.robot)
         first = {key: np.array([x]) for key, x in self._read().items() if not key.endswith(keys.DEPTH_SUFFIX)}
@@ -80,6 +80,8 @@ class CalibratedRobot:
             self.robot = recorded_part(model, len(self._joints.entries), settings.end_effector)
         elif any(file.poses and file.mount == "wrist" for file in given.values()):
             raise AnyviewError("A wrist camera's pose needs the hand's, so give the robot's URDF as `robot`.")
+        self._given = in_robots_frames(self._given, self.robot)
+        self._optics = Optics(self._given, raw_depth=True)
         in_degrees = getattr(getattr(device, "config", None), "use_degrees", None)
         stated = "normalised" if settings.joint_unit == "limits" else settings.joint_unit
         unit = stated if in_degrees is None else "degrees" if in_degrees else "normalised"
@@ -141,7 +143,7 @@ class CalibratedRobot:
         The arm follows the teleoperator throughout, also while `prepare` runs before each episode. `events` has the
         flags `exit_early`, `rerecord_episode` and `stop_recording`. With neither, the keyboard does both jobs.
         """
-        names, robot = self.names[keys.ACTION], None if self.robot is None else without_meshes(self.robot)
+        names = self.names[keys.ACTION]
         spec, endless = self._limits.drive.spec, np.full(len(names), np.inf)
         # A person may know the arm's reach better than its model does.
         limits = replace(self._limits, action=replace(self._limits.action, low=-endless, high=endless))
@@ -162,7 +164,7 @@ class CalibratedRobot:
             return {keys.ACTION: self._send_within(limits, np.array([command[name] for name in names]))}
 
         with ExitStack() as stack:
-            writer = stack.enter_context(DatasetWriter(out, self.fps, spec, robot, self.names, resume=resume))
+            writer = stack.enter_context(DatasetWriter(out, self.fps, spec, self.robot, self.names, resume=resume))
             writer.require_fit(observe() | {keys.ACTION: np.zeros(len(names), np.float32)}, self.mounts)
             if prepare is None:
                 pressed, prepare = stack.enter_context(keyboard())

@@ -20,7 +20,7 @@ from anyview.importers.robots import read_robot
 from anyview.policies.runner import Policy
 from anyview.robots.fingertips import recorded_part
 from anyview.serving.contract import Field
-from anyview.serving.optics import settled_files
+from anyview.serving.optics import in_robots_frames, settled_files
 from anyview.serving.settings import LiveSettings
 from anyview.serving.trained import envelope_for, fixed_cameras, rig_with_files, trained_views
 from anyview.serving.wire import PROTOCOL_VERSION, RULES
@@ -43,6 +43,8 @@ class Station:
         robot = _robot(settings, dataset, policy)
         self.policy = policy = policy.with_rig(rig_with_files(policy.rig, self.files, robot), settings.check_cameras)
         envelope = envelope_for(policy, dataset, robot, settings)
+        recorded = envelope.limits.hand if keys.EE_POSE in policy.required_keys else None
+        self.files = in_robots_frames(self.files, robot, recorded)
         unmeasured = [*config.geometry.without_depth, *(() if policy.rig is None else policy.rig.estimated)]
         with_depth = [name for name in fixed if name not in unmeasured]
         if settings.restore_view and not with_depth:

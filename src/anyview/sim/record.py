@@ -14,7 +14,6 @@ from anyview.errors import AnyviewError
 from anyview.sim.catalogue import shared_env
 from anyview.sim.demonstrate import demonstrate
 from anyview.sim.rig import SimCamera, parse_cameras
-from anyview.sim.rough_model import without_meshes
 from anyview.sim.settings import SimSettings
 from anyview.store.encoding import EncodedEpisode, EncodedVideo, encode_parts
 from anyview.store.writer import DatasetWriter
@@ -36,7 +35,7 @@ def record(
     if not env.has_expert:
         raise AnyviewError(f"Task {task} has no scripted expert. Bring its demonstrations in with `anyview import`.")
     env.reset(seed=0)  # Refuses bad settings before anything is written.
-    spec, robot = env.actions.spec, without_meshes(env.robot)
+    spec, robot = env.actions.spec, env.robot.without_meshes()
     joints = [joint.name for joint in robot.joints]
     labels = {keys.ACTION: env.actions.names, keys.STATE: list(env.state_names), keys.JOINT_POSITIONS: joints}
     count = worker_count(workers, settings.episodes)

@@ -32,12 +32,6 @@ def misshapen(vertices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rigid(np.diag(1 + scale * stretch), scale * shift)
 
 
-def without_meshes(robot: Robot) -> Robot:
-    """The few primitives among a robot's meshes would pass for its whole body, so they go too."""
-    has_meshes = any(shape.kind == "mesh" for link in robot.links for shape in link.shapes)
-    return bare(robot) if has_meshes else robot
-
-
 def bare(robot: Robot) -> Robot:
     return replace(robot, links=tuple(replace(link, shapes=()) for link in robot.links))
 

@@ -75,10 +75,10 @@ def limits_from_statistics(
 ) -> Limits:
     """Statistics hold no speed, so the cap comes from the range."""
     action, state = (_range(statistics.get(key, {})) for key in (keys.ACTION, keys.STATE))
-    endless = np.full(size, np.inf)
+    endless, rate = np.full(size, np.inf), None if spec is None else spec.rate
     if action is None:
-        return Limits(Drive(spec, size), Bounds(-endless, endless, endless, tuple(names)), rate=spec and spec.rate)
-    rate, width = spec and spec.rate, action.high - action.low
+        return Limits(Drive(spec, size), Bounds(-endless, endless, endless, tuple(names)), rate=rate)
+    width = action.high - action.low
     alike = _alike(statistics[keys.ACTION], statistics.get(keys.STATE, {}))
     # LeRobot puts a mobile base's three speeds last. The state follows those too, but repeating them is no hold.
     centred = np.abs(statistics[keys.ACTION].get("q50", action.low)) < 0.01 * width
@@ -126,7 +126,9 @@ def _plausible(state: Bounds, action: Bounds, drive: Drive) -> Bounds:
         low[own], high[own] = np.minimum(low[own], action.low[entries]), np.maximum(high[own], action.high[entries])
         if (largest := np.abs([low[own], high[own]]).max(initial=0)) < _MOST_DEGREES:
             far[own] = _FAR if largest > _MOST_RADIANS else np.radians(_FAR)  # The unit's rough size is enough.
-    step = np.maximum(3 * state.step, far / 2)
+    # An entry that is no motor's may add up the speeds of several.
+    tied = np.isin(np.arange(len(far)), [x.index for _, x in gauges])
+    step = np.maximum(3 * state.step, far / 2) * np.where(tied, 1, 2)
     for own in ([x.index] for entry, x in gauges if entry not in drive.arm):
         far[own] += np.maximum(width, np.abs(high))[own]
     return Bounds(low - far, high + far, step, state.names)

@@ -58,7 +58,7 @@ class Guarded(Chunked):
             self._actions.clear()
         if not (self._actions or self._reason or checked):
             self._require_sound(seen)
-        if not self._actions and (chunk := self._timely(list(self._history), began)) is not None:
+        if not self._actions and (chunk := self._timely([dict(x) for x in self._history], began)) is not None:
             self._actions.extend(chunk[:_HOLDING_STEPS] if self.status["mode"] == "holding" else chunk)
         self._latest = time.monotonic()
         return self._guard.limiter.limit(self._actions.popleft()) if self._actions else self._hold()

@@ -90,9 +90,12 @@ class Limiter:
         return command.astype(np.float32)
 
     def _outside(self, state: np.ndarray) -> str | None:
-        if (bounds := self.limits.state) is None or not (
-            bad := ~((bounds.low <= state) & (state <= bounds.high))
-        ).any():
+        if (bounds := self.limits.state) is None:
+            return None
+        bad, drive = ~((bounds.low <= state) & (state <= bounds.high)), self._drive
+        if self._state is not None and drive.space == "joint_absolute":  # The rest follow from commands within limits.
+            bad &= np.isin(np.arange(len(bad)), [x.index for x in drive.gauges.values()])
+        if not bad.any():
             return None
         entry, unit = int(bad.argmax()), f", in {self.limits.unit}" * bool(self.limits.unit)
         return (

@@ -22,8 +22,10 @@ class Bounds:
         return self.names[entry] if self.names else f"entry {entry}"
 
     def as_dict(self) -> dict[str, Any]:
-        numbers = {name: getattr(self, name) for name in ("low", "high", "step")}
-        return {name: np.where(np.isfinite(x), x, None).tolist() for name, x in numbers.items()} | {"names": self.names}
+        numbers = {name: getattr(self, name).tolist() for name in ("low", "high", "step")}
+        return {name: [x if np.isfinite(x) else None for x in own] for name, own in numbers.items()} | {
+            "names": self.names
+        }
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Bounds:

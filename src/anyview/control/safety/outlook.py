@@ -106,10 +106,13 @@ class Outlook:
         def pose(own: dict[str, Any]) -> np.ndarray | None:
             return None if own["base_from_camera"] is None else np.array(own["base_from_camera"])
 
-        read = {"swatches": tuple(map(np.array, fields["swatches"])), "places": tuple(map(place, fields["places"]))}
-        return cls(
-            **fields | read | {"depth": fields["depth"] and tuple(fields["depth"]), "base_from_camera": pose(fields)}
-        )
+        read: dict[str, Any] = {
+            "depth": fields["depth"] and tuple(fields["depth"]),
+            "swatches": tuple(map(np.array, fields["swatches"])),
+            "places": tuple(map(place, fields["places"])),
+            "base_from_camera": pose(fields),
+        }
+        return cls(**fields | read)
 
 
 def outlook_of(episodes: Sequence[Sequence[Shot]], may_stand: bool) -> Outlook:
