@@ -20,7 +20,7 @@ from anyview.errors import AnyviewError, require_choice
 
 log = logging.getLogger(__name__)
 
-_MILLIMETRE = 0.001
+MILLIMETRE = 0.001
 _IN_RANGE = 0.07, 20.0  # Metres. The D405, which sees nearest, begins at 7 cm.
 
 
@@ -85,7 +85,7 @@ class Given:
     def _stored_over_true(self, camera: str, depth: np.ndarray) -> float:
         """LeRobot takes a sensor's counts for millimetres. `depth` is such metres, unless it was converted before."""
         assert self.depth_unit is not None
-        if (ratio := _MILLIMETRE / self.depth_unit) == 1:
+        if (ratio := MILLIMETRE / self.depth_unit) == 1:
             return 1.0
         valid = depth[np.isfinite(depth) & (depth > 0)]
         if len(valid) and not _IN_RANGE[0] < np.median(valid) / ratio < _IN_RANGE[1]:

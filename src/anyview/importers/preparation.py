@@ -14,7 +14,7 @@ from anyview.episode.episode import Episode, Footage
 from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_choice
-from anyview.importers.given import Given, mounts_with, offsets_with, read_given
+from anyview.importers.given import MILLIMETRE, Given, mounts_with, offsets_with, read_given
 from anyview.importers.joints import read_joints
 from anyview.importers.reader import Reader
 from anyview.importers.robots import read_robot
@@ -33,7 +33,7 @@ class Preparation:
             require_choice("camera", name, sample.cameras)
         mounts = {name: mount for name, mount in sample.mounts.items() if reader.keeps(name)}
         files = read_given(settings, list(mounts), reader.in_true_metres)
-        self.knows_depth_unit = any(given.depth_unit is not None for given in files.values())
+        self.knows_depth_unit = any(given.depth_unit not in (None, MILLIMETRE) for given in files.values())
         self.given = {
             name: self._fitted(name, replace(given, lens=None) if reader.applies_lenses else given, sample)
             for name, given in files.items()
