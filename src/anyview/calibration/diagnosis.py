@@ -19,7 +19,7 @@ from anyview.calibration.faults import (
     sign_repairs,
 )
 from anyview.calibration.fit import Fitter
-from anyview.calibration.locate import LEAST_POINTS, LEAST_TRAVEL, Estimate, find, locate
+from anyview.calibration.locate import LEAST_POINTS, LEAST_TRAVEL, Estimate, find, locate, unless_as_good
 from anyview.calibration.pictures import buffer_signature
 from anyview.calibration.robots import completed, holds_together, known_body
 from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres
@@ -29,7 +29,7 @@ from anyview.episode.motion import Motion
 from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 
-ALLOWED = {"model": (0.01, 1.2), "gripper": (0.02, 3.0), "joint origins": (0.05, 6.0)}
+ALLOWED = {"model": (0.01, 1.2), "gripper": (0.02, 3.0), "joint origins": (0.035, 3.0)}
 """Metres and degrees by which a stored pose may differ from a fit of each body, and still count as right."""
 _OF_POSE = {f"pose_{x}" for x in ("error", "inverted", "transposed", "axes", "frame", "unit")}
 _OF_POSE |= {"quaternion_order", "euler_convention", "camera_moved", "no_calibration"}
@@ -87,6 +87,8 @@ class Examiner:
         if fitter is not None and stored is not None and rigid and _is_unrefuted(fitter, stored):
             return Diagnosis(False)
         found = Estimate(None, "") if fitter is None or fitter.body.is_guess else locate(fitter.body, fitter.sightings)
+        if fitter is not None and stored is not None and rigid:
+            found = unless_as_good(fitter, found, [stored])
         own = (
             fitter.evidence(found.pose).score if fitter is not None and found.pose is not None and found.trusted else 0
         )

@@ -19,6 +19,7 @@ _ATTEMPTS, _STARTS, _CANDIDATES = 8, 256, 4
 _CLUSTER = 0.45  # Metres. Where other things move too, an attempt takes only what moves this near a random point.
 LEAST_POINTS = 40
 _BIAS = 2.0  # The fit shows only the part of a sensor's warp that the pose and the shapes have not taken up.
+_EARNED = 1.15  # Times a guess's score, which a pose with six free numbers must reach to replace it.
 _NEAR = [0.15] * 3 + [0.04] * 3
 
 TOO_LITTLE_MOTION = "The arm barely moves. Record it moving 20 cm or more, in two directions, in the camera's view."
@@ -82,10 +83,18 @@ def locate(body: Body, sightings: Sightings, guesses: Sequence[np.ndarray] = (),
     fitter = Fitter(body, sightings)
     for guess in guesses:
         if (estimate := confirm(fitter, guess)).trusted and fitter.evidence(guess).moving.sum() >= LEAST_POINTS:
-            return estimate
+            return unless_as_good(fitter, estimate, guesses)
     if sightings.motion.travel() < LEAST_TRAVEL:
         return Estimate(None, TOO_LITTLE_MOTION)
-    return find(fitter, *sightings.surface(sightings.moving), attempts=attempts)
+    return unless_as_good(fitter, find(fitter, *sightings.surface(sightings.moving), attempts=attempts), guesses)
+
+
+def unless_as_good(fitter: Fitter, estimate: Estimate, guesses: Sequence[np.ndarray]) -> Estimate:
+    """Keep a guess that capsules fit about as well. They may be so poor a likeness that a fit drifts off the truth."""
+    if fitter.body.kind != "joint origins" or estimate.pose is None:
+        return estimate
+    own = fitter.evidence(estimate.pose).score
+    return next((replace(estimate, pose=x) for x in guesses if _EARNED * fitter.evidence(x).score > own > 0), estimate)
 
 
 def locate_near(fitter: Fitter, guess: np.ndarray) -> Estimate:

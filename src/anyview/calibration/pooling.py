@@ -9,7 +9,7 @@ import numpy as np
 from anyview.calibration.background import changed_share
 from anyview.calibration.bodies import Body
 from anyview.calibration.fit import Fitter
-from anyview.calibration.locate import LEAST_POINTS, NO_FIT, Estimate, confirm, locate, tolerance
+from anyview.calibration.locate import LEAST_POINTS, NO_FIT, Estimate, confirm, locate, tolerance, unless_as_good
 from anyview.calibration.pieces import Piece, keyframes
 from anyview.calibration.sightings import Sightings
 from anyview.calibration.twists import apart, pose_error
@@ -45,7 +45,8 @@ def pool(body: Body, pieces: list[Piece], load: Load, gripper: np.ndarray) -> li
         group.pieces.append(piece)
     for group in (x for x in groups if len(x.pieces) > 1):
         assert group.estimate.pose is not None
-        joint = confirm(Fitter(body, _together(group.pieces, load)), group.estimate.pose)
+        fitter = Fitter(body, _together(group.pieces, load))
+        joint = unless_as_good(fitter, confirm(fitter, group.estimate.pose), [group.estimate.pose])
         group.estimate = joint if joint.trusted else group.estimate
 
     group_of = {piece: group for group in groups for piece in group.pieces}

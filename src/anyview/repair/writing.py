@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from anyview.calibration.diagnosis import ALLOWED
 from anyview.calibration.result import CLEARLY, Calibration, CameraResult
 from anyview.calibration.storage import as_document
 from anyview.calibration.twists import pose_error
@@ -187,10 +186,7 @@ def _unrefuted(solution: Solution, camera: str, poses: np.ndarray, stored: np.nd
     """The rows of each segment whose stored poses are within the found ones' errors, and not shown to be wrong."""
     source, hands = solution.source, solution.source.whole_motion.gripper()
     for group in (x for x in solution.found.cameras[camera].groups if x.estimate.trusted):
-        # Capsules may be so poor a likeness that their standard errors mean little.
-        allowed = (
-            ALLOWED[group.basis] if group.basis == "joint origins" else CLEARLY * np.array(group.estimate.uncertainty)
-        )
+        allowed = CLEARLY * np.array(group.estimate.uncertainty)
         for piece in group.pieces:
             rows = source.rows(piece.episode).start + np.array(piece.frames)
             own, ends = solution.explained.get((camera, piece.episode)), rows[evenly(len(rows), 3)]
