@@ -324,6 +324,8 @@ def test_the_other_action_spaces_keep_to_the_demonstrations_speed(space, seed):
     commands = np.array([limiter.limit(bias + rng.normal(0, 3, len(bias))) for _ in range(150)])[:, :-1]
     moves = commands if limits.drive.relative else np.diff(commands, axis=0)
     assert np.abs(moves[:, :3]).max() < (0.3 if space == "joint_delta" else 0.08) and np.abs(moves).max() < 0.5
+    if space == "ee_delta":
+        assert np.abs(np.cumsum(commands[:, :3], axis=0)).max() < 0.55
     if space == "joint_delta":
         low, high = np.transpose([x.limits for x in PANDA.joints[:7]])
         assert ((low < (path := joints[:7] + np.cumsum(commands, axis=0))) & (path < high)).all()

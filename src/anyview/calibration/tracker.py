@@ -86,12 +86,12 @@ class _Look:
         arm = Fitter(self.body, self.memory.sightings).outline(self.memory.pose, 0.01)[0]
         return align(self.memory.frame, self.frame, arm)
 
-    def bears_out(self, pose: np.ndarray, least: float = 0.8) -> bool | None:
-        """None if the arm does not settle it. `least` is the agreement under which it refutes the pose."""
+    def bears_out(self, pose: np.ndarray, least: float = 0.8, enough: float = 0.98) -> bool | None:
+        """None if the arm does not settle it, by an agreement under `least` or over `enough`."""
         evidence = self.fitter.evidence(pose)
         if evidence.refuted[0] >= 10 and evidence.agreement < least:
             return False
-        return True if evidence.confirmed[0] >= LEAST_POINTS and evidence.agreement > 0.98 else None
+        return True if evidence.confirmed[0] >= LEAST_POINTS and evidence.agreement > enough else None
 
 
 class Tracker:
@@ -175,7 +175,8 @@ class Tracker:
         if verdict or (verdict is None and (stood or not changed)):
             return False
         elsewhere = look.memory is not None and _is_elsewhere(look.shift)
-        if verdict is None and not elsewhere:
+        # A scene that is only hidden has not shifted, and then an arm that nearly fits is enough.
+        if verdict is None and (not elsewhere or (not look.shift.moved and look.bears_out(pose, enough=0.9))):
             return False
         moved = elsewhere or self._estimate.trusted
         if moved:

@@ -28,7 +28,7 @@ class Gauge:
     """(2 n): readings, and the command that went with each. It goes before `scale` and `offset`."""
 
     def read(self, observation: Mapping[str, np.ndarray]) -> float:
-        reading = float(observation[self.key][self.index])
+        reading = float(observation[self.key].flat[self.index])
         if self.table is None:
             return self.scale * reading + self.offset
         return self.table[1][int(np.abs(np.subtract(self.table[0], reading)).argmin())]
@@ -42,7 +42,7 @@ class Drive:
     """The entries of an action."""
     gauges: Mapping[int, Gauge] = field(default_factory=dict)
     joints: Mapping[int, Gauge] = field(default_factory=dict)
-    """The joint of the robot's model that each entry drives."""
+    """What each entry drives: a joint of the robot's model, or for a shift of the hand one of its coordinates."""
     speeds: tuple[int, ...] = ()
     """The entries that are speeds among positions, such as a mobile base's."""
 

@@ -50,7 +50,8 @@ def scripted_envelope(env: SimEnv, episodes: int = 8) -> Envelope:
     if not env.has_expert:
         raise AnyviewError("The calibration movement follows the demonstrations, and this checkpoint holds none.")
     runs = [run_expert(env, episode_seed("train", 0, number)) for number in range(episodes)]
-    columns = {key: np.concatenate([x[key] for x in runs]) for key in (keys.ACTION, keys.STATE, keys.JOINT_POSITIONS)}
+    numbers = keys.ACTION, keys.STATE, keys.JOINT_POSITIONS, keys.EE_POSE
+    columns = {key: np.concatenate([x[key] for x in runs]) for key in numbers}
     bounds, spec = np.cumsum([0, *(len(x[keys.ACTION]) for x in runs)]), env.actions.spec
     names = {keys.ACTION: env.actions.names, keys.STATE: env.state_names}
     shown = Demonstrations(columns, bounds, spec.rate, spec, names, env.robot)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from anyview.control.drive import Drive, Gauge, nearest_rotvec
-from anyview.control.safety.limits import Bounds, Limits
+from anyview.control.safety.limits import LAG, Bounds, Limits
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
 from anyview.episode.robot import Robot
@@ -18,6 +18,7 @@ _PEAK = 0.999  # The quantile that counts as their fastest, so that one recorded
 _WIDER = 0.1  # How far past the demonstrations' range a command may go, as a share of that range.
 _SWEEPS = 1.2  # With statistics alone, the widest range may be crossed this many times a second.
 _JUMP = 0.25  # With statistics alone, the share of the widest range by which a reading cannot change in a step.
+_ROOM = 0.15  # Metres past the demonstrations that shifts may take the hand.
 _FAR = 30.0  # Degrees, or units of ±100, by which a motor may stand outside the demonstrations' range.
 _MOST_RADIANS, _MOST_DEGREES = 4 * np.pi, 400
 _TICK = 360 / 4095  # Degrees, as LeRobot counts them for the motors of the SO-100, SO-101 and Koch arms.
@@ -208,6 +209,9 @@ def _grip_gauge(shown: Demonstrations, entry: int) -> Gauge:
 
 def _joints(shown: Demonstrations, drive: Drive) -> dict[int, Gauge]:
     """The joint that each of the arm's entries moves in step with, and by how much."""
+    if drive.spec is not None and (drive.space, drive.spec.frame, len(drive.arm)) == ("ee_delta", "base", 6):
+        known = keys.EE_POSE in shown.columns and np.isfinite(shown.columns[keys.EE_POSE]).all()
+        return {entry: Gauge(keys.EE_POSE, 4 * axis + 3) for axis, entry in enumerate(drive.arm[:3] * int(known))}
     joints, found = shown.columns.get(keys.JOINT_POSITIONS), {}
     if joints is None or not drive.space.startswith("joint") or not np.isfinite(joints).all():
         return {}
@@ -236,11 +240,16 @@ def _about_episodes(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
 def _reach(shown: Demonstrations, drive: Drive) -> Bounds | None:
     """A limit that the joint was recorded to pass is the model's mistake, and gives way."""
-    if shown.robot is None or not drive.joints:
+    if not drive.joints or (shown.robot is None and drive.space != "ee_delta"):
         return None
     low, high = np.full(drive.size, -np.inf), np.full(drive.size, np.inf)
     for entry, gauge in drive.joints.items():
-        (least, most), seen = shown.robot.joints[gauge.index].limits, shown.columns[gauge.key][:, gauge.index]
+        seen = shown.columns[gauge.key].reshape(shown.bounds[-1], -1)[:, gauge.index]
+        if shown.robot is None or gauge.key == keys.EE_POSE:
+            room = _ROOM + LAG * (1 + 2 * _WIDER) * np.abs(shown.columns[keys.ACTION][:, entry]).max()
+            least, most = seen.min() - room, seen.max() + room
+        else:
+            least, most = shown.robot.joints[gauge.index].limits
         if least < most:
             ends = np.array([min(least, seen.min()), max(most, seen.max())])
             low[entry], high[entry] = sorted(gauge.scale * ends + gauge.offset)
@@ -249,7 +258,7 @@ def _reach(shown: Demonstrations, drive: Drive) -> Bounds | None:
 
 def _unit(shown: Demonstrations, drive: Drive) -> str | None:
     """From the model's joints, or else from the size of the motors' smallest step."""
-    if drive.joints:
+    if drive.joints and drive.space.startswith("joint"):
         scales = np.abs([x.scale for x in drive.joints.values()])
         for unit, size in [("radians", 1.0), ("degrees", np.degrees(1.0))]:
             if np.allclose(scales, size, rtol=1e-3):

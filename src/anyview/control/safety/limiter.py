@@ -5,11 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from anyview.control.drive import LAST_ACTION, nearest_rotvec
-from anyview.control.safety.limits import Limits
+from anyview.control.safety.limits import LAG, Limits
 from anyview.episode import keys
 from anyview.errors import AnyviewError
-
-_LAG = 3  # The steps at the speed cap by which an arm may trail its command.
 
 
 class Limiter:
@@ -29,7 +27,7 @@ class Limiter:
         reason = None if state is None else self._outside(state) or self._jumped(state, steps)
         if self._state is None:  # No reading has been believed yet, so no command so far has moved the arm.
             reading = self._drive.read(observation)
-            sags = reason is not None and (np.abs(reading - self.last) <= _LAG * self.limits.action.step).all()
+            sags = reason is not None and (np.abs(reading - self.last) <= LAG * self.limits.action.step).all()
             self.last = self.last if sags else reading
         elif reason is None and len(sent) > 1:
             self.last = self._reached(sent, self._drive.read(observation))
@@ -50,7 +48,7 @@ class Limiter:
         if self._sent and self._drive.space == "joint_absolute":
             arm, reading = self._drive.arm, self._drive.read(observation)
             gaps = np.abs(np.array(self._sent) - reading)[:, arm] / self.limits.action.step[arm]
-            if not (np.nan_to_num(gaps) > 2 * _LAG).any(1).all():
+            if not (np.nan_to_num(gaps) > 2 * LAG).any(1).all():
                 return False
             away = np.abs(state - self._state) > bounds.step
         return bool((away & (state != 0)).sum() > 1)
@@ -65,7 +63,7 @@ class Limiter:
             command[drive.turn] = nearest_rotvec(command[drive.turn], last[drive.turn])
         command = np.fmin(np.fmax(command, last - bounds.step), last + bounds.step)  # These two pass over NaN.
         if drive.relative and (reach := self.limits.reach) is not None:
-            lag = _LAG * bounds.high
+            lag = LAG * bounds.high
             down, up = np.minimum(reach.low + lag - self._joints, 0), np.maximum(reach.high - lag - self._joints, 0)
             command = np.fmin(np.fmax(command, down), up)
             self._joints += command
@@ -93,7 +91,8 @@ class Limiter:
         if (bounds := self.limits.state) is None:
             return None
         bad, drive = ~((bounds.low <= state) & (state <= bounds.high)), self._drive
-        if self._state is not None and drive.space == "joint_absolute":  # The rest follow from commands within limits.
+        bounded = drive.space.endswith("absolute") or np.isfinite(self._joints).any()
+        if self._state is not None and bounded:  # What is no motor's then follows from commands within the limits.
             bad &= np.isin(np.arange(len(bad)), [x.index for x in drive.gauges.values()])
         if not bad.any():
             return None
@@ -120,4 +119,4 @@ class Limiter:
         arm = self._drive.arm
         gaps = np.nan_to_num(np.abs(np.array(sent) - reading)[:, arm] / self.limits.action.step[arm].clip(min=1e-12))
         worst = gaps.max(1, initial=0)
-        return sent[-1] if worst[-1] <= _LAG else sent[len(sent) - 1 - int(worst[::-1].argmin())]
+        return sent[-1] if worst[-1] <= LAG else sent[len(sent) - 1 - int(worst[::-1].argmin())]

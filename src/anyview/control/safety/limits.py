@@ -8,6 +8,9 @@ import numpy as np
 from anyview.control.drive import Drive, Gauge
 from anyview.episode.actions import ActionSpec
 
+LAG = 3
+"""The steps at the speed cap by which an arm may trail its command."""
+
 
 @dataclass(frozen=True, eq=False)
 class Bounds:
@@ -43,7 +46,7 @@ class Limits:
     state: Bounds | None = None
     """What is plausible of the state."""
     reach: Bounds | None = None
-    """The joints' own limits in the action's units, where the robot's model gives them."""
+    """The limits of what the entries drive, in their units: the model's joints, or the space of a shifted hand."""
     rate: float | None = None
     """Actions a second."""
     unit: str | None = None
