@@ -174,6 +174,7 @@ class Examiner:
             return 0.0
         # A rough shape needs a long reach and more steps to leave a pose that is a little wrong. From one that
         # nothing refutes, such a reach would only drag a learned hand up the arm.
+        reaches: tuple[float, ...]
         reaches = (0.02, 0.01, 0.006, 0.004) if body.kind == "model" else (0.05, 0.04, 0.03, 0.02, 0.02, 0.01, 0.01)
         if body.kind == "gripper" and rough.agreement > _UNREFUTED:
             reaches = (0.02, 0.01, 0.01, 0.006, 0.006)

@@ -93,7 +93,7 @@ def _decoded(unit: int, stored: np.ndarray) -> np.ndarray:
 def sign_repairs(motion: Motion) -> Iterator[Repair]:
     if (joints := motion.joint_positions) is not None:
         for i in (order := np.arange(joints.shape[1])):
-            yield _on_motion(wrong_sign_in_words(i), joint_positions=joints * np.where(order == i, -1, 1))
+            yield _on_motion(wrong_sign_in_words(int(i)), joint_positions=joints * np.where(order == i, -1, 1))
 
 
 def wrong_sign_in_words(joint: int) -> str:

@@ -168,7 +168,7 @@ class _Inquiry:
         searched = 0 if found.joint_offsets is None else found.joint_offsets.values
         missed = np.any(after.offsets) and not np.any(searched)
         focals = {camera for camera, _ in after.focals} - {camera for camera, _ in before.focals}
-        if news or missed or focals or not np.allclose(*changes):
+        if news or missed or focals or not np.allclose(changes[0], changes[1]):
             return self._solve(explained)
         return replace(solution, explained=explained)
 

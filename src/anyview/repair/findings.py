@@ -105,6 +105,7 @@ def _of_zeros(diagnosed: Diagnosed) -> Iterator[Finding]:
         document = {"joint_offsets": offsets_document(offsets, source.robot)}
         named = offsets_in_words(document)
         if named is not None and np.median(np.linalg.norm(true.landmarks() - motion.landmarks(), axis=1)) > _LEAST_SLIP:
+            assert true.base_from_ee is not None and motion.base_from_ee is not None
             metres, radians = np.median(apart(true.base_from_ee, motion.base_from_ee, np.zeros(3)), axis=1)
             cause = f"{named}. That misplaces the gripper by {1000 * metres:.0f} mm and {np.degrees(radians):.0f}°"
             yield _sure(diagnosed, Fault.ZEROS, "joint_zeros", None, episodes, cause) | document

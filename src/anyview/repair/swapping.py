@@ -122,7 +122,7 @@ def _rewrite(path: Path, label: bytes, origins: Origins, move: Move) -> None:
 
 
 def _moved(rows: pa.Table, now: Origins, wanted: Origins, move: Move) -> pa.Table:
-    episode, columns = str(rows["episode_index"][0]), {}
+    episode, columns = str(rows["episode_index"][0]), dict[str, pa.ChunkedArray]()
     have, want = now.get(episode, {}), wanted.get(episode, {})
     holders = {origin: key for key, origin in have.items()}
     for key in have.keys() | want.keys():

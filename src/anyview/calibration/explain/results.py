@@ -22,10 +22,10 @@ _MOST_SUMMED = 6  # More episodes of one task repeat the same errors.
 
 def kept_groups(recording: Recording, camera: str, explained: Explanations) -> list[Group]:
     """Return a group for each stored pose that is right, and of which the arm shows enough to vouch for it."""
-    poses, groups = defaultdict(dict), []
-    for (name, episode), own in sorted(explained.items(), key=lambda x: x[0]):
-        if name == camera and own.keeps_pose:
-            poses[own.setup.base_from_camera.round(5).tobytes()][episode] = own
+    poses, groups = defaultdict[bytes, dict[int, Explanation]](dict), []
+    for (name, episode), one in sorted(explained.items(), key=lambda x: x[0]):
+        if name == camera and one.keeps_pose:
+            poses[one.setup.base_from_camera.round(5).tobytes()][episode] = one
     for by_episode in poses.values():
         own = list(by_episode.values())
         covariance = np.linalg.inv(_information(own)[:TWIST, :TWIST] + np.eye(TWIST)) + np.diag(SLIGHT_POSE**2)
