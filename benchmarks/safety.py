@@ -44,7 +44,7 @@ def _episode(policy: object, env: object, seed: int, episode: int) -> tuple[bool
     return env.succeeded, holds
 
 
-def ordinary(out: Path, episodes: int = 200, seed: int = 1, only: str | None = None) -> None:
+def ordinary(out: Path, episodes: int = 200, seed: int = 2, only: str | None = None) -> None:
     """The same episodes with and without the layer, with depth noise, clutter and a hand passing through."""
     figures = {}
     for name, cameras, settings, geometry in [
@@ -67,7 +67,7 @@ def ordinary(out: Path, episodes: int = 200, seed: int = 1, only: str | None = N
             "holds": {number: [len(x), x[0][:90]] for number, x in held.items()},
         }
         print(name, figures[name], flush=True)
-    if seed == 1 and only is None:
+    if seed == 2 and only is None:
         publish("safety-ordinary", figures)
 
 

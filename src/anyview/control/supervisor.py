@@ -8,6 +8,7 @@ import numpy as np
 
 from anyview.calibration.glance import Glance
 from anyview.calibration.tracker import Lock, Tracker
+from anyview.calibration.twists import pose_error
 from anyview.control.movement import Movement
 from anyview.control.restore import Restorer, TrainedView
 from anyview.control.safety.envelope import Envelope
@@ -18,6 +19,7 @@ from anyview.errors import AnyviewError
 
 Observation = dict[str, Any]
 Mode = Literal["running", "holding", "calibrating"]
+_AS_GOOD = 0.0075, 1.0  # Metres at the hand, and degrees. A fit that is this near a given pose is no better than it.
 _NO_ROUTE = " The calibration movement starts only near a demonstration's path, and the arm is not."
 
 
@@ -164,8 +166,8 @@ class Supervisor:
                 raise AnyviewError(f"The observation lacks {keys.extrinsics(name)}, or {', '.join(absent)} to find it.")
             why = f"Tracking needs {', '.join(absent)}." if name in self.rig.tracked else "It is not tracked."
             return Lock(np.array(given), False, replaced, f"Nothing has checked its pose. {why}", "given", confirmed)
+        assert self.rig.robot is not None
         if name not in self._trackers:
-            assert self.rig.robot is not None
             self._trackers[name] = Tracker(self.rig.robot, name)
             outlook, glance = self.rig.envelope.outlooks.get(name, Outlook()), Glance(observation[keys.rgb(name)])
             if given is None:
@@ -175,6 +177,10 @@ class Supervisor:
         lock = self._trackers[name].update(observation)
         if lock.basis is None and name in self._recalled:
             self._recalled[name] = False
+        if given is not None and lock.base_from_camera is not None and lock.basis is not None:
+            hand = self.rig.robot.base_from_ee(observation[keys.JOINT_POSITIONS])[:3, 3]
+            if np.less(pose_error(lock.base_from_camera, given, hand), _AS_GOOD).all():
+                lock = replace(lock, base_from_camera=np.array(given, float))
         return replace(lock, moved=lock.moved or replaced)
 
     def _from_training(self, name: str, outlook: Outlook, glance: Glance) -> Observation:
