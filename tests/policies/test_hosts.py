@@ -22,6 +22,7 @@ from anyview.evaluation.evaluate import evaluate
 from anyview.policies import replay
 from anyview.policies.hosts import HOSTS
 from anyview.policies.runner import Policy
+from anyview.policies.runner import load_policy as load_model
 from anyview.serving.live import LivePolicy
 from anyview.serving.settings import LiveSettings
 from anyview.serving.station import Station
@@ -93,7 +94,7 @@ def test_it_trains_saves_reloads_and_acts(tiny, recorded, tmp_path, monkeypatch,
     monkeypatch.setattr(training.Checkpoints, "save", lambda self, *a, **k: (saved.append(self), save(self, *a, **k)))
     result = train(tiny, recorded, tmp_path, policy, device, geometry=geometry, precision="fp32")
     assert np.isfinite(result["loss"])
-    in_memory, reloaded = Policy(saved[0].learner.policy, *saved[0].learner.processors), load_policy(tmp_path, device)
+    in_memory, reloaded = Policy(saved[0].learner.policy, *saved[0].learner.processors), load_model(tmp_path, device)
     observation = observation_of(recorded)
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):  # Diffusion has transposed convolutions.
         assert_array_equal(seeded(in_memory.plan, observation), seeded(reloaded.plan, observation))
