@@ -9,9 +9,10 @@ from anyview.studies.cells import run_cells
 from anyview.studies.one_tripod import ONE_TRIPOD
 
 
-def main(out: Path, workers: int | None = None) -> None:
-    cells = [x for x in ONE_TRIPOD.cells(ONE_TRIPOD.defaults) if x.arm == ("wrong poses", "ours") and not x.train.seed]
-    publish("default-recipe", without_details(run_cells(cells, out, workers).results))
+def main(out: Path, task: str = "lift", workers: int | None = None) -> None:
+    ours = [x for x in ONE_TRIPOD.cells(ONE_TRIPOD.defaults) if x.arm == ("wrong poses", "ours") and not x.train.seed]
+    outcome = run_cells([x for x in ours if task in x.data.tasks], out, workers)
+    publish(f"default-recipe-{task}", without_details(outcome.results))
 
 
 if __name__ == "__main__":

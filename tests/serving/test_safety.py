@@ -15,7 +15,7 @@ from live import envelope, running
 from numpy.testing import assert_allclose, assert_array_equal
 from support import shared_file
 
-from anyview import AnyviewError, Dataset, RemotePolicy, load_policy
+from anyview import AnyviewError, Dataset, DatasetWriter, RemotePolicy, load_policy
 from anyview.calibration.twists import pose_error
 from anyview.control.safety.demonstrated import Demonstrations, demonstrated_limits, limits_from_statistics
 from anyview.control.safety.guard import Guard, Rules
@@ -359,6 +359,15 @@ def test_statistics_of_relative_actions_do_not_bound_absolute_commands(model):
     assert plain.drive.space == relative.limits.drive.space == "joint_absolute"
     assert_allclose(relative.limits.action.low[:7], plain.action.low[:7], atol=3)
     assert np.isinf(envelope_from_statistics(model.config, before, [small, object()], None).limits.action.low).all()
+
+
+def test_a_short_recording_does_not_narrow_what_a_stock_policy_learned(how_to, model, tmp_path):
+    dataset = Dataset(how_to.data)
+    with DatasetWriter(tmp_path / "few", dataset.fps, dataset.notes.action_spec) as writer:
+        writer.add(dataset.episode(0, range(5)))
+    action = scripted(model, None, stock=True, dataset=tmp_path / "few").rules.limits.action
+    commands = dataset.columns[keys.ACTION]
+    assert ((action.low <= commands + 1e-3) & (commands - 1e-3 <= action.high)).all(1).mean() > 0.6
 
 
 def test_a_mobile_base_is_held_at_no_speed():

@@ -117,7 +117,16 @@ def envelope_for(policy: Policy, dataset: Dataset | None, robot: Robot | None, s
     def build(spec: ActionSpec | None) -> Envelope:
         if dataset is None or not set(config.cameras) <= set(dataset.mounts):
             return policy.statistical_envelope(spec)
-        return envelope_of(dataset, config, robot, spec, list(filter(dataset.has_depth, config.cameras)))
+        shown = envelope_of(dataset, config, robot, spec, list(filter(dataset.has_depth, config.cameras)))
+        # The dataset may be only a few episodes of the rig, and the statistics are of all that the policy learned from.
+        own, learned = shown.limits, policy.statistical_envelope(shown.limits.drive.spec).limits
+        action, state = (
+            own.action.joined(learned.action),
+            None if own.state is None else own.state.joined(learned.state),
+        )
+        if own.reach is not None and not own.drive.relative:
+            action = replace(action, low=action.low.clip(min=own.reach.low), high=action.high.clip(max=own.reach.high))
+        return replace(shown, limits=replace(own, action=action, state=state))
 
     envelope = policy.envelope or build(stated)
     limits = envelope.limits

@@ -1,6 +1,6 @@
 """What an arm may be told and what it may report."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,13 @@ class Bounds:
 
     def name(self, entry: int) -> str:
         return self.names[entry] if self.names else f"entry {entry}"
+
+    def joined(self, other: Bounds | None) -> Bounds:
+        """With its range widened to take in the other's, where that has one."""
+        if other is None or len(other.low) != len(self.low):
+            return self
+        low, high = (np.where(np.isfinite(x), x, np.nan) for x in (other.low, other.high))
+        return replace(self, low=np.fmin(self.low, low), high=np.fmax(self.high, high))
 
     def as_dict(self) -> dict[str, Any]:
         numbers = {name: getattr(self, name).tolist() for name in ("low", "high", "step")}
