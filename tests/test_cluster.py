@@ -13,6 +13,7 @@ import pytest
 from anyview import AnyviewError, Dataset, cluster, load_policy
 from anyview.cli import main
 from anyview.evaluation.evaluate import evaluate
+from anyview.policies.runner import Policy
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
 from anyview.studies.cells import Cell, run_cells
@@ -79,7 +80,7 @@ def test_import_and_calibrate_come_out_the_same_on_a_cluster_that_loses_a_worker
         np.testing.assert_equal(*(Dataset(root).episode(number).columns() for root in ("copy", "source")))
 
 
-def test_eval_and_a_study_come_out_the_same_on_a_cluster_that_loses_a_worker(address, tmp_path):
+def test_eval_and_a_study_come_out_the_same_on_a_cluster_that_loses_a_worker(address, tmp_path, monkeypatch):
     test = SimSettings(cameras="front", episodes=2)
     cell = Cell(
         {}, Recording("lift", replace(test, episodes=1), side=24), TrainSettings(steps=2, batch_size=2), name="run"
@@ -92,17 +93,17 @@ def test_eval_and_a_study_come_out_the_same_on_a_cluster_that_loses_a_worker(add
             (spread,) = run_cells([cell], tmp_path / "spread").training
         assert spread["loss"] == pytest.approx(local["loss"], rel=1e-3)
 
-        plan, calls = policy.plan, []
+        plan, calls = Policy.plan, []
 
-        def plan_and_kill(history):
+        def plan_and_kill(model, history):
             """In mid-episode, when the simulators have something to lose."""
             if len(calls) == 5:
                 own = (x for x in psutil.Process().children(recursive=True) if "ray::_Resident" in "".join(x.cmdline()))
                 next(own).kill()
             calls.append(history)
-            return plan(history)
+            return plan(model, history)
 
-        policy.plan = plan_and_kill
+        monkeypatch.setattr(Policy, "plan", plan_and_kill)
         together = evaluate(policy, "lift", test, workers=2, films=2)
     assert len(calls) > 6 and together.result["rollouts"] == alone.result["rollouts"]
     np.testing.assert_equal(together.films, alone.films)

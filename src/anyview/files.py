@@ -68,6 +68,7 @@ def require_no_slip(path: Path, markers: Sequence[str]) -> None:
     """
     folder = path.parent
     in_use = folder.name in _OWN_FOLDERS or any(any(folder.glob(f"*/{marker}")) for marker in markers)
+    in_use = in_use or any((folder / marker).exists() for marker in markers)
     if in_use and folder.is_dir() and folder.name != "lerobot":
         raise AnyviewError(
             f"{path} does not exist. It is not looked for on the hub, since {folder} is a folder of your own here. "

@@ -22,7 +22,7 @@ from anyview.sim.panda import PANDA
 from anyview.sim.record import record
 from anyview.sim.rough_model import roughened
 from anyview.sim.settings import SimSettings
-from anyview.store import repairs
+from anyview.store import columns as stored_columns
 from anyview.training.settings import TrainSettings
 from anyview.training.train import train
 
@@ -222,7 +222,7 @@ def test_apply_reaches_every_trainer_and_undo_brings_back_the_originals(stored, 
 
 @pytest.mark.parametrize("then", ["--apply", "--undo"])
 def test_a_repair_that_is_stopped_halfway_is_not_trained_on_and_loses_nothing(then, wrong, monkeypatch):
-    before, rewrite_data = Dataset(wrong).digest(), repairs._rewrite_data
+    before, rewrite_data = Dataset(wrong).digest(), stored_columns._rewrite_data
 
     def stop_at_the_third(dataset, path, *rest):
         if path == dataset.places[2][0]:
@@ -230,7 +230,7 @@ def test_a_repair_that_is_stopped_halfway_is_not_trained_on_and_loses_nothing(th
         rewrite_data(dataset, path, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(repairs, "_rewrite_data", stop_at_the_third)
+        patch.setattr(stored_columns, "_rewrite_data", stop_at_the_third)
         assert main(["calibrate", str(wrong), "--apply"]) == 130
     with pytest.raises(AnyviewError, match="stopped halfway"):
         Dataset(wrong)

@@ -357,7 +357,7 @@ def test_statistics_of_relative_actions_do_not_bound_absolute_commands(model):
     small.stats[keys.ACTION] = {name: 0.01 * x for name, x in small.stats[keys.ACTION].items()}
     relative = envelope_from_statistics(model.config, before, [small, AbsoluteActionsProcessorStep(enabled=True)], None)
     assert plain.drive.space == relative.limits.drive.space == "joint_absolute"
-    assert_allclose(relative.limits.action.low[:7], plain.action.low[:7], atol=3)
+    assert_allclose(relative.limits.action.low[:7], small.stats[keys.STATE]["min"][:7], atol=1e-4)
     assert np.isinf(envelope_from_statistics(model.config, before, [small, object()], None).limits.action.low).all()
 
 

@@ -143,7 +143,8 @@ class Fitter:
 
     def _test(self, places: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         depth, pixel = self.sightings.depth.take(places), z / abs(self.sightings.intrinsics[0, 0])
-        margin = 2 * self.body.slack + self.body.growth / 2 + 2 * noise_at(z) + pixel
+        # From kilometres away, the noise that is expected would excuse any depth.
+        margin = 2 * self.body.slack + self.body.growth / 2 + 2 * noise_at(z.clip(max=10)) + pixel
         return np.abs(depth - z) < margin, (depth > 0) & (self.sightings.nearest.take(places) > z + margin)
 
     def outline(self, pose: np.ndarray, reach: float) -> np.ndarray:

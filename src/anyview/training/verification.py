@@ -36,6 +36,7 @@ from anyview.training.sampling import sample_episodes
 log = logging.getLogger(__name__)
 
 # A policy meets these alike when it is served, or nothing is known to be wrong.
+_MOVED = 1e-3  # Metres, or about as many radians.
 _HARMLESS = {"time_offset", "depth_lossy", "unverified"}
 _OF_DEPTH = {"depth_unit", "depth_meaning", "depth_misaligned", "no_depth"}
 _OF_SENSOR = {"depth_unit", "depth_meaning", "intrinsics"}
@@ -93,6 +94,9 @@ class Verification:
             return misplaced
         if not (episodes := sample_episodes(dataset, self.cameras, self.deep)):
             return []
+        if drifting := [x for x in self.cameras if self._keeps_moving(x, episodes)]:
+            log.info("The geometry cannot be checked, as %s moves against the base, which may drive.", drifting[0])
+            return []
         log.info("Checking the geometry of %s against the arm.", episodes_in_words(episodes))
         sample = RepairedDataset(dataset, Repairs(""), episodes)
         source = self._source(sample, self.cameras, as_recorded=False)
@@ -120,6 +124,12 @@ class Verification:
             else:
                 log.info("Camera %r: %s", finding["camera"], finding["message"])
         return sorted(suspects)
+
+    def _keeps_moving(self, camera: str, episodes: Sequence[int]) -> bool:
+        """Whether a camera that is not on the hand has a new pose in most frames of some episode."""
+        poses = self.dataset.columns[keys.extrinsics(camera)]
+        changes = (np.abs(np.diff(poses[self.dataset.rows(x)], axis=0)).max((1, 2), initial=0) for x in episodes)
+        return self._mount(camera) == "static" and any(2 * (x > _MOVED).sum() > len(x) > 1 for x in changes)
 
     def _harms(self, kind: str | None, camera: str | None) -> bool:
         return kind is not None and kind not in _HARMLESS and (kind not in _OF_DEPTH or camera in self.deep)

@@ -180,7 +180,7 @@ def _alike(action: Statistics, state: Statistics) -> np.ndarray:
     """The entries whose mean and spread in the actions are those in the state."""
     if any(name not in x or x[name].shape != action[name].shape for x in (action, state) for name in ("mean", "std")):
         return np.zeros(len(next(iter(action.values()))), bool)
-    slack = 0.25 * np.maximum(state["std"], 0.25 * np.median(state["std"]))
+    slack = 0.4 * np.maximum(state["std"], 0.25 * np.median(state["std"]))
     return (np.abs(action["mean"] - state["mean"]) < slack) & (np.abs(action["std"] - state["std"]) < slack)
 
 
