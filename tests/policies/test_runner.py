@@ -54,7 +54,7 @@ def test_a_state_of_whole_numbers_spoils_no_later_call(policy, observation):
 
 def test_a_mistyped_run_is_not_looked_up_on_the_hub(trained, monkeypatch):
     monkeypatch.chdir(trained.parent)
-    with pytest.raises(AnyviewError, match="run/lfit does not exist. It is not looked for on the hub"):
+    with pytest.raises(AnyviewError, match=r"run/lfit does not exist\. It is not looked for on the hub"):
         load_policy("run/lfit")
 
 
