@@ -1,15 +1,20 @@
 """Files as each format version wrote them. They must keep opening, so add new ones and never rewrite these."""
 
+import json
 import re
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from numpy.testing import assert_allclose
 from safetensors.torch import load_file, save_file
 
 from anyview import ActionSpec, Dataset, TrainSettings, load_policy, train
+from anyview.cli import main
+from anyview.files import read_json
+from anyview.policies import runner
 from anyview.repair.calibrate import undo_calibration
 from anyview.sim.panda import PANDA
 
@@ -74,3 +79,33 @@ def test_a_groot_that_names_our_processor_step_by_its_class_loads(recorded, tmp_
     path.write_text(path.read_text().replace('"registry_name": "anyview_set_images_aside"', by_class))
     assert by_class in path.read_text()
     assert "SetImagesAside" in [type(step).__name__ for step in load_policy(tmp_path / "run")._before.steps]
+
+
+@pytest.mark.parametrize("name", ["compact_rgb", "compact_rays", "compact_pointmap", "act_rays"])
+def test_a_version_1_checkpoint_of_another_geometry_gives_the_same_actions(name):
+    columns, planned = Dataset(VERSION_1 / "dataset").episode(0).columns(), np.load(VERSION_1 / "hosts/planned.npz")
+    batch = {key: values[: len(planned[name])] for key, values in columns.items()}
+    assert_allclose(runner.load_policy(VERSION_1 / "hosts" / name, "cpu").plan(batch), planned[name], atol=1e-5)
+
+
+def test_a_version_1_run_resumes_to_the_weights_that_it_would_have_had(tmp_path):
+    run = shutil.copytree(VERSION_1 / "run", tmp_path / "run")
+    settings = TrainSettings(steps=4, batch_size=2, held_out=0, precision="fp32")
+    options = {"widths": (4, 4, 4), "maps": 2, "summary": 2, "hidden": 8}
+    train(VERSION_1 / "dataset", run, settings, resume=True, save_every=2, options=options)
+    weights = load_file(run / "checkpoints/last/pretrained_model/model.safetensors")
+    torch.testing.assert_close(weights, load_file(VERSION_1 / "run_end.safetensors"), atol=1e-5, rtol=1e-4)
+
+
+def test_a_version_1_calibration_file_gives_its_latest_pose(capsys):
+    assert main(["camera", str(VERSION_1 / "calibration.json"), "--json"]) == 0
+    (camera,) = json.loads(capsys.readouterr().out)["cameras"]
+    assert camera | {"notes": []} == read_json(VERSION_1 / "calibration_read.json")["cameras"][-1]
+
+
+def test_a_version_1_study_resumes_with_its_results(tmp_path):
+    out = shutil.copytree(VERSION_1 / "study", tmp_path / "study")
+    scale = ["--demonstrations", "2", "--steps", "1", "--episodes", "1", "--seeds", "1", "--workers", "1"]
+    assert main(["study", "crop", "--out", str(out), "--resume", *scale]) == 0
+    now, before = (read_json(x / "results.json") for x in (out, VERSION_1 / "study"))
+    assert (now["results"], now["training"]) == (before["results"], before["training"])

@@ -72,10 +72,8 @@ class Checkpoints:
 
     def restore(self) -> Progress:
         """Load the latest checkpoint, if there is one."""
-        saved = [folder for folder in self.run.glob("checkpoints/*") if folder.name.isdigit()]
-        if not saved:
+        if (folder := latest_checkpoint(self.run)) is None:
             return Progress()
-        folder = max(saved, key=lambda folder: int(folder.name))
         policy = self.learner.policy
         own, weights = policy.state_dict(), policy.adapt(read_weights(folder / "pretrained_model" / WEIGHTS))
         load_weights(policy, {key: _sharded_as(own.get(key), x) for key, x in weights.items()}, folder)
@@ -88,6 +86,12 @@ class Checkpoints:
     def mark_last(self, step: int) -> None:
         with replacing(self.run / "checkpoints" / "last") as draft:
             draft.symlink_to(f"{step:06d}")
+
+
+def latest_checkpoint(run: Path) -> Path | None:
+    """Find a run's newest checkpoint by its number. A kill may have left the `last` link behind, or unmade."""
+    saved = (folder for folder in run.glob("checkpoints/*") if folder.name.isdigit())
+    return max(saved, key=lambda folder: int(folder.name), default=None)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ from anyview.store.contents import pictures_digest
 from anyview.store.dataset import Dataset
 from anyview.store.mixture import mixed, open_parts
 from anyview.training.batches import Batches, Share
-from anyview.training.checkpoints import Checkpoints
+from anyview.training.checkpoints import Checkpoints, latest_checkpoint
 from anyview.training.inputs import keep_rigs, prepared_parts, repairs_of, rig_of
 from anyview.training.learner import Learner
 from anyview.training.plan import make_plan
@@ -72,8 +72,9 @@ def train(
     data = mixed(parts)
     plan = make_plan(data, settings, options, device, cache, share)
     config, rows = plan.config, plan.rows
-    if resume and Path(out, "checkpoints", "last").exists():  # It keeps its views, even if the default has changed.
-        config.geometry = replace(config.geometry, virtual_cameras=read_config(out, device).geometry.virtual_cameras)
+    if resume and (latest := latest_checkpoint(Path(out))):  # It keeps its views, even if the default has changed.
+        views = read_config(latest, device).geometry.virtual_cameras
+        config.geometry = replace(config.geometry, virtual_cameras=views)
     save_every = math.ceil(plan.steps / _CHECKPOINTS) if save_every is None else save_every
     require_range("--save-every", save_every, 1)
 
