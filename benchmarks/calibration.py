@@ -14,17 +14,17 @@ import tyro
 from timing import publish
 
 from anyview import Tracker, calibrate
-from anyview.calibration.bodies import model_body
-from anyview.calibration.gripper import learn_gripper
-from anyview.calibration.pieces import keyframes, locate_pieces
-from anyview.calibration.sightings import Sightings, shrink
-from anyview.calibration.twists import pose_error
-from anyview.calibration.wrist import locate_wrist
+from anyview.calibration.icp.bodies import model_body
+from anyview.calibration.icp.frames import Sightings, shrink
+from anyview.calibration.icp.gripper import learn_gripper
+from anyview.calibration.icp.wrist import locate_wrist
+from anyview.calibration.segments import keyframes, locate_pieces
 from anyview.episode import keys
-from anyview.importers.robots import read_robot
+from anyview.geometry.poses import pose_error
+from anyview.robots.panda import PANDA
+from anyview.robots.registry import read_robot
 from anyview.sim.demonstrate import demonstrate
 from anyview.sim.env import ArmEnv, episode_seed
-from anyview.sim.panda import PANDA
 from anyview.sim.rig import EE_FROM_WRIST_CAMERA
 from anyview.sim.rough_model import roughened
 

@@ -14,12 +14,12 @@ import tyro
 from timing import publish
 from webcam_rigs import CAMERA, Truth, record_rig
 
-from anyview.calibration.result import Calibration
-from anyview.calibration.settings import SourceSettings
+from anyview.calibration.calibrate import calibrate_source
+from anyview.cameras.calibration import Calibration
+from anyview.cameras.settings import SourceSettings
 from anyview.evaluation.intervals import wilson_interval
 from anyview.files import write_json
 from anyview.importers.source import Source
-from anyview.repair.calibrate import calibrate_source
 
 TEST_RIGS = tuple(range(50))
 

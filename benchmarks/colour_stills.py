@@ -12,9 +12,9 @@ import numpy as np
 import tyro
 from timing import publish
 
-from anyview.calibration.settings import SourceSettings
-from anyview.calibration.twists import pose_error
-from anyview.repair.calibrate import calibrate
+from anyview.calibration.calibrate import calibrate
+from anyview.cameras.settings import SourceSettings
+from anyview.geometry.poses import pose_error
 
 INPUTS = {"colour": ("rgb", "joint_positions"), "colour and K": ("rgb", "joint_positions", "K")}
 

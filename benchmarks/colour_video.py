@@ -18,12 +18,12 @@ import tyro
 from PIL import Image
 from timing import publish
 
-from anyview.calibration.result import Calibration
-from anyview.calibration.settings import SourceSettings
-from anyview.calibration.twists import pose_error
+from anyview.calibration.calibrate import calibrate_source
+from anyview.cameras.calibration import Calibration
+from anyview.cameras.settings import SourceSettings
 from anyview.episode.sampling import evenly
+from anyview.geometry.poses import pose_error
 from anyview.importers.source import Source
-from anyview.repair.calibrate import calibrate_source
 from anyview.report.overlay import overlay
 from anyview.robots.mesh import robot_mesh
 

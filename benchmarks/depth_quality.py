@@ -9,7 +9,7 @@ import numpy as np
 import tyro
 from timing import publish
 
-from anyview.control.completion import posed_image
+from anyview.calibration.recovery.rig import posed_image
 from anyview.depth.plane import PlaneDepth
 from anyview.depth.registry import estimate_millimetres
 from anyview.depth.source import PosedImage

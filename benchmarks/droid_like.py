@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from anyview.geometry.placement import centred_intrinsics, look_at, rigid
-from anyview.sim.panda import HOME, PANDA
+from anyview.robots.panda import HOME, PANDA
 from anyview.sim.render import Renderer
 from anyview.sim.scene import Backdrop, build_scene, place_backdrop
 

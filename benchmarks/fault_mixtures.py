@@ -24,7 +24,7 @@ from anyview import AnyviewError, Dataset, calibrate
 from anyview.episode import keys
 from anyview.evaluation.intervals import wilson_interval
 from anyview.files import write_json
-from anyview.sim.panda import ARM_JOINTS, PANDA
+from anyview.robots.panda import ARM_JOINTS, PANDA
 from anyview.sim.record import record
 from anyview.sim.rough_model import roughened
 from anyview.sim.settings import SimSettings

@@ -15,9 +15,9 @@ from lerobot.datasets import LeRobotDataset
 from timing import clocked, megabytes, publish, run_command
 
 from anyview import Dataset, DatasetWriter, Episode, Footage, calibrate, check
-from anyview.calibration.lens import resize
-from anyview.calibration.twists import pose_error
+from anyview.cameras.lens import resize
 from anyview.episode import keys
+from anyview.geometry.poses import pose_error
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
 

@@ -7,9 +7,9 @@ import tyro
 from timing import publish, without_details
 
 from anyview import load_policy
-from anyview.control.settings import Restoring
 from anyview.evaluation.evaluate import evaluate
-from anyview.serving.simulated import simulated_views
+from anyview.evaluation.restored import simulated_views
+from anyview.runtime.settings import Restoring
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
 from anyview.training.settings import TrainSettings

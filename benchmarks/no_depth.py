@@ -12,7 +12,7 @@ from anyview import load_policy
 from anyview.evaluation.evaluate import evaluate
 from anyview.evaluation.intervals import wilson_interval
 from anyview.files import read_json, write_json
-from anyview.sim.panda import PANDA
+from anyview.robots.panda import PANDA
 from anyview.sim.record import record
 from anyview.sim.rough_model import roughened
 from anyview.sim.settings import SimSettings

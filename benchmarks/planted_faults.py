@@ -8,12 +8,12 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from anyview import Dataset, DatasetWriter, Episode
-from anyview.calibration.corrections import with_offsets
-from anyview.calibration.lens import zoomed
+from anyview.cameras.lens import zoomed
 from anyview.episode import keys
+from anyview.episode.corrections import with_offsets
 from anyview.episode.motion import Motion
 from anyview.geometry.placement import rigid
-from anyview.sim.panda import PANDA
+from anyview.robots.panda import PANDA
 
 Columns = dict[str, np.ndarray]
 CAMERA, OTHER = "scene", "scene2"

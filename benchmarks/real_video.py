@@ -17,13 +17,13 @@ from scipy import stats
 from timing import publish
 
 from anyview import Dataset, DatasetWriter, Episode
-from anyview.control.recovered import RecoveredRig
+from anyview.calibration.recovery.dataset import PreparedDataset
+from anyview.calibration.recovery.preparation import open_source, prepare
+from anyview.calibration.recovery.recover import Needs
+from anyview.calibration.recovery.rig import RecoveredRig
 from anyview.episode import keys
 from anyview.evaluation.recorded import evaluate_recorded, repeat_error
 from anyview.files import read_json, replacing, write_json
-from anyview.preparation.dataset import PreparedDataset
-from anyview.preparation.recovery import Needs
-from anyview.preparation.views import open_source, prepare
 from anyview.report.overlay import overlay
 from anyview.training.settings import TrainSettings
 from anyview.training.train import train

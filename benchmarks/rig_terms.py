@@ -16,14 +16,14 @@ import tyro
 from timing import publish
 
 from anyview import DatasetWriter
+from anyview.calibration.calibrate import calibrate_source
 from anyview.calibration.methods import arm_depth, wrist_depth
 from anyview.calibration.terms.adjustment import Adjustment
-from anyview.calibration.twists import pose_error
+from anyview.geometry.poses import pose_error
 from anyview.importers.source import Source
-from anyview.repair.calibrate import calibrate_source
+from anyview.robots.panda import PANDA
 from anyview.sim.demonstrate import demonstrate
 from anyview.sim.env import ArmEnv
-from anyview.sim.panda import PANDA
 from anyview.sim.rig import EE_FROM_WRIST_CAMERA
 from anyview.sim.rough_model import bare, roughened
 

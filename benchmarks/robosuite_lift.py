@@ -11,9 +11,9 @@ import tyro
 from timing import publish, without_details
 
 from anyview import calibrate
-from anyview.calibration.twists import pose_error
 from anyview.encoders import MAP_GEOMETRIES, GeometryName
 from anyview.episode import keys
+from anyview.geometry.poses import pose_error
 from anyview.sim.catalogue import make_env
 from anyview.sim.record import record
 from anyview.sim.rough_model import roughened

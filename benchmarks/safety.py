@@ -14,9 +14,9 @@ from timing import publish
 from anyview import Dataset, SimSettings, TrainSettings, load_policy, record, train
 from anyview.calibration.methods.colour.scene import picture_shift
 from anyview.episode import keys
-from anyview.policies import runner
-from anyview.serving.live import LivePolicy
-from anyview.serving.station import Station
+from anyview.runtime import policy as runner
+from anyview.runtime.live import LivePolicy
+from anyview.runtime.station import Station
 from anyview.sim.base import episode_seed
 from anyview.sim.catalogue import make_env
 from anyview.sim.rig import parse_cameras

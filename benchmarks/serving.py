@@ -19,11 +19,11 @@ from timing import publish, race
 from websockets.sync.client import connect
 
 from anyview import RemotePolicy, load_policy
-from anyview.control.restore import Restorer, TrainedView
 from anyview.episode import keys
+from anyview.robots.panda import PANDA
+from anyview.runtime.restore import Restorer, TrainedView
 from anyview.serving.wire import pack, unpack
 from anyview.sim.env import ArmEnv
-from anyview.sim.panda import PANDA
 from anyview.sim.record import record
 from anyview.sim.rig import parse_cameras
 from anyview.sim.rough_model import roughened

@@ -17,7 +17,7 @@ import tyro
 from scipy.spatial.transform import Rotation
 
 import anyview
-from anyview.importers.robots import read_robot
+from anyview.robots.registry import read_robot
 
 HALVES = {"even": slice(0, None, 2), "odd": slice(1, None, 2)}
 

@@ -23,8 +23,8 @@ from timing import publish
 from webcam_rigs import CAMERA, Truth
 
 from anyview.episode import keys
-from anyview.episode.robot import Robot
 from anyview.robots.catalogue import CATALOGUE, load_robot
+from anyview.robots.model import Robot
 from anyview.sim.cluttered.world import ClutteredWorld
 from anyview.sim.hardware import cheap_camera
 from anyview.sim.rig import CameraSet, SimCamera

@@ -17,10 +17,10 @@ import tyro
 from timing import clocked, publish
 
 from anyview import AnyviewError, Dataset, DatasetWriter, calibrate
+from anyview.calibration.recovery.repaired import RepairedDataset, Repairs
 from anyview.episode import keys
 from anyview.files import read_json, write_json
 from anyview.importers.npz import read_npz
-from anyview.preparation.repaired import RepairedDataset, Repairs
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
 from anyview.store.encoding import encode

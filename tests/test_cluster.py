@@ -13,7 +13,7 @@ import pytest
 from anyview import AnyviewError, Dataset, cluster, load_policy
 from anyview.cli import main
 from anyview.evaluation.evaluate import evaluate
-from anyview.policies.runner import Policy
+from anyview.runtime.policy import Policy
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
 from anyview.studies.cells import Cell, run_cells

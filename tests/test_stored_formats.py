@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose
 from safetensors.torch import load_file, save_file
 
 from anyview import ActionSpec, Dataset, TrainSettings, load_policy, train
+from anyview.calibration.calibrate import undo_calibration
 from anyview.cli import main
 from anyview.files import read_json
-from anyview.policies import runner
-from anyview.repair.calibrate import undo_calibration
-from anyview.sim.panda import PANDA
+from anyview.robots.panda import PANDA
+from anyview.runtime import policy as runner
 
 VERSION_1 = Path(__file__).parent / "stored" / "v1"
 

@@ -7,13 +7,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anyview.calibration.settings import SourceSettings as SourceSettings
+    from anyview.calibration.calibrate import calibrate as calibrate
+    from anyview.calibration.check.check import check as check
+    from anyview.calibration.importing import import_dataset as import_dataset
     from anyview.calibration.tracker import Tracker as Tracker
+    from anyview.cameras.settings import SourceSettings as SourceSettings
     from anyview.encoders.corrections import DeltaM as DeltaM
     from anyview.episode.actions import ActionSpec as ActionSpec
     from anyview.episode.episode import Episode as Episode
     from anyview.episode.episode import Footage as Footage
-    from anyview.episode.robot import Robot as Robot
     from anyview.errors import AnyviewError as AnyviewError
     from anyview.evaluation.evaluate import evaluate as evaluate
     from anyview.evaluation.recorded import evaluate_recorded as evaluate_recorded
@@ -27,12 +29,10 @@ if TYPE_CHECKING:
     from anyview.geometry.rope import rope_attention as rope_attention
     from anyview.geometry.view import View as View
     from anyview.importers.settings import ImportSettings as ImportSettings
-    from anyview.repair.calibrate import calibrate as calibrate
-    from anyview.repair.check import check as check
-    from anyview.repair.importing import import_dataset as import_dataset
+    from anyview.robots.model import Robot as Robot
+    from anyview.runtime.lerobot_robot import CalibratedRobot as CalibratedRobot
+    from anyview.runtime.live import load_policy as load_policy
     from anyview.serving.client import RemotePolicy as RemotePolicy
-    from anyview.serving.live import load_policy as load_policy
-    from anyview.serving.robots import CalibratedRobot as CalibratedRobot
     from anyview.sim.record import record as record
     from anyview.sim.settings import SimSettings as SimSettings
     from anyview.store.dataset import Dataset as Dataset
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "ActionSpec": "episode.actions",
     "AnyviewError": "errors",
-    "CalibratedRobot": "serving.robots",
+    "CalibratedRobot": "runtime.lerobot_robot",
     "Camera": "geometry.camera",
     "CanonicalViews": "geometry.canonical",
     "Dataset": "store.dataset",
@@ -54,21 +54,21 @@ _HOMES = {
     "Footage": "episode.episode",
     "ImportSettings": "importers.settings",
     "RemotePolicy": "serving.client",
-    "Robot": "episode.robot",
+    "Robot": "robots.model",
     "Rope3D": "geometry.rope",
     "SimSettings": "sim.settings",
-    "SourceSettings": "calibration.settings",
+    "SourceSettings": "cameras.settings",
     "Tracker": "calibration.tracker",
     "TrainSettings": "training.settings",
     "View": "geometry.view",
     "VirtualCamera": "geometry.canonical",
-    "calibrate": "repair.calibrate",
-    "check": "repair.check",
+    "calibrate": "calibration.calibrate",
+    "check": "calibration.check.check",
     "cluster": "workers",
     "evaluate": "evaluation.evaluate",
     "evaluate_recorded": "evaluation.recorded",
-    "import_dataset": "repair.importing",
-    "load_policy": "serving.live",
+    "import_dataset": "calibration.importing",
+    "load_policy": "runtime.live",
     "pointmap": "geometry.maps",
     "raymap": "geometry.maps",
     "record": "sim.record",

@@ -15,15 +15,15 @@ from webcam_rigs import _truth
 
 import anyview
 from anyview import AnyviewError, Dataset, DatasetWriter, Episode, SimSettings, SourceSettings
+from anyview.calibration.calibrate import calibrate_source
 from anyview.calibration.methods.colour.camera import Camera, Term
-from anyview.calibration.twists import pose_error
 from anyview.episode import keys
+from anyview.geometry.poses import pose_error
 from anyview.importers.source import Source
-from anyview.repair.calibrate import calibrate_source
 from anyview.robots.joint_map import Hypothesis, JointMap
+from anyview.robots.panda import PANDA
 from anyview.sim.demonstrate import demonstrate
 from anyview.sim.env import ArmEnv
-from anyview.sim.panda import PANDA
 from anyview.sim.rig import parse_cameras
 
 SIZE, RGB = (240, 320), keys.rgb("scene")

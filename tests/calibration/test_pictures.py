@@ -1,8 +1,8 @@
 import numpy as np
 
-from anyview.calibration.edges import edge_agreement
-from anyview.calibration.faults import Clip
-from anyview.calibration.pictures import picture_faults
+from anyview.calibration.check.faults import Clip
+from anyview.calibration.check.pictures import picture_faults
+from anyview.cameras.depth_edges import edge_agreement
 
 
 def test_a_floor_seen_at_a_slant_has_no_edges_and_a_box_on_it_has():

@@ -7,10 +7,10 @@ import yourdfpy
 from numpy.testing import assert_allclose
 
 from anyview import AnyviewError
-from anyview.calibration.bodies import model_body
+from anyview.calibration.icp.bodies import model_body
 from anyview.episode.motion import Motion
-from anyview.importers.robots import read_robot
-from anyview.sim.panda import PANDA
+from anyview.robots.panda import PANDA
+from anyview.robots.registry import read_robot
 from anyview.sim.rough_model import roughened
 
 URDF = """<robot name="r">

@@ -8,10 +8,10 @@ import pytest
 from rig_terms import record_rig, solve
 
 from anyview import DatasetWriter
+from anyview.calibration.calibrate import calibrate_source
 from anyview.geometry.placement import look_at
-from anyview.importers.robots import read_robot
 from anyview.importers.source import Source
-from anyview.repair.calibrate import calibrate_source
+from anyview.robots.registry import read_robot
 from anyview.sim.rough_model import bare
 
 

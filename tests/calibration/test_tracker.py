@@ -5,15 +5,15 @@ import other_arm
 import pytest
 
 from anyview import AnyviewError, Tracker, load_policy
-from anyview.calibration.odometry import Frame, align
-from anyview.calibration.twists import pose_error
+from anyview.calibration.icp.odometry import Frame, align
 from anyview.episode import keys
 from anyview.evaluation.evaluate import evaluate
 from anyview.geometry.placement import look_at
-from anyview.importers.robots import read_robot
+from anyview.geometry.poses import pose_error
+from anyview.robots.panda import PANDA
+from anyview.robots.registry import read_robot
 from anyview.sim.env import ArmEnv
 from anyview.sim.miscalibration import Miscalibration, misplace
-from anyview.sim.panda import PANDA
 from anyview.sim.rough_model import roughened
 from anyview.sim.settings import SimSettings
 from anyview.training.settings import TrainSettings

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from anyview import AnyviewError
-from anyview.control.completion import posed_image
+from anyview.calibration.recovery.rig import posed_image
 from anyview.depth.grasps import find_grasps
 from anyview.depth.monocular import MonocularDepth
 from anyview.depth.plane import PlaneDepth
@@ -17,11 +17,11 @@ from anyview.depth.survey import Evidence, survey
 from anyview.depth.workspace import Grip, KnownObject, Workspace
 from anyview.episode import keys
 from anyview.episode.motion import Motion
-from anyview.episode.robot import Link, Pose
 from anyview.geometry.placement import rigid
+from anyview.robots.model import Link, Pose
+from anyview.robots.panda import PANDA
 from anyview.sim.demonstrate import run_expert
 from anyview.sim.env import ArmEnv
-from anyview.sim.panda import PANDA
 from anyview.sim.rig import SimCamera
 from anyview.sim.tasks.task import put
 

@@ -11,7 +11,7 @@ from anyview import Dataset
 from anyview.cli import main
 from anyview.episode import keys
 from anyview.evaluation.recorded import evaluate_recorded, repeat_error
-from anyview.policies.runner import load_policy
+from anyview.runtime.policy import load_policy
 
 STORED = Path(__file__).parents[1] / "stored" / "v1"
 

@@ -13,13 +13,13 @@ from scipy.spatial.transform import Rotation
 from support import edit_json, shared_file
 
 from anyview import AnyviewError, Dataset
-from anyview.calibration.lens import resize
+from anyview.calibration.importing import import_dataset
+from anyview.cameras.lens import resize
 from anyview.cli import main
 from anyview.episode import keys
 from anyview.geometry.placement import rigid
 from anyview.importers.droid.trajectory import FRANKA, read_trajectory
 from anyview.importers.settings import ImportSettings
-from anyview.repair.importing import import_dataset
 
 STEPS, SIZE, SMALL = 8, (180, 320), (90, 160)
 

@@ -15,12 +15,12 @@ from scipy.spatial.transform import Rotation
 from support import edit_json, kill_when, write_with_lerobot
 
 from anyview import AnyviewError, Dataset, DatasetWriter, Episode, Footage, check
+from anyview.calibration.importing import import_dataset
 from anyview.cli import main
 from anyview.episode import keys
 from anyview.importers.settings import ImportSettings
 from anyview.importers.source import Source
 from anyview.policies import weights
-from anyview.repair.importing import import_dataset
 from anyview.store import repairs
 
 MOTORS = ["pan", "lift", "elbow", "flex", "roll", "spin"]

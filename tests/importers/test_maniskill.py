@@ -11,15 +11,15 @@ from scipy.spatial.transform import Rotation
 from support import edit_json
 
 from anyview import Dataset
+from anyview.calibration.importing import import_dataset
 from anyview.episode.actions import ActionSpec
 from anyview.errors import AnyviewError
 from anyview.geometry.placement import rigid
 from anyview.importers.maniskill import ManiSkillReader
 from anyview.importers.maniskill_actions import control_mode
 from anyview.importers.settings import ImportSettings
-from anyview.repair.importing import import_dataset
+from anyview.robots.panda import HOME, PANDA
 from anyview.sim.maniskill_conventions import as_metres
-from anyview.sim.panda import HOME, PANDA
 
 WORLD_FROM_BASE = rigid(Rotation.from_euler("z", -1.2).as_matrix(), (-0.1, 1.0, 0.3))
 CAMERAS = {"scene": "base_camera", "wrist": "left_eye"}

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from anyview import AnyviewError, Dataset
+from anyview.calibration.importing import import_dataset
 from anyview.importers.settings import ImportSettings
-from anyview.repair.importing import import_dataset
 
 pytest.importorskip("tfrecord")
 

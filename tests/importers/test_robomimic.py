@@ -10,11 +10,11 @@ from scipy.ndimage import binary_erosion
 from tiny_suite import CAMERAS, TABLE, write
 
 from anyview import AnyviewError, Dataset
+from anyview.calibration.importing import import_dataset
 from anyview.episode import keys
 from anyview.geometry.placement import rigid
 from anyview.importers.robomimic import RobomimicReader
 from anyview.importers.settings import ImportSettings
-from anyview.repair.importing import import_dataset
 from anyview.sim.robosuite import filmed
 
 

@@ -21,11 +21,11 @@ from anyview.episode.observation import as_batch
 from anyview.evaluation.evaluate import evaluate
 from anyview.policies import replay
 from anyview.policies.hosts import HOSTS
-from anyview.policies.runner import Policy
-from anyview.policies.runner import load_policy as load_model
-from anyview.serving.live import LivePolicy
-from anyview.serving.settings import LiveSettings
-from anyview.serving.station import Station
+from anyview.runtime.live import LivePolicy
+from anyview.runtime.policy import Policy
+from anyview.runtime.policy import load_policy as load_model
+from anyview.runtime.settings import LiveSettings
+from anyview.runtime.station import Station
 from anyview.sim.settings import SimSettings
 from anyview.store.frames import Frames
 from anyview.store.statistics import describe

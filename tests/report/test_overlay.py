@@ -5,16 +5,13 @@ import cv2
 import numpy as np
 import pytest
 
-from anyview.calibration.lens import Lens
-from anyview.calibration.locate import Estimate
-from anyview.calibration.pieces import Piece
-from anyview.calibration.pooling import Group
-from anyview.calibration.result import Calibration, CameraResult, JointOffsets, Measured
+from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Measured, Piece
+from anyview.cameras.lens import Lens
 from anyview.episode import keys
-from anyview.episode.robot import Link, Pose, Robot, Shape
 from anyview.importers.source import Source
 from anyview.report.drawing import GREEN, robot_depth
 from anyview.report.overlay import as_ranges, overlay, write_overlay_page
+from anyview.robots.model import Link, Pose, Robot, Shape
 
 
 def true_calibration(source):

@@ -9,12 +9,12 @@ from support import shared_file
 
 from anyview import AnyviewError
 from anyview.depth.grasps import hand_links
-from anyview.episode.robot import joint_link
 from anyview.robots import catalogue
 from anyview.robots.catalogue import CATALOGUE, Motor, load_robot, names_for
 from anyview.robots.hypotheses import hypotheses_for
 from anyview.robots.mesh import robot_mesh
 from anyview.robots.mjcf import from_mujoco
+from anyview.robots.model import joint_link
 
 MOTORS = [f"{x.name}.pos" for x in CATALOGUE["so101"].motors]
 STATE = np.array([[10.0, -60, 45, 30, -20, 0], [-25, 20, -10, 70, 35, 100]])

@@ -12,11 +12,11 @@ from support import shared_file
 
 from anyview import AnyviewError, Episode, Footage
 from anyview.episode import keys
-from anyview.episode.robot import Robot
 from anyview.importers.joints import read_joints
 from anyview.importers.settings import ImportSettings
 from anyview.robots.files import MOST_JOINTS, read_robot_file
 from anyview.robots.fingertips import recorded_part
+from anyview.robots.model import Robot
 
 ALOHA = ["waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate"]
 BOX = '<visual><origin xyz="{} 0 0.05"/><geometry><box size=".01 .01 .1"/></geometry></visual>'

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from anyview import Dataset
-from anyview.calibration.twists import pose_error
 from anyview.cli import main
 from anyview.episode import keys
+from anyview.geometry.poses import pose_error
 from anyview.serving.server import Server
 
 PAGE = Path(__file__).parents[2] / "docs" / "robot.md"

@@ -18,17 +18,18 @@ from websockets.sync.client import connect
 
 from anyview import AnyviewError, RemotePolicy, load_policy
 from anyview.cli import main
-from anyview.control.viewer import Viewer
 from anyview.episode import keys
 from anyview.evaluation.evaluate import evaluate, fixed_views
-from anyview.policies import runner
-from anyview.serving.live import LivePolicy
+from anyview.robots.panda import PANDA
+from anyview.runtime import policy as runner
+from anyview.runtime.live import LivePolicy
+from anyview.runtime.settings import LiveSettings
+from anyview.runtime.station import Station
+from anyview.runtime.viewer import Viewer
 from anyview.serving.server import Server
-from anyview.serving.settings import KEY_VARIABLE, LiveSettings, ServerSettings
-from anyview.serving.station import Station
+from anyview.serving.settings import KEY_VARIABLE, ServerSettings
 from anyview.serving.wire import pack, unpack
 from anyview.sim.env import ArmEnv
-from anyview.sim.panda import PANDA
 from anyview.sim.rig import parse_cameras
 from anyview.sim.settings import SimSettings
 

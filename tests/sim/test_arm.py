@@ -11,9 +11,9 @@ from support import seeds, shared_file
 
 from anyview import AnyviewError, Robot
 from anyview.episode import keys
+from anyview.robots.panda import PANDA
 from anyview.sim.demonstrate import demonstrate, run_expert
 from anyview.sim.env import ArmEnv, episode_seed
-from anyview.sim.panda import PANDA
 from anyview.sim.rig import parse_cameras
 
 

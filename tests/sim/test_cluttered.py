@@ -10,12 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from anyview.episode import keys
 from anyview.importers.source import Source
 from anyview.robots import catalogue
+from anyview.robots.panda import PANDA
 from anyview.sim.cluttered import world
 from anyview.sim.cluttered.layout import draw_layout
 from anyview.sim.demonstrate import run_expert
 from anyview.sim.env import ArmEnv
 from anyview.sim.lens import camera_rays, unfolded
-from anyview.sim.panda import PANDA
 from anyview.sim.record import record
 from anyview.sim.rig import parse_cameras
 from anyview.sim.rough_model import misshapen

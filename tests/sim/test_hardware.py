@@ -11,12 +11,12 @@ from scipy.spatial.transform import Rotation
 from anyview import AnyviewError, Dataset
 from anyview.episode import keys
 from anyview.evaluation.simulators import World, simulators
+from anyview.robots.panda import PANDA
 from anyview.sim.catalogue import make_env, shared_env
 from anyview.sim.demonstrate import demonstrate, run_expert
 from anyview.sim.env import ArmEnv
 from anyview.sim.hardware import cheap_camera, joint_offsets
 from anyview.sim.lens import camera_rays, project
-from anyview.sim.panda import PANDA
 from anyview.sim.record import record
 from anyview.sim.rig import SimCamera, parse_cameras
 from anyview.sim.settings import SimSettings

@@ -9,11 +9,11 @@ import tiny_suite
 from numpy.testing import assert_allclose, assert_array_equal
 
 from anyview import AnyviewError, Dataset, load_policy
+from anyview.calibration.importing import import_dataset
 from anyview.episode import keys
 from anyview.evaluation.evaluate import evaluate
 from anyview.importers.robomimic import RobomimicReader
 from anyview.importers.settings import ImportSettings
-from anyview.repair.importing import import_dataset
 from anyview.sim.catalogue import make_env
 from anyview.sim.demonstrate import run_expert
 from anyview.sim.record import record

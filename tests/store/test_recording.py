@@ -12,13 +12,13 @@ from lerobot.datasets import LeRobotDataset, delete_episodes
 from numpy.testing import assert_allclose, assert_array_equal
 
 from anyview import AnyviewError, Dataset, DatasetWriter, Episode, Footage
-from anyview.calibration.result import Calibration, JointOffsets
-from anyview.calibration.storage import as_document
+from anyview.cameras.calibration import Calibration, JointOffsets
+from anyview.cameras.storage import as_document
 from anyview.episode import keys
-from anyview.episode.robot import Mesh
 from anyview.geometry.placement import rigid
 from anyview.robots.joint_map import JointMap
-from anyview.sim.panda import PANDA
+from anyview.robots.model import Mesh
+from anyview.robots.panda import PANDA
 from anyview.sim.rough_model import bare
 from anyview.store import repairs
 

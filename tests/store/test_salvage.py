@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 from support import edit_json
 
 from anyview import AnyviewError, Dataset
+from anyview.calibration.importing import import_dataset
 from anyview.episode import keys
-from anyview.repair.importing import import_dataset
 
 VIDEO, IMAGE = keys.rgb("filmed"), keys.rgb("stills")
 LENGTHS = (5, 3, 6, 4)

@@ -12,8 +12,8 @@ from support import edit_json, kill_when
 
 from anyview import AnyviewError, Dataset, DatasetWriter, Episode, Footage
 from anyview.episode import keys
+from anyview.robots.panda import PANDA
 from anyview.sim.arm import ACTIONS
-from anyview.sim.panda import PANDA
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
 

@@ -7,11 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from anyview import AnyviewError, Dataset, DatasetWriter, Episode, calibrate, load_policy
-from anyview.calibration.twists import pose_error
+from anyview.calibration.calibrate import undo_calibration
+from anyview.calibration.recovery.repaired import RepairedDataset, Repairs
 from anyview.episode import keys
-from anyview.preparation.repaired import RepairedDataset, Repairs
-from anyview.repair.calibrate import undo_calibration
-from anyview.sim.panda import PANDA
+from anyview.geometry.poses import pose_error
+from anyview.robots.panda import PANDA
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
 from anyview.store import repairs as store_repairs

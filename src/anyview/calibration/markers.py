@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from anyview.calibration.lens import Lens
+from anyview.cameras.lens import Lens
 from anyview.errors import AnyviewError
 
 SQUARES = (7, 10)

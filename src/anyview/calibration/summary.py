@@ -5,8 +5,8 @@ from textwrap import shorten
 
 import numpy as np
 
-from anyview.calibration.result import CLEARLY
-from anyview.calibration.storage import Document
+from anyview.cameras.calibration import CLEARLY
+from anyview.cameras.storage import Document
 
 _MOST_POSES = 20
 

@@ -7,19 +7,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from anyview.calibration.background import changed_share
-from anyview.calibration.bodies import Body, model_body
-from anyview.calibration.fit import Fitter
 from anyview.calibration.glance import Glance, shows_same_scene
-from anyview.calibration.locate import AMBIGUOUS, LEAST_POINTS, OUT_OF_VIEW, Estimate, confirm, find, locate_near, slide
-from anyview.calibration.odometry import Alignment, Frame, align
-from anyview.calibration.sanity import require_intrinsics, require_metres
-from anyview.calibration.sightings import Sightings, arm_pixels, diverse_frames, shrink
-from anyview.calibration.twists import pose_error
+from anyview.calibration.icp.background import changed_share
+from anyview.calibration.icp.bodies import Body, model_body
+from anyview.calibration.icp.fit import Fitter
+from anyview.calibration.icp.frames import Sightings, arm_pixels, diverse_frames, shrink
+from anyview.calibration.icp.locate import AMBIGUOUS, LEAST_POINTS, OUT_OF_VIEW, confirm, find, locate_near, slide
+from anyview.calibration.icp.odometry import Alignment, Frame, align
+from anyview.cameras.calibration import Estimate
 from anyview.episode import keys
 from anyview.episode.motion import Motion
-from anyview.episode.robot import Robot
+from anyview.episode.validation import require_intrinsics, require_metres
 from anyview.errors import AnyviewError
+from anyview.geometry.poses import pose_error
+from anyview.robots.model import Robot
 
 Basis = Literal["given", "rough", "fit"]
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from tyro.conf import Positional
 
-from anyview.calibration.settings import Reading, SourceSettings
+from anyview.cameras.settings import Reading, SourceSettings
 from anyview.cli.commands import FLAT, Command, Parallel, Result
 from anyview.errors import AnyviewError
 
@@ -23,8 +23,8 @@ class Camera(Command):
     reading: Annotated[Reading, FLAT]
 
     def run(self) -> Result:
-        from anyview.calibration.formats.entry import CAMERAS_VERSION
-        from anyview.calibration.formats.read import read_calibration
+        from anyview.cameras.formats.entry import CAMERAS_VERSION
+        from anyview.cameras.formats.read import read_calibration
 
         cameras = [entry.describe(self.reading) for entry in read_calibration(self.file)]
         return {"format_version": CAMERAS_VERSION, "cameras": cameras}
@@ -63,8 +63,8 @@ class Check(Parallel):
     """Processes. By default, one a core."""
 
     def run(self) -> Result:
+        from anyview.calibration.check.check import examine_source
         from anyview.files import require_new
-        from anyview.repair.check import examine_source
 
         if self.out is not None:
             require_new(self.out, ".html", self.overwrite)
@@ -108,8 +108,8 @@ class Calibrate(Parallel):
     """Processes. By default, one a core."""
 
     def run(self) -> Result:
+        from anyview.calibration.calibrate import run_calibration, undo_calibration
         from anyview.files import require_new
-        from anyview.repair.calibrate import run_calibration, undo_calibration
 
         if self.undo:
             if self.apply or self.out or self.page:
@@ -163,7 +163,7 @@ class Board(Command):
     """Replace the file if it exists."""
 
     def run(self) -> Result:
-        from anyview.repair.webcam import print_board
+        from anyview.calibration.board import print_board
 
         return print_board(self.out, self.overwrite)
 
@@ -186,7 +186,7 @@ class Lens(Command):
     """Replace the file if it exists."""
 
     def run(self) -> Result:
-        from anyview.repair.webcam import measure_lens
+        from anyview.calibration.board import measure_lens
 
         return measure_lens(self.photos, self.out, self.overwrite)
 

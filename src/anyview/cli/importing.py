@@ -33,7 +33,7 @@ class Import(Parallel):
     """Processes. By default, one a core."""
 
     def run(self) -> Result:
-        from anyview.repair.importing import import_dataset
+        from anyview.calibration.importing import import_dataset
 
         return import_dataset(
             self.source, self.out, self.settings, resume=self.resume, workers=self.workers, check=self.check

@@ -7,7 +7,8 @@ from typing import Annotated
 from tyro.conf import Positional
 
 from anyview.cli.commands import FLAT, Command, Result
-from anyview.serving.settings import LiveSettings, ServerSettings
+from anyview.runtime.settings import LiveSettings
+from anyview.serving.settings import ServerSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from tyro.conf import Positional
 
-from anyview.calibration.settings import SourceSettings
+from anyview.cameras.settings import SourceSettings
 from anyview.cli.commands import FLAT, Command, Result
 
 

@@ -7,8 +7,8 @@ from typing import Annotated
 from tyro.conf import Positional, UseAppendAction, arg
 
 from anyview.cli.commands import FLAT, Command, Parallel, Result, rate_text
-from anyview.control.settings import Restoring, Tracking
 from anyview.errors import AnyviewError
+from anyview.runtime.settings import Restoring, Tracking
 from anyview.sim.settings import SimSettings
 
 
@@ -104,8 +104,8 @@ class Eval(Parallel):
 
     def _closed_loop(self) -> Result:
         from anyview.evaluation.evaluate import evaluate
-        from anyview.policies.runner import load_policy
-        from anyview.serving.simulated import simulated_views
+        from anyview.evaluation.restored import simulated_views
+        from anyview.runtime.policy import load_policy
 
         policy = load_policy(self.checkpoint, self.device)
         restored = simulated_views(policy.config, self.task, self.settings, self.restoring)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from anyview.depth.workspace import Grip
-from anyview.episode.robot import Robot
 from anyview.robots.kinematics import moved_links
 from anyview.robots.mesh import robot_mesh
+from anyview.robots.model import Robot
 
 _LEAST_TRAVEL = 0.1  # Of a finger joint's range. Fingers that move less are not being used.
 _SHUT = 0.04  # Of that range. Fingers this near its end hold nothing.

@@ -8,8 +8,8 @@ import numpy as np
 from anyview.depth.blobs import Blobs, Layers, split
 from anyview.depth.source import PosedImage
 from anyview.depth.workspace import Workspace
-from anyview.episode.robot import Robot
 from anyview.robots.mesh import robot_mesh
+from anyview.robots.model import Robot
 
 LARGEST_OBJECT = 0.25
 """Metres. A wider blob is a mat or the floor, and lies flat."""

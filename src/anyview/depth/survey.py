@@ -10,9 +10,9 @@ from anyview.depth.grasps import find_grasps, hand_links
 from anyview.depth.plane import LARGEST_OBJECT, SAME_COLOUR, PlaneDepth
 from anyview.depth.source import PosedImage
 from anyview.depth.workspace import KnownObject, Workspace
-from anyview.episode.robot import Robot
 from anyview.episode.sampling import evenly
 from anyview.robots.mesh import robot_mesh
+from anyview.robots.model import Robot
 
 Images = Callable[[int], list[PosedImage]]
 """The fixed cameras' pictures in a row of the dataset."""

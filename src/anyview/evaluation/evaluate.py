@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from anyview.control.restore import TrainedView
-from anyview.control.safety.envelope import Envelope
-from anyview.control.settings import Tracking
 from anyview.episode import keys
 from anyview.errors import AnyviewError, require_range
 from anyview.evaluation.intervals import wilson_interval
 from anyview.evaluation.simulators import Simulators, Status, World, simulators
 from anyview.evaluation.supervised import scripted_envelope
 from anyview.policies.config import HostConfig
-from anyview.policies.runner import Policy
+from anyview.runtime.policy import Policy
+from anyview.runtime.restore import TrainedView
+from anyview.runtime.safety.envelope import Envelope
+from anyview.runtime.settings import Tracking
 from anyview.sim.base import MISSING, Observation, SimEnv
 from anyview.sim.catalogue import shared_env
 from anyview.sim.rig import WRIST, SimCamera, split_placements

@@ -17,9 +17,9 @@ from anyview.errors import AnyviewError, require_choice, require_range
 from anyview.evaluation.provenance import episode_hashes, read_trained_episodes
 from anyview.policies.checks import require_raw_values, require_sane_cameras
 from anyview.policies.config import HostConfig
-from anyview.policies.runner import Policy, load_policy
 from anyview.policies.weights import CONFIG, find_file
-from anyview.preparation.views import prepared_view
+from anyview.runtime.policy import Policy, load_policy
+from anyview.runtime.recorded import prepared_view
 from anyview.store.catalogue import names_in
 from anyview.store.dataset import Dataset
 

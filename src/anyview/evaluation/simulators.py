@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from anyview.control.restore import TrainedView
-from anyview.control.safety.envelope import Envelope
 from anyview.evaluation.supervised import SupervisedRun, sim_rig
+from anyview.runtime.restore import TrainedView
+from anyview.runtime.safety.envelope import Envelope
 from anyview.sim.base import Observation, SimEnv, episode_seed
 from anyview.sim.catalogue import shared_env
 from anyview.sim.rig import SimCamera

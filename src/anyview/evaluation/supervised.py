@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from anyview.control.drive import LAST_ACTION
-from anyview.control.movement import routes_of
-from anyview.control.restore import TrainedView
-from anyview.control.safety.demonstrated import Demonstrations, demonstrated_limits, limits_from_statistics
-from anyview.control.safety.envelope import Envelope
-from anyview.control.supervisor import Rig, Supervisor
 from anyview.episode import keys
 from anyview.errors import AnyviewError
+from anyview.runtime.drive import LAST_ACTION
+from anyview.runtime.movement import routes_of
+from anyview.runtime.restore import TrainedView
+from anyview.runtime.safety.demonstrated import Demonstrations, demonstrated_limits, limits_from_statistics
+from anyview.runtime.safety.envelope import Envelope
+from anyview.runtime.supervisor import Rig, Supervisor
 from anyview.sim.arm import OPEN
 from anyview.sim.base import Observation, SimEnv, episode_seed
 from anyview.sim.demonstrate import run_expert

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from anyview.calibration.formats.numbers import number
+from anyview.cameras.formats.numbers import number
 from anyview.episode import keys
 from anyview.episode.episode import Episode
-from anyview.episode.robot import Link, Robot
 from anyview.errors import AnyviewError, require_choice
 from anyview.files import read_json
 from anyview.importers.settings import ImportSettings
 from anyview.robots.fingertips import find_wrists
-from anyview.robots.hypotheses import motor_links
+from anyview.robots.model import Link, Robot
 from anyview.robots.motors import match_by_name
+from anyview.robots.registry import motor_links
 
 log = logging.getLogger(__name__)
 

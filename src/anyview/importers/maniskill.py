@@ -17,11 +17,11 @@ from anyview.importers.maniskill_actions import control_mode
 from anyview.importers.npz import as_matrices
 from anyview.importers.reader import Reader, SettingsError
 from anyview.importers.settings import ImportSettings
+from anyview.robots.panda import ARM_JOINTS, PANDA
 from anyview.sim.arm import ACTIONS, STATE_NAMES, hand_state
 from anyview.sim.base import episode_seed
 from anyview.sim.maniskill import ManiSkillEnv, require_maniskill
 from anyview.sim.maniskill_conventions import HAND_CAMERA, PANDAS, as_metres, as_pose, instruction_of, read_notes
-from anyview.sim.panda import ARM_JOINTS, PANDA
 from anyview.sim.rig import parse_cameras
 from anyview.sim.rough_model import bare
 from anyview.sim.settings import SimSettings

@@ -14,8 +14,8 @@ from scipy.spatial.transform import Rotation
 from anyview.episode.actions import ActionSpace
 from anyview.errors import AnyviewError
 from anyview.geometry.placement import rigid
-from anyview.sim.arm import steady_rotvec
-from anyview.sim.panda import ARM_JOINTS, PANDA
+from anyview.geometry.poses import steady_rotvec
+from anyview.robots.panda import ARM_JOINTS, PANDA
 
 _STEP = 0.1  # Metres or radians, for an action of 1.
 

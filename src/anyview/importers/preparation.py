@@ -6,20 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from anyview.calibration.corrections import with_offsets
-from anyview.calibration.lens import rescaled, resize
-from anyview.calibration.sanity import require_metres
+from anyview.cameras.camera import MILLIMETRE, Given, mounts_with, offsets_with, read_given
+from anyview.cameras.lens import rescaled, resize
 from anyview.episode import keys
+from anyview.episode.corrections import with_offsets
 from anyview.episode.episode import Episode, Footage
 from anyview.episode.motion import Motion
-from anyview.episode.robot import Robot
+from anyview.episode.validation import require_metres
 from anyview.errors import AnyviewError, require_choice
-from anyview.importers.given import MILLIMETRE, Given, mounts_with, offsets_with, read_given
 from anyview.importers.joints import read_joints
 from anyview.importers.reader import Reader
-from anyview.importers.robots import read_robot
 from anyview.importers.settings import ImportSettings
 from anyview.robots.fingertips import recorded_part
+from anyview.robots.model import Robot
+from anyview.robots.registry import read_robot
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from anyview.episode.actions import ActionSpec
 from anyview.episode.episode import Episode
-from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.importers.settings import ImportSettings
+from anyview.robots.model import Robot
 from anyview.store.catalogue import Video
 
 FRAMES_A_PART = 32

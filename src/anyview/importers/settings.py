@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from anyview.calibration.settings import SourceSettings
+from anyview.cameras.settings import SourceSettings
 from anyview.episode.actions import ActionSpace
 from anyview.errors import require_range
 

@@ -10,26 +10,26 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from anyview.calibration.result import Calibration, JointOffsets
-from anyview.calibration.robots import completed, holds_together
-from anyview.calibration.settings import SourceSettings
-from anyview.calibration.storage import Document, from_document, load_calibration
+from anyview.cameras.calibration import Calibration, JointOffsets
+from anyview.cameras.camera import Given, mounts_with, offsets_with, read_given
+from anyview.cameras.settings import SourceSettings
+from anyview.cameras.storage import Document, from_document, load_calibration
 from anyview.episode import keys
 from anyview.episode.episode import Footage
+from anyview.episode.kinematics import completed, holds_together
 from anyview.episode.motion import Motion
-from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.files import read_json
 from anyview.importers.conversion import Conversion
-from anyview.importers.given import Given, mounts_with, offsets_with, read_given
 from anyview.importers.lerobot import is_current
 from anyview.importers.mobile import MOVING_BASE, has_moving_base
 from anyview.importers.npz import as_matrices, read_npz
-from anyview.importers.robots import read_robot
 from anyview.importers.settings import ImportSettings
 from anyview.robots.catalogue import CATALOGUE, load_robot, names_for
 from anyview.robots.hypotheses import hypotheses_for
 from anyview.robots.joint_map import Hypothesis, JointMap
+from anyview.robots.model import Robot
+from anyview.robots.registry import read_robot
 from anyview.store import layout, repairs
 from anyview.store.catalogue import names_in
 from anyview.store.dataset import Dataset

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres, require_poses
 from anyview.episode import keys
+from anyview.episode.validation import require_camera_poses, require_intrinsics, require_metres, require_poses
 from anyview.errors import AnyviewError
 from anyview.policies.config import HostConfig
 

@@ -9,16 +9,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from anyview.calibration.faults import Clip
-from anyview.calibration.robots import completed, known_body
-from anyview.calibration.surfaces import dot
+from anyview.calibration.check.check import Checked
+from anyview.calibration.check.examine import Exam
+from anyview.calibration.check.faults import Clip
+from anyview.calibration.icp.bodies import known_body
 from anyview.episode import keys
+from anyview.episode.kinematics import completed
 from anyview.episode.sampling import evenly
-from anyview.repair.check import Checked
-from anyview.repair.examine import Exam
 from anyview.report.charts import as_data_uri, picture_uri
 from anyview.report.overlay import as_ranges, overlay
 from anyview.report.page import write_page
+from anyview.robots.surfaces import dot
 
 _MOST_OVERLAYS = 12
 _UNSEEN = ("stream_stopped", "video_window", "files")  # One frame does not show these.

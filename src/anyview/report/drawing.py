@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from anyview.calibration.lens import Lens
-from anyview.episode.robot import Robot
+from anyview.cameras.lens import Lens
 from anyview.robots.mesh import robot_mesh
+from anyview.robots.model import Robot
 
 Colour = tuple[int, int, int]
 GREEN, RED = (0, 230, 118), (255, 45, 85)

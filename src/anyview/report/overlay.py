@@ -9,9 +9,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from anyview.calibration.lens import Lens, rescaled
-from anyview.calibration.pooling import Group
-from anyview.calibration.result import Calibration
+from anyview.cameras.calibration import Calibration, Group
+from anyview.cameras.lens import Lens, rescaled
 from anyview.episode.sampling import evenly
 from anyview.importers.source import Source
 from anyview.report.charts import picture_uri

@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from anyview.calibration.recovery.dataset import PreparedDataset
+from anyview.calibration.recovery.preparation import to_estimate
+from anyview.calibration.recovery.recover import Needs, lacks_something, recover
 from anyview.encoders.defaults import COMPACT_IMAGE_SIZE, compact_views, shrunk
 from anyview.encoders.geometries import GeometryConfig, Picture
 from anyview.episode import keys
 from anyview.episode.observation import gripper_of, view_of
 from anyview.errors import AnyviewError
 from anyview.importers.source import Source
-from anyview.preparation.dataset import PreparedDataset
-from anyview.preparation.recovery import Needs, lacks_something, recover
-from anyview.preparation.views import prepared_view, to_estimate
+from anyview.runtime.recorded import prepared_view
 from anyview.store.episodes import Episodes
 
 if TYPE_CHECKING:  # Importing it loads LeRobot.
-    from anyview.policies.runner import Policy
+    from anyview.runtime.policy import Policy
 
 log = logging.getLogger(__name__)
 

@@ -13,23 +13,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from anyview.calibration.sanity import require_camera_poses, require_intrinsics, require_metres, require_poses
-from anyview.calibration.settings import SourceSettings
-from anyview.control.viewer import Viewer
+from anyview.calibration.readings import settle_readings
+from anyview.calibration.recovery.dataset import PreparedDataset
+from anyview.cameras.settings import SourceSettings
 from anyview.encoders.geometries import Picture
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Footage
 from anyview.episode.observation import as_batch, view_of
-from anyview.episode.robot import Robot
+from anyview.episode.validation import require_camera_poses, require_intrinsics, require_metres, require_poses
 from anyview.errors import require_range
 from anyview.files import replacing, require_new
 from anyview.geometry.camera import Camera
 from anyview.geometry.canonical import CanonicalViews, VirtualCamera, find_workspace
 from anyview.geometry.view import View
 from anyview.importers.source import Source
-from anyview.preparation.dataset import PreparedDataset
-from anyview.repair.readings import settle_readings
 from anyview.report.seen import as_trained_on, policy_pictures
+from anyview.robots.model import Robot
+from anyview.runtime.viewer import Viewer
 from anyview.store.episodes import Episodes
 
 _DIRECTIONS = {"from above": (0.0, math.pi / 2), "from +x": (0.0, 0.0), "from +y": (math.pi / 2, 0.0)}
@@ -61,7 +61,7 @@ def show(
     numbers = np.unique(np.linspace(0, opened.length(episode) - 1, frames).round().astype(int)).tolist()
     policy = None
     if checkpoint is not None:
-        from anyview.policies.runner import load_policy
+        from anyview.runtime.policy import load_policy
 
         policy = load_policy(checkpoint, "cpu")
     prepared = as_trained_on(opened, episode, policy)

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from anyview.episode.robot import Link, Pose, Robot, joint_link
 from anyview.errors import AnyviewError
 from anyview.robots.fingertips import arm_from, find_fingertips, with_fingertips
+from anyview.robots.model import Link, Pose, Robot, joint_link
 
 Unit = Literal["radians", "degrees", "±100", "degrees of LeRobot's older calibration"]
 Model = tuple[str, str]

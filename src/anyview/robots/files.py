@@ -10,10 +10,10 @@ from xml.parsers.expat import errors
 import mujoco
 import numpy as np
 
-from anyview.episode.robot import Link, Mesh, MimicLink, Robot, Shape
 from anyview.errors import AnyviewError
 from anyview.robots.fingertips import arm_from
 from anyview.robots.mjcf import as_pose, links_of
+from anyview.robots.model import Link, Mesh, MimicLink, Robot, Shape
 
 log = logging.getLogger(__name__)
 

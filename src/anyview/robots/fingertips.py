@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.episode.robot import Link, Pose, Robot
 from anyview.errors import AnyviewError
 from anyview.robots.mesh import shape_mesh
+from anyview.robots.model import Link, Pose, Robot
 
 FINGERTIPS = "fingertips"
 _PAD = 0.01  # Metres from a finger's very end to where it grips.

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from anyview.episode import keys
-from anyview.episode.robot import Link, Robot, joint_link
 from anyview.errors import AnyviewError
-from anyview.robots.catalogue import CATALOGUE, Entry, Gripper, Motor, Unit, load_robot
+from anyview.robots.catalogue import CATALOGUE, Entry, Gripper, Motor, Unit
 from anyview.robots.fingertips import hand_of, to_fingertips
 from anyview.robots.joint_map import Hypothesis, JointMap
+from anyview.robots.model import Link, Robot
+from anyview.robots.registry import is_model_file, motor_links
 
 _PAST_LIMITS = np.radians(35)  # A zero that is set by hand, and a stop that the model has too early.
 _RANGE_STD = 0.07  # One real SO-101's ranges are 0 to 9% wider than its model's.
@@ -21,27 +21,6 @@ _GRIPPER_SLACK = 0.15  # Of its range.
 _OLDER = {"shoulder_lift": (-1, np.pi / 2), "elbow_flex": (1, -np.pi / 2)}
 
 
-def named_robot(name: str | Path) -> Robot:
-    """Load a URDF or MJCF file, or else a robot of the catalogue."""
-    if not _is_file(name):
-        return load_robot(str(name).lower())
-    from anyview.robots.files import read_robot_file
-
-    return read_robot_file(Path(name))
-
-
-def motor_links(name: str | Path, robot: Robot) -> dict[str, str]:
-    """For each name by which a joint may be recorded, the link that it moves in the robot loaded from `name`."""
-    if Path(name).is_file():
-        from anyview.robots.files import joint_links
-
-        return joint_links(Path(name), robot)
-    motors = CATALOGUE[robot.name].motors if robot.name in CATALOGUE else ()
-    return {x.joint_name: x.name for x in robot.joints} | {
-        x.name: joint_link(x.joint) for x in motors if isinstance(x, Motor)
-    }
-
-
 def hypotheses_for(name: str | Path, robot: Robot, labels: Sequence[str], state: np.ndarray) -> list[Hypothesis]:
     """Every reading of `state`, (t entries), that keeps the robot loaded from `name` near its limits.
 
@@ -49,8 +28,8 @@ def hypotheses_for(name: str | Path, robot: Robot, labels: Sequence[str], state:
     """
     labels = [_plain(label) for label in labels] if len(labels) == state.shape[1] else []
     if not np.isfinite(state).all():
-        raise AnyviewError(f"{keys.STATE} has NaN or infinite values.")
-    if not _is_file(name) and robot.name in CATALOGUE:
+        raise AnyviewError("The state has NaN or infinite values.")
+    if not is_model_file(name) and robot.name in CATALOGUE:
         entry = CATALOGUE[robot.name]
         links = {x.joint_name: x.name for x in robot.joints}
     else:
@@ -66,16 +45,11 @@ def hypotheses_for(name: str | Path, robot: Robot, labels: Sequence[str], state:
             found += [Hypothesis(robot, x, _RANGE_STD * (unit == "±100"), entry.free_roll) for x in readings]
     if not found:
         raise AnyviewError(
-            f"{keys.STATE} is not the joints of {robot.name} in {' or '.join(entry.units)}: it would pass their "
+            f"The state is not the joints of {robot.name} in {' or '.join(entry.units)}: it would pass their "
             f"limits. Its first values are {state[0].astype(float).round(2).tolist()}. Name the right --robot, or say "
             "where the joints are and in what unit with `anyview import`."
         )
     return found
-
-
-def _is_file(name: str | Path) -> bool:
-    """Whether it is a file, or is meant as one."""
-    return Path(name).is_file() or bool(Path(name).suffix)
 
 
 def _plain(label: str) -> str:
@@ -90,7 +64,7 @@ def _columns(entry: Entry, labels: list[str], count: int, robot: str) -> list[in
     in_space = {"x", "y", "z"} <= {label.lower().rpartition("_")[2].rpartition(".")[2] for label in labels}
     if count != len(names) or in_space:
         raise AnyviewError(
-            f"{robot} has the motors {', '.join(names)}, but {keys.STATE} has "
+            f"{robot} has the motors {', '.join(names)}, but the state has "
             f"{', '.join(labels) or f'{count} entries'}. Name the right --robot, or say where the joints are with "
             "`anyview import`."
         )

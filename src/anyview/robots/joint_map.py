@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from anyview.episode.robot import Robot
+from anyview.robots.model import Robot
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from anyview.episode.robot import Robot
+from anyview.robots.model import Robot
 
 
 def link_poses(robot: Robot, joint_positions: np.ndarray) -> np.ndarray:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from scipy.spatial import cKDTree
 
-from anyview.episode.robot import Link, Mesh, Robot, Shape
 from anyview.errors import AnyviewError
 from anyview.geometry.raster import rasterise
 from anyview.robots.kinematics import link_poses
+from anyview.robots.model import Link, Mesh, Robot, Shape
 
 if TYPE_CHECKING:
     import trimesh

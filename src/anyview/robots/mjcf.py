@@ -7,8 +7,8 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.episode.robot import Link, Mesh, Pose, Shape, joint_link
 from anyview.geometry.placement import rigid
+from anyview.robots.model import Link, Mesh, Pose, Shape, joint_link
 
 _JOINTS = {int(mujoco.mjtJoint.mjJNT_HINGE): "revolute", int(mujoco.mjtJoint.mjJNT_SLIDE): "prismatic"}
 _SIZES = {"sphere": 1, "capsule": 2, "cylinder": 2, "box": 3}

@@ -8,10 +8,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from anyview.episode.robot import Mesh, Robot
 from anyview.errors import AnyviewError
 from anyview.files import replacing, require_version
 from anyview.robots.mesh import robot_mesh
+from anyview.robots.model import Mesh, Robot
 
 _VERSION = 1
 

@@ -8,11 +8,11 @@ import numpy as np
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
-from anyview.control.chunks import Observation
-from anyview.control.safety.guard import Rules
-from anyview.control.safety.guarded import Guarded
 from anyview.errors import AnyviewError
-from anyview.serving.contract import Field, conform
+from anyview.runtime.chunks import Observation
+from anyview.runtime.contract import Field, conform
+from anyview.runtime.safety.guard import Rules
+from anyview.runtime.safety.guarded import Guarded
 from anyview.serving.wire import HISTORY, RESET, RULES, pack, unpack
 
 

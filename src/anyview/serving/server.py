@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import json
 import logging
 import signal
 import threading
@@ -19,14 +20,15 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
 from anyview.calibration.tracker import Tracker
-from anyview.control.viewer import Viewer
 from anyview.errors import AnyviewError
 from anyview.policies.device import keep_freed_memory
-from anyview.policies.runner import load_policy
-from anyview.serving.live import LivePolicy
-from anyview.serving.settings import LiveSettings, ServerSettings
-from anyview.serving.station import Station
-from anyview.serving.wire import HISTORY, REQUEST_ID, RESET, pack, unpack
+from anyview.runtime.live import LivePolicy
+from anyview.runtime.policy import load_policy
+from anyview.runtime.settings import LiveSettings
+from anyview.runtime.station import Station
+from anyview.runtime.viewer import Viewer
+from anyview.serving.settings import ServerSettings
+from anyview.serving.wire import HISTORY, PROTOCOL_VERSION, REQUEST_ID, RESET, RULES, pack, unpack
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,8 @@ class Server:
 
     def __init__(self, station: Station, settings: ServerSettings, viewer: Viewer | None = None) -> None:
         self._station, self._settings, self._viewer = station, settings, viewer
-        self._greeting = pack(station.describe() | {"max_request_bytes": settings.max_bytes})
+        terms = {RULES: json.dumps(station.rules.as_dict()), "max_request_bytes": settings.max_bytes}
+        self._greeting = pack({"format_version": PROTOCOL_VERSION} | station.describe() | terms)
         self._wanted = {*station.fields, HISTORY, RESET, REQUEST_ID}
         if station.rig.tracked and station.rig.robot is not None:
             Tracker(station.rig.robot, "")  # Samples the robot's shapes before the first request.

@@ -2,37 +2,11 @@
 
 import ipaddress
 import os
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
-from anyview.calibration.settings import SourceSettings
-from anyview.control.settings import Restoring, Tracking
-from anyview.episode.actions import ActionSpace
-from anyview.errors import AnyviewError, require_choice, require_range
+from anyview.errors import AnyviewError, require_range
 
 KEY_VARIABLE = "ANYVIEW_API_KEY"
-
-
-@dataclass(frozen=True, kw_only=True)
-class LiveSettings(SourceSettings, Restoring, Tracking):
-    joints: int | None = None
-    """How many of the model's joints the robot reports. By default as many as in --dataset, or else all."""
-    actions: ActionSpace | None = None
-    """The action space, where neither checkpoint nor dataset says. Poses are in the base's axes."""
-    gripper: tuple[int, ...] | None = None
-    """With --actions, the entries that drive a gripper, from 0. By default those that the dataset names so."""
-    max_delay: float | None = None
-    """Seconds after which a chunk is stale. By default three times the policy's usual, but from 2 to 10."""
-    compile: bool = False
-    """On a GPU, make SmolVLA or π0.5 act through a CUDA graph."""
-
-    def __post_init__(self) -> None:
-        Tracking.__post_init__(self)
-        Restoring.__post_init__(self)
-        if self.max_delay is not None:
-            require_range("--max-delay", self.max_delay, 0.001)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,20 +39,6 @@ class ServerSettings:
     @property
     def max_bytes(self) -> int:
         return round(self.max_megabytes * 10**6)
-
-
-def settings_from[T](kind: type[T], options: Mapping[str, Any], allowed: Collection[str]) -> T:
-    """From Python, where a path may be text and one file or name may stand for a list of them."""
-    values = dict(options)
-    for name, value in options.items():
-        require_choice("option", name, allowed)
-        if name in ("robot", "dataset", "motors") and value is not None:
-            values[name] = Path(value)
-        elif name in ("calibration", "trained_camera", "wrist"):
-            values[name] = tuple(map(str, [value] if isinstance(value, str | Path) else value))
-        elif isinstance(value, list):
-            values[name] = tuple(value)
-    return kind(**values)
 
 
 def _is_loopback(host: str) -> bool:

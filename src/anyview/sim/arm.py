@@ -11,7 +11,8 @@ from scipy.spatial.transform import Rotation
 from anyview.episode.actions import ActionSpace, ActionSpec
 from anyview.errors import require_choice
 from anyview.geometry.placement import rigid
-from anyview.sim.panda import ARM_JOINTS, FINGER_TRAVEL, HOME, PANDA
+from anyview.geometry.poses import steady_rotvec
+from anyview.robots.panda import ARM_JOINTS, FINGER_TRAVEL, HOME, PANDA
 
 RATE = 20
 ACTION_LIMITS = np.array([0.05] * 3 + [0.5] * 3 + [1.0], np.float32)
@@ -71,13 +72,6 @@ class Hand(Protocol):
 def hand_state(base_from_ee: np.ndarray, opening: ArrayLike) -> np.ndarray:
     """The entries of STATE_NAMES, for any leading axes."""
     return np.concatenate([*(base_from_ee[..., :3, i] for i in (3, 0, 1)), np.asarray(opening)[..., None]], axis=-1)
-
-
-def steady_rotvec(rotation: Rotation) -> np.ndarray:
-    """A hand that points down is half a turn away, where the shortest rotation vector jumps to its opposite."""
-    turn = rotation.as_rotvec()
-    angle = np.sqrt(np.vecdot(turn, turn))[..., None].clip(min=1e-12)
-    return turn * np.where(turn[..., :1] >= 0, 1, 1 - 2 * np.pi / angle)
 
 
 class Arm:

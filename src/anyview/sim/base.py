@@ -12,8 +12,8 @@ import numpy as np
 from gymnasium import spaces
 
 from anyview.episode import keys
-from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
+from anyview.robots.model import Robot
 from anyview.sim.arm import Actions
 from anyview.sim.depth_noise import add_depth_noise
 from anyview.sim.hardware import CameraTruth, RigTruth

@@ -5,6 +5,7 @@ from functools import lru_cache
 from importlib import import_module
 
 from anyview.errors import AnyviewError, require_choice
+from anyview.robots.model import Robot
 from anyview.sim import env
 from anyview.sim.base import SimEnv
 from anyview.sim.rig import SimCamera
@@ -25,6 +26,11 @@ def make_env(task: str, cameras: Sequence[SimCamera], settings: SimSettings) -> 
             "scenes and robots, so leave them out."
         )
     return import_module(f"anyview.sim.{simulator.lower()}").make(name, cameras, settings)
+
+
+def robot_of(task: str) -> Robot:
+    """Load the robot of a task, for `--robot robosuite:Lift`."""
+    return make_env(task, (), SimSettings()).robot
 
 
 @lru_cache(maxsize=256)

@@ -4,9 +4,9 @@ import mujoco
 import numpy as np
 
 from anyview.episode.actions import ActionSpace
+from anyview.robots.panda import ARM_JOINTS
 from anyview.sim.arm import Arm
 from anyview.sim.hardware import BACKLASH
-from anyview.sim.panda import ARM_JOINTS
 
 
 class CheapArm(Arm):

@@ -9,14 +9,14 @@ import numpy as np
 
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpace
-from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
+from anyview.robots.model import Robot
+from anyview.robots.panda import ARM_JOINTS, PANDA
 from anyview.sim.arm import RATE, STATE_NAMES, Arm, hand_state
 from anyview.sim.base import Observation, SimEnv, Workspace, episode_seed
 from anyview.sim.cheap_arm import CheapArm
 from anyview.sim.hardware import LATENCY, cheap_camera, joint_offsets
 from anyview.sim.lens import camera_rays
-from anyview.sim.panda import ARM_JOINTS, PANDA
 from anyview.sim.render import Renderer
 from anyview.sim.rig import EE_FROM_WRIST_CAMERA, OWN, WRIST_FIELD_OF_VIEW, SimCamera, parse_cameras
 from anyview.sim.scene import build_scene, paint_backdrop, place_backdrop

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from anyview.robots.panda import ARM_JOINTS
 from anyview.sim.lens import unfolded
-from anyview.sim.panda import ARM_JOINTS
 from anyview.sim.rig import SimCamera
 
 BACKLASH = np.radians(0.5)

@@ -14,11 +14,11 @@ from lerobot.robots import Robot, RobotConfig
 from scipy.spatial.transform import Rotation
 
 from anyview.episode import keys
-from anyview.episode.robot import Shape
 from anyview.geometry.placement import rigid
+from anyview.robots.model import Shape
+from anyview.robots.panda import ARM_JOINTS, FINGER_TRAVEL, PANDA
 from anyview.sim.arm import ACTION_LIMITS, CLOSE, OPEN
 from anyview.sim.env import ArmEnv
-from anyview.sim.panda import ARM_JOINTS, FINGER_TRAVEL, PANDA
 from anyview.sim.rig import parse_cameras
 
 _MOTORS = [*(f"joint{number}.pos" for number in range(1, ARM_JOINTS + 1)), "gripper.pos"]

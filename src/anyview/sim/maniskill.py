@@ -12,13 +12,14 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from anyview.episode import keys
-from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
 from anyview.geometry.placement import rigid
-from anyview.sim.arm import ACTIONS, STATE_NAMES, hand_state, steady_rotvec
+from anyview.geometry.poses import steady_rotvec
+from anyview.robots.model import Robot
+from anyview.robots.panda import ARM_JOINTS, PANDA
+from anyview.sim.arm import ACTIONS, STATE_NAMES, hand_state
 from anyview.sim.base import Observation, SimEnv, Workspace
 from anyview.sim.maniskill_conventions import HAND_CAMERA, Recipe, instruction_of, read_notes
-from anyview.sim.panda import ARM_JOINTS, PANDA
 from anyview.sim.rig import EE_FROM_WRIST_CAMERA, WRIST, WRIST_FIELD_OF_VIEW, SimCamera
 from anyview.sim.settings import SimSettings
 from anyview.sim.tasks.push import STAND

@@ -16,11 +16,11 @@ from mani_skill.utils.registration import REGISTERED_ENVS
 from mani_skill.utils.structs import Pose as BatchedPose
 from scipy.spatial.transform import Rotation
 
-from anyview.episode.robot import Mesh, Robot
 from anyview.errors import AnyviewError
 from anyview.geometry.placement import rigid
+from anyview.robots.model import Mesh, Robot
+from anyview.robots.panda import ARM_JOINTS, PANDA
 from anyview.sim.maniskill_conventions import PANDAS, Recipe, as_metres, as_pose
-from anyview.sim.panda import ARM_JOINTS, PANDA
 from anyview.sim.rig import SimCamera
 
 _OPTICAL_FROM_SAPIEN = rigid([[0, -1, 0], [0, 0, -1], [1, 0, 0]])  # SAPIEN's cameras look along x, with z up.

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from anyview.episode.robot import Robot, Shape
 from anyview.geometry.placement import rigid
+from anyview.robots.model import Robot, Shape
 
 _MOST_ERROR = 0.003
 

@@ -7,8 +7,8 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.episode.robot import Pose
-from anyview.sim.panda import PANDA
+from anyview.robots.model import Pose
+from anyview.robots.panda import PANDA
 
 TABLE_CENTRE = np.array([0.53, 0.0, 0.0])
 HIDDEN_GROUP = 3

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from anyview.calibration.corrections import with_offsets
-from anyview.calibration.robots import completed
-from anyview.calibration.storage import from_document, robot_file
+from anyview.cameras.storage import from_document, robot_file
 from anyview.episode import keys
+from anyview.episode.corrections import with_offsets
 from anyview.episode.episode import Mount
+from anyview.episode.kinematics import completed
 from anyview.episode.motion import Motion
-from anyview.episode.robot import Robot
+from anyview.robots.model import Robot
 from anyview.robots.storage import load_saved_robot
 from anyview.store import layout
 

@@ -13,9 +13,9 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from anyview.calibration.sanity import require_metres
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Mount
+from anyview.episode.validation import require_metres
 from anyview.errors import AnyviewError
 from anyview.store.catalogue import Video
 from anyview.store.statistics import Statistics, describe, describe_images, merge

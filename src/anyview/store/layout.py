@@ -6,9 +6,9 @@ from typing import Any
 
 from anyview.episode.actions import ActionSpec
 from anyview.episode.episode import Mount
-from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.files import read_json, require_version
+from anyview.robots.model import Robot
 
 LEROBOT_VERSION = "v3.0"
 INFO = "meta/info.json"

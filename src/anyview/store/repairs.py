@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from anyview.calibration.storage import robot_file
+from anyview.cameras.storage import robot_file
 from anyview.episode import keys
-from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.files import alone_in, remove, replacing, write_json
+from anyview.robots.model import Robot
 from anyview.robots.storage import save_robot
 from anyview.store import layout
 from anyview.store.additions import Repair, carried_over

@@ -18,9 +18,9 @@ import pyarrow.parquet as pq
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
 from anyview.episode.episode import Episode, Mount
-from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
 from anyview.files import claim, read_json, remove, replacing, write_json
+from anyview.robots.model import Robot
 from anyview.store import layout, repairs
 from anyview.store.additions import Repair, carried_over
 from anyview.store.catalogue import Video

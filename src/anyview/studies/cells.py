@@ -100,7 +100,7 @@ def _run(datasets: list[Path], run: Path, cells: list[Cell], films: int) -> list
             path, shots = run / "tests" / f"{digest(test.identity() | {'task': number or None})}.json", {}
             if films or not path.exists():
                 from anyview.evaluation.evaluate import evaluate
-                from anyview.policies.runner import load_policy
+                from anyview.runtime.policy import load_policy
 
                 tracked: dict[str, Any] = dict.fromkeys(
                     ("self_calibrate", "calibration_move"), cell.data.self_calibrated

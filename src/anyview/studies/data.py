@@ -7,11 +7,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from anyview.calibration.calibrate import calibrate
+from anyview.calibration.importing import import_dataset
 from anyview.errors import AnyviewError
 from anyview.importers.settings import ImportSettings
-from anyview.repair.calibrate import calibrate
-from anyview.repair.importing import import_dataset
-from anyview.sim.panda import PANDA
+from anyview.robots.panda import PANDA
 from anyview.sim.record import record
 from anyview.sim.rough_model import roughened
 from anyview.sim.settings import SimSettings

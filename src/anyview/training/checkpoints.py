@@ -16,12 +16,12 @@ from lerobot.utils.utils import unflatten_dict
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from anyview.control.recovered import RecoveredRig
-from anyview.control.safety.envelope import Envelope
+from anyview.calibration.recovery.rig import RecoveredRig
 from anyview.errors import AnyviewError
 from anyview.evaluation.provenance import write_trained_episodes
 from anyview.files import read_json, replacing, write_json
 from anyview.policies.weights import WEIGHTS, load_weights, read_weights
+from anyview.runtime.safety.envelope import Envelope
 from anyview.training.learner import Learner
 
 _PROGRESS = "training_state/training_step.json"

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from anyview.calibration.recovery.dataset import PreparedDataset
 from anyview.depth.grasps import find_grasps
 from anyview.episode import keys
-from anyview.episode.robot import Robot
-from anyview.preparation.dataset import PreparedDataset
 from anyview.robots.fingertips import FINGERTIPS, find_wrists, hand_of, to_fingertips
+from anyview.robots.model import Robot
 from anyview.store.catalogue import names_in
 from anyview.store.dataset import Dataset
 from anyview.store.events import gripper_switches, next_event, switches

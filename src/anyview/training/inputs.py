@@ -9,16 +9,16 @@ from typing import Any
 from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list
 
-from anyview.control.recovered import RecoveredRig
+from anyview.calibration.recovery.dataset import PreparedDataset, has_calibration
+from anyview.calibration.recovery.preparation import NO_DEPTH, open_source, prepare, to_estimate
+from anyview.calibration.recovery.recover import Needs
+from anyview.calibration.recovery.repaired import RepairedDataset, Repairs
+from anyview.calibration.recovery.rig import RecoveredRig
 from anyview.encoders.geometries import GeometryConfig
 from anyview.episode import keys
-from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.files import replacing
-from anyview.preparation.dataset import PreparedDataset, has_calibration
-from anyview.preparation.recovery import Needs
-from anyview.preparation.repaired import RepairedDataset, Repairs
-from anyview.preparation.views import NO_DEPTH, open_source, prepare, to_estimate
+from anyview.robots.model import Robot
 from anyview.store import layout
 from anyview.store.dataset import Dataset
 from anyview.training.preflight import naming, require_columns

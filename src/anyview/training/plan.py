@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from lerobot.configs import FeatureType, PolicyFeature
 
+from anyview.calibration.recovery.dataset import PreparedDataset
 from anyview.encoders.geometries import GeometryConfig
 from anyview.episode import keys
 from anyview.episode.observation import as_batch, view_of
@@ -17,7 +18,6 @@ from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.canonical import VirtualCamera, find_workspace
 from anyview.policies.config import AUX_WEIGHT, HostConfig
 from anyview.policies.hosts import HOSTS, build_config, fields_of, read_config
-from anyview.preparation.dataset import PreparedDataset
 from anyview.store.dataset import Dataset
 from anyview.store.frames import Frames
 from anyview.store.mixture import MixedFrames, Mixture

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from anyview.calibration.sanity import Locate, require_camera_poses, require_intrinsics, require_metres, require_poses
 from anyview.episode import keys
 from anyview.episode.sampling import evenly
+from anyview.episode.validation import Locate, require_camera_poses, require_intrinsics, require_metres, require_poses
 from anyview.errors import AnyviewError, require_choice
 from anyview.store.dataset import Dataset
 from anyview.store.frames import Frames

@@ -15,16 +15,16 @@ from accelerate.state import AcceleratorState
 from accelerate.utils import DistributedDataParallelKwargs, DistributedType
 from tqdm import tqdm
 
+from anyview.calibration.recovery.preparation import open_source
 from anyview.episode import keys
-from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError, require_range
 from anyview.evaluation.provenance import episode_hashes, read_trained_episodes
 from anyview.files import claim, read_json, require_free
 from anyview.policies.device import has_fast_bfloat16, keep_freed_memory, pick_device
-from anyview.policies.envelopes import envelope_of
 from anyview.policies.hosts import read_config
 from anyview.policies.weights import CONFIG, find_file
-from anyview.preparation.views import open_source
+from anyview.robots.model import Robot
+from anyview.runtime.envelopes import envelope_of
 from anyview.store.contents import pictures_digest
 from anyview.store.dataset import Dataset
 from anyview.store.mixture import mixed, open_parts

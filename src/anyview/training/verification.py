@@ -10,24 +10,23 @@ from pathlib import Path
 
 import numpy as np
 
-from anyview.calibration.bodies import rough_gripper
-from anyview.calibration.edges import edge_agreement
-from anyview.calibration.faults import FLIPS
-from anyview.calibration.robots import known_body
-from anyview.calibration.settings import SourceSettings
+from anyview.calibration.check.diagnose import Diagnosed, diagnose
+from anyview.calibration.check.examine import Exam, exam_for
+from anyview.calibration.check.faults import FLIPS
+from anyview.calibration.check.findings import Finding, findings_of
+from anyview.calibration.check.streams import misplaced_windows, stream_faults
+from anyview.calibration.icp.bodies import known_body, rough_gripper
+from anyview.calibration.readings import settle_joints
+from anyview.calibration.recovery.repaired import RepairedDataset, Repairs, Retouch
 from anyview.calibration.summary import episodes_in_words
+from anyview.calibration.writing import solution_columns
+from anyview.cameras.depth_edges import edge_agreement
+from anyview.cameras.settings import SourceSettings
 from anyview.episode import keys
 from anyview.episode.episode import Mount
-from anyview.episode.robot import Robot
 from anyview.errors import AnyviewError
 from anyview.importers.source import Source
-from anyview.preparation.repaired import RepairedDataset, Repairs, Retouch
-from anyview.repair.diagnose import Diagnosed, diagnose
-from anyview.repair.examine import Exam, exam_for
-from anyview.repair.findings import Finding, findings_of
-from anyview.repair.readings import settle_joints
-from anyview.repair.streams import misplaced_windows, stream_faults
-from anyview.repair.writing import solution_columns
+from anyview.robots.model import Robot
 from anyview.store import layout
 from anyview.store.cache import remembered
 from anyview.store.dataset import Dataset

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from anyview.calibration.explain.setups import FOCAL, LATENCY, TWIST, ZEROS, Linearised, Setup
-from anyview.calibration.lens import Lens
 from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Priors, View, adjust
 from anyview.calibration.methods.colour.camera import Camera, Term, terms_of
 from anyview.calibration.methods.colour.clips import Clip
@@ -16,6 +15,7 @@ from anyview.calibration.methods.colour.verdict import residual_of
 from anyview.calibration.methods.colour.video import LEAST_FRAMES, Segment, Video
 from anyview.calibration.terms.adjustment import marginalised
 from anyview.calibration.terms.gaussian import Prior
+from anyview.cameras.lens import Lens
 from anyview.episode.sampling import evenly
 
 _FRAMES, _SCORED_FRAMES = 8, 4

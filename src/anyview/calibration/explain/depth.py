@@ -4,19 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from anyview.calibration.bodies import Body, model_body
 from anyview.calibration.explain.setups import FOCAL, LATENCY, SCALE, TWIST, ZEROS, Linearised, Setup
-from anyview.calibration.fit import Fitter, Matches
-from anyview.calibration.lens import zoomed
-from anyview.calibration.locate import LEAST_POINTS
-from anyview.calibration.methods.depth_frames import DepthFrames
+from anyview.calibration.icp.bodies import Body, model_body
+from anyview.calibration.icp.fit import Fitter, Matches
+from anyview.calibration.icp.frames import Sightings, diverse_frames
+from anyview.calibration.icp.locate import LEAST_POINTS
+from anyview.calibration.methods.depth_reader import DepthFrames
 from anyview.calibration.methods.method import Recording
-from anyview.calibration.pieces import VERIFIED_FRAMES, fits_throughout, still_spans
-from anyview.calibration.sightings import Sightings, diverse_frames
+from anyview.calibration.segments import VERIFIED_FRAMES, fits_throughout, still_spans
 from anyview.calibration.terms.adjustment import FINE, Equations, marginalised
 from anyview.calibration.terms.depth_views import RecordedDepth, arm_equations
 from anyview.calibration.terms.gaussian import Prior, posterior
 from anyview.calibration.terms.kinematics import Correction, Kinematics
+from anyview.cameras.lens import zoomed
 from anyview.episode.sampling import evenly
 
 _FRAMES, _SCORED_FRAMES = 8, 3

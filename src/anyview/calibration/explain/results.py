@@ -8,14 +8,13 @@ import numpy as np
 from anyview.calibration.explain.causes import PLACES, SLIGHT_POSE, SPREADS
 from anyview.calibration.explain.setups import TWIST, ZEROS
 from anyview.calibration.explain.survey import Explanation, Explanations
-from anyview.calibration.locate import MOST_ERRORS, Estimate
+from anyview.calibration.icp.locate import MOST_ERRORS
 from anyview.calibration.methods.episodes import whole
 from anyview.calibration.methods.method import Recording
-from anyview.calibration.pooling import Group
-from anyview.calibration.result import Measured
 from anyview.calibration.terms.gaussian import Prior, posterior
 from anyview.calibration.terms.posterior import ZERO
-from anyview.calibration.twists import standard_errors
+from anyview.cameras.calibration import Estimate, Group, Measured
+from anyview.geometry.poses import standard_errors
 
 _MOST_SUMMED = 6  # More episodes of one task repeat the same errors.
 

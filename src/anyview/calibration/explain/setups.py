@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.calibration.twists import exponential
+from anyview.geometry.poses import exponential
 
 ZEROS, LATENCY, SCALE, FOCAL = slice(-3), -3, -2, -1
 """Places in `Setup.terms`."""

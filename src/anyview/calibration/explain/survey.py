@@ -7,19 +7,19 @@ from itertools import islice
 
 import numpy as np
 
-from anyview.calibration.conventions import conversions
+from anyview.calibration.check.conventions import conversions
 from anyview.calibration.explain.causes import PLACES, Choice, Fault, Sample, choose
 from anyview.calibration.explain.colour import ArmInColour
 from anyview.calibration.explain.depth import ArmInDepth
 from anyview.calibration.explain.fitting import FreeFit
 from anyview.calibration.explain.setups import LATENCY, SCALE, ZEROS, ArmFrames, Linearised, Setup
-from anyview.calibration.locate import LEAST_TRAVEL
+from anyview.calibration.icp.locate import LEAST_TRAVEL
 from anyview.calibration.methods.colour.clips import trajectory_of
 from anyview.calibration.methods.colour.video import Video
 from anyview.calibration.methods.episodes import kinematics_of, spread
 from anyview.calibration.methods.method import Recording, Shot, stored_pose, stored_poses
-from anyview.calibration.result import Calibration
-from anyview.calibration.twists import pose_error
+from anyview.cameras.calibration import Calibration
+from anyview.geometry.poses import pose_error
 
 _SURVEYED, _MOST_ROUNDS, _MOST_KNOWN = 6, 4, 3
 _MOST_FAILURES = 2  # In a row, for one camera. After that its episodes get only the quick fit.

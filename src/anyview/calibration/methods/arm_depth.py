@@ -6,23 +6,22 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
-from anyview.calibration.bodies import Body
-from anyview.calibration.gripper import learn_gripper
-from anyview.calibration.locate import OUT_OF_VIEW, Estimate, locate
-from anyview.calibration.methods.depth_frames import DepthFrames
+from anyview.calibration.icp.bodies import Body, known_body
+from anyview.calibration.icp.gripper import learn_gripper
+from anyview.calibration.icp.locate import OUT_OF_VIEW, locate
+from anyview.calibration.icp.pooling import pool
+from anyview.calibration.methods.depth_reader import DepthFrames
 from anyview.calibration.methods.episodes import each_episode, kinematics_of, spread, whole
 from anyview.calibration.methods.method import Input, Recording, missing, stored_poses
-from anyview.calibration.pieces import Piece, keyframes, locate_pieces, still_spans
-from anyview.calibration.pooling import Group, pool
-from anyview.calibration.result import Calibration, JointOffsets
-from anyview.calibration.robots import known_body
+from anyview.calibration.segments import keyframes, locate_pieces, still_spans
 from anyview.calibration.terms.adjustment import View, adjust
 from anyview.calibration.terms.depth_views import ArmView
 from anyview.calibration.terms.kinematics import Kinematics
 from anyview.calibration.terms.posterior import Terms
-from anyview.calibration.twists import is_pose
+from anyview.cameras.calibration import Calibration, Estimate, Group, JointOffsets, Piece
 from anyview.episode import keys
 from anyview.episode.episode import Mount
+from anyview.geometry.poses import is_pose
 
 Guesses = dict[int, list[np.ndarray]]
 """Poses to try first, by episode."""

@@ -6,10 +6,9 @@ from functools import partial
 import numpy as np
 from tqdm import tqdm
 
-from anyview.calibration.locate import Estimate
 from anyview.calibration.methods.method import Recording
-from anyview.calibration.pieces import Piece
 from anyview.calibration.terms.kinematics import Kinematics
+from anyview.cameras.calibration import Estimate, Piece
 from anyview.episode.sampling import evenly
 from anyview.workers import in_order, process_pool, worker_count
 

@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from anyview.calibration.icp.frames import diverse_frames
 from anyview.calibration.markers import MARKER_CORNERS, find_marker
 from anyview.calibration.methods.episodes import each_episode, kinematics_of
 from anyview.calibration.methods.method import Input, Recording, missing
-from anyview.calibration.result import Calibration, JointOffsets
-from anyview.calibration.sightings import diverse_frames
 from anyview.calibration.targets.detections import Detections
 from anyview.calibration.targets.solve import solve_targets
+from anyview.cameras.calibration import Calibration, JointOffsets
 from anyview.episode import keys
 from anyview.episode.episode import Mount
 from anyview.errors import require_range

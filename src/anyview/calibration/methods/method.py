@@ -6,13 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
-from anyview.calibration.result import Calibration, JointOffsets
-from anyview.calibration.twists import is_pose
+from anyview.cameras.calibration import Calibration, JointOffsets
 from anyview.episode import keys
 from anyview.episode.episode import Footage, Mount
 from anyview.episode.motion import Motion
-from anyview.episode.robot import Robot
+from anyview.geometry.poses import is_pose
 from anyview.robots.joint_map import Hypothesis
+from anyview.robots.model import Robot
 
 Shot = tuple[str, int]
 """A camera and an episode."""

@@ -5,17 +5,16 @@ from functools import cache, partial
 
 import numpy as np
 
-from anyview.calibration.locate import NO_FIT, Estimate
-from anyview.calibration.methods.depth_frames import DepthFrames
+from anyview.calibration.icp.locate import NO_FIT
+from anyview.calibration.icp.wrist import keeps_mount, locate_wrist
+from anyview.calibration.methods.depth_reader import DepthFrames
 from anyview.calibration.methods.episodes import each_episode, kinematics_of, spread, whole
 from anyview.calibration.methods.method import Input, Recording, missing
-from anyview.calibration.pooling import Group
-from anyview.calibration.result import Calibration, JointOffsets
 from anyview.calibration.terms.adjustment import View, adjust
 from anyview.calibration.terms.depth_views import SceneView
 from anyview.calibration.terms.kinematics import Correction
 from anyview.calibration.terms.posterior import Terms
-from anyview.calibration.wrist import keeps_mount, locate_wrist
+from anyview.cameras.calibration import Calibration, Estimate, Group, JointOffsets
 from anyview.episode.episode import Mount
 
 _SAMPLED_EPISODES, _SURVEYED_EPISODES = 24, 8

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from anyview.calibration.twists import GENERATORS
 from anyview.geometry.placement import rigid
+from anyview.geometry.poses import GENERATORS
 
 _LEAST_CORNERS = 4
 _LEAST_NOISE = 0.2  # Pixels. Four corners leave too little over to measure their noise by.

@@ -7,16 +7,14 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from anyview.calibration.locate import Estimate
-from anyview.calibration.pieces import Piece
-from anyview.calibration.pooling import Group, agreeing_group
-from anyview.calibration.result import Calibration, JointOffsets
+from anyview.calibration.icp.pooling import agreeing_group
 from anyview.calibration.targets.detections import Detections
 from anyview.calibration.targets.verdict import LEAST_VIEWS, first_after_move, judge, too_few
 from anyview.calibration.targets.view import Residuals, TargetView
 from anyview.calibration.terms.adjustment import View, adjust
 from anyview.calibration.terms.kinematics import Correction, Kinematics
 from anyview.calibration.terms.posterior import Terms
+from anyview.cameras.calibration import Calibration, Estimate, Group, JointOffsets, Piece
 from anyview.episode.episode import Mount
 from anyview.episode.sampling import evenly
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from anyview.calibration.locate import Estimate
 from anyview.calibration.targets.view import Residuals, TargetView, equations_of
-from anyview.calibration.twists import standard_errors
+from anyview.cameras.calibration import Estimate
+from anyview.geometry.poses import standard_errors
 
 LEAST_VIEWS = 5
 _MOST_MISS = 0.015  # Metres. A well calibrated SO-101 misses by 4 mm on average.

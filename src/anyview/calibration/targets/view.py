@@ -18,9 +18,9 @@ from scipy.spatial.transform import Rotation
 from anyview.calibration.targets.detections import Detections
 from anyview.calibration.terms.adjustment import Equations, View
 from anyview.calibration.terms.kinematics import Correction, Kinematics
-from anyview.calibration.twists import GENERATORS, exponential
 from anyview.episode.motion import Motion
 from anyview.geometry.placement import rigid
+from anyview.geometry.poses import GENERATORS, exponential
 
 _STEPS, _CONVERGED = 20, 1e-5
 _PLAYS = np.radians(np.geomspace(0.005, 50, 80))

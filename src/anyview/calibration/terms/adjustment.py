@@ -7,13 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from anyview.calibration.locate import widened
-from anyview.calibration.pooling import Group
-from anyview.calibration.result import Calibration, CameraResult
+from anyview.calibration.icp.locate import widened
 from anyview.calibration.terms.kinematics import Correction
 from anyview.calibration.terms.posterior import Terms
-from anyview.calibration.twists import exponential, standard_errors
+from anyview.cameras.calibration import Calibration, CameraResult, Group
 from anyview.episode.episode import Mount
+from anyview.geometry.poses import exponential, standard_errors
 
 _ROUGH = (0.05, 0.04, 0.03, 0.02, 0.015, 0.01, 0.007)  # Metres. Zeros that are 5° off need the first.
 FINE = 0.005

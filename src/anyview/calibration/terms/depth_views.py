@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from anyview.calibration.bodies import Body
-from anyview.calibration.consistency import Glimpses, make_agree
-from anyview.calibration.fit import Fitter, Matches
-from anyview.calibration.sightings import Sightings
-from anyview.calibration.surfaces import dot
+from anyview.calibration.icp.bodies import Body
+from anyview.calibration.icp.consistency import Glimpses, make_agree
+from anyview.calibration.icp.fit import Fitter, Matches
+from anyview.calibration.icp.frames import Sightings
+from anyview.calibration.icp.wrist import wrist_glimpses
 from anyview.calibration.terms.adjustment import FINE, Equations, View
 from anyview.calibration.terms.kinematics import Correction, Kinematics
-from anyview.calibration.twists import GENERATORS, shared_information
-from anyview.calibration.wrist import wrist_glimpses
 from anyview.episode.motion import Motion
+from anyview.geometry.poses import GENERATORS, shared_information
+from anyview.robots.surfaces import dot
 
 _POSE_PRIOR = np.ones(6)  # Radians and metres: next to none.
 _ROUGH_PIXELS, _FINE_PIXELS = 1000, 4000

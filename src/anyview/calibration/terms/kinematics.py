@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from anyview.calibration.corrections import at_times, hand_link, with_offsets
+from anyview.episode.corrections import at_times, hand_link, with_offsets
 from anyview.episode.motion import Motion
-from anyview.episode.robot import Link, Robot
 from anyview.episode.sampling import evenly
+from anyview.robots.model import Link, Robot
 
 _STEP = 1e-3  # Radians or frames, for derivatives.
 _FRAMES_TO_FIND_HAND = 200

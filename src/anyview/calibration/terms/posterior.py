@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from anyview.calibration.result import JointOffsets, Measured
 from anyview.calibration.terms.gaussian import Prior, posterior
 from anyview.calibration.terms.kinematics import Correction, Kinematics
+from anyview.cameras.calibration import JointOffsets, Measured
 
 
 class Spread(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from anyview.calibration.formats.documents import droid_pose
-from anyview.calibration.formats.numbers import as_lens, numbers, pinhole
-from anyview.calibration.lens import Lens
+from anyview.cameras.formats.documents import droid_pose
+from anyview.cameras.formats.numbers import as_lens, numbers, pinhole
+from anyview.cameras.lens import Lens
 from anyview.importers.reader import SettingsError
 
 _INTRINSICS = "intrinsics.json"

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from anyview.calibration.lens import Lens, rescaled
+from anyview.cameras.camera import read_given
+from anyview.cameras.lens import Lens, rescaled
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Mount
 from anyview.errors import AnyviewError, require_choice
@@ -17,7 +18,6 @@ from anyview.importers.droid.corrections import Corrections
 from anyview.importers.droid.recordings import Recording
 from anyview.importers.droid.trajectory import ACTIONS, FRANKA, NAMES, RATE, read_trajectory
 from anyview.importers.formats import droid_episodes
-from anyview.importers.given import read_given
 from anyview.importers.reader import FRAMES_A_PART, Reader, SettingsError
 from anyview.importers.settings import ImportSettings
 

@@ -8,8 +8,8 @@ import av
 import cv2
 import numpy as np
 
-from anyview.calibration.lens import Lens, resize
-from anyview.calibration.stereo import stereo_depth
+from anyview.cameras.lens import Lens, resize
+from anyview.depth.stereo_matching import stereo_depth
 from anyview.episode.episode import Mount
 from anyview.errors import AnyviewError
 from anyview.importers.reader import SettingsError

@@ -11,11 +11,11 @@ from scipy.spatial.transform import Rotation, Slerp
 
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
-from anyview.episode.robot import Link, Pose, Robot
 from anyview.errors import AnyviewError
+from anyview.geometry.poses import steady_rotvec
 from anyview.importers.mapping import as_poses
-from anyview.sim.arm import steady_rotvec
-from anyview.sim.panda import ARM_JOINTS, PANDA
+from anyview.robots.model import Link, Pose, Robot
+from anyview.robots.panda import ARM_JOINTS, PANDA
 
 RATE = 15
 ACTIONS = ActionSpec("ee_absolute", "base", RATE, gripper=(6,))

@@ -9,8 +9,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
-from anyview.episode.robot import Robot, Shape
 from anyview.robots.mesh import robot_mesh, shape_mesh
+from anyview.robots.model import Robot, Shape
 
 UNTEXTURED = -1
 _CREASE = np.cos(np.radians(40))  # Faces that meet more sharply than this are not smoothed together.

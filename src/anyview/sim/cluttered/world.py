@@ -6,10 +6,10 @@ import cv2
 import mujoco
 import numpy as np
 
-from anyview.episode.robot import Robot
 from anyview.geometry.placement import look_at, rigid
 from anyview.geometry.raster import rasterise
 from anyview.robots.kinematics import link_poses
+from anyview.robots.model import Robot
 from anyview.sim.cluttered.layout import draw_layout
 from anyview.sim.cluttered.shading import (
     SAMPLES,

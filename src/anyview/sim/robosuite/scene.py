@@ -9,10 +9,10 @@ import numpy as np
 
 from anyview.episode import keys
 from anyview.episode.episode import Mount
-from anyview.episode.robot import Link, Robot
 from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.placement import rigid
 from anyview.robots.mjcf import as_pose, from_mujoco, links_of
+from anyview.robots.model import Link, Robot
 from anyview.sim.arm import STATE_NAMES
 from anyview.sim.base import Observation, Workspace
 from anyview.sim.rig import Stand

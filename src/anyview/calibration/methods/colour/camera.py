@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.calibration.lens import Lens
+from anyview.cameras.lens import Lens
 from anyview.geometry.placement import rigid
 
 _NEAREST = 1e-3  # Metres.

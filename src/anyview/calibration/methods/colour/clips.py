@@ -7,13 +7,13 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from anyview.calibration.lens import resize
 from anyview.calibration.methods.method import Recording
+from anyview.cameras.lens import resize
 from anyview.episode import keys
 from anyview.episode.motion import Frames
-from anyview.episode.robot import Robot
 from anyview.robots.joint_map import Hypothesis
 from anyview.robots.mesh import RobotMesh, robot_mesh
+from anyview.robots.model import Robot
 
 _ROUGH_FACES = 250
 _JUMP = 0.25  # Radians from one frame to the next.

@@ -12,7 +12,7 @@ from anyview.calibration.methods.colour.contours import Contours
 from anyview.calibration.methods.colour.priors import Freedom, camera_prior
 from anyview.calibration.methods.colour.search import search
 from anyview.calibration.terms.gaussian import posterior
-from anyview.calibration.twists import apart
+from anyview.geometry.poses import apart
 
 JUDGING_WIDTH = 320
 """Agreement is always measured at this width, so that its thresholds hold for any camera."""

@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 from tqdm import tqdm
 
-from anyview.calibration.locate import TOO_LITTLE_MOTION, Estimate
+from anyview.calibration.icp.locate import TOO_LITTLE_MOTION
 from anyview.calibration.methods.colour.bundle import Arm, JointTerm
 from anyview.calibration.methods.colour.camera import Camera
 from anyview.calibration.methods.colour.clips import trajectory_of
@@ -19,9 +19,7 @@ from anyview.calibration.methods.colour.verdict import NO_FIT
 from anyview.calibration.methods.colour.video import Segment, Video
 from anyview.calibration.methods.episodes import spread, whole
 from anyview.calibration.methods.method import Input, Recording, missing
-from anyview.calibration.pieces import Piece
-from anyview.calibration.pooling import Group
-from anyview.calibration.result import Calibration, CameraResult, JointOffsets
+from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Piece
 from anyview.episode.episode import Mount
 from anyview.robots.joint_map import Hypothesis, RoughFit
 

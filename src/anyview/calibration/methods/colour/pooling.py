@@ -7,7 +7,6 @@ from functools import cache
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.calibration.locate import Estimate
 from anyview.calibration.methods.colour.bundle import Arm, Bundle, Priors, View, adjust
 from anyview.calibration.methods.colour.camera import Camera, Term
 from anyview.calibration.methods.colour.clips import Clip
@@ -16,6 +15,7 @@ from anyview.calibration.methods.colour.priors import Freedom
 from anyview.calibration.methods.colour.scene import Match, Scene, match_scenes
 from anyview.calibration.methods.colour.video import LEAST_FRAMES, Segment, Video
 from anyview.calibration.terms.gaussian import Prior
+from anyview.cameras.calibration import Estimate
 from anyview.geometry.placement import rigid
 
 SEARCH_FRAMES = 16

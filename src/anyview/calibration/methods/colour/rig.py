@@ -18,8 +18,8 @@ from anyview.calibration.methods.colour.verdict import (
     with_rival_lenses,
 )
 from anyview.calibration.methods.colour.video import WIDTH
-from anyview.calibration.result import JointOffsets, Measured
 from anyview.calibration.terms.gaussian import Prior, posterior
+from anyview.cameras.calibration import JointOffsets, Measured
 from anyview.episode.sampling import evenly
 
 _ALL_FRAMES, _FEWEST_FRAMES, _MOST_FRAMES = 160, 14, 72  # In all views together, and in one.

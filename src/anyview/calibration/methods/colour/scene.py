@@ -6,7 +6,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from anyview.calibration.lens import resize
+from anyview.cameras.lens import resize
 
 _WIDTH = 320
 _STILL = 0.6  # Pixels at that width: about what compression and a change of light do to a corner.

@@ -7,8 +7,8 @@ import numpy as np
 from numba import njit
 from scipy.spatial.transform import Rotation
 
-from anyview.calibration.lens import resize
 from anyview.calibration.methods.colour.clips import Clip, Trajectory
+from anyview.cameras.lens import resize
 from anyview.geometry.placement import centred_intrinsics, look_at, pixel_rays, rigid
 from anyview.robots.kinematics import link_poses
 

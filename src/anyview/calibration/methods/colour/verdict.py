@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from anyview.calibration.locate import AMBIGUOUS, OUT_OF_VIEW, Estimate
+from anyview.calibration.icp.locate import AMBIGUOUS, OUT_OF_VIEW
 from anyview.calibration.methods.colour.bundle import Bundle, JointTerm, Priors, adjust, chain_rule
 from anyview.calibration.methods.colour.camera import Camera, Term
 from anyview.calibration.methods.colour.contours import Contours, Marks
 from anyview.calibration.methods.colour.equations import HELD
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH
 from anyview.calibration.terms.gaussian import posterior
+from anyview.cameras.calibration import Estimate
 
 NO_FIT = (
     "No camera makes the robot's model lie on the arm in the pictures. Check that --robot names this arm, and record "

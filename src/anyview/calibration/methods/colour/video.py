@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from anyview.calibration.lens import resize
 from anyview.calibration.methods.colour.camera import Camera, terms_of
 from anyview.calibration.methods.colour.clips import Clip, Trajectory
 from anyview.calibration.methods.colour.scene import Scene, match_scenes, persistence
 from anyview.calibration.methods.episodes import spread
 from anyview.calibration.methods.method import Recording, stored_poses
+from anyview.cameras.lens import resize
 from anyview.episode import keys
 
 WIDTH = 640

@@ -1,0 +1,1 @@
+"""Real cameras: lenses, mounts, calibration files, and applying them to frames."""

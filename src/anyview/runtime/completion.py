@@ -1,0 +1,135 @@
+"""Add to a live observation what training recovered: true joints, the hand's pose, lenses, camera poses and depth."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from anyview.calibration.recovery.rig import RecoveredRig, posed_image
+from anyview.cameras.lens import Lens
+from anyview.depth.registry import estimate_millimetres
+from anyview.depth.source import DepthSource
+from anyview.episode import keys
+from anyview.episode.corrections import at_times
+from anyview.episode.motion import Motion
+from anyview.errors import AnyviewError
+from anyview.runtime.stored_pose import StoredPose
+
+Observation = dict[str, Any]
+_MOTION_KEYS = keys.STATE, keys.JOINT_POSITIONS, keys.EE_POSE
+
+
+class Completion:
+    """For one robot. Intrinsics or a pose that an observation has are believed, and depth is estimated regardless."""
+
+    def __init__(
+        self,
+        rig: RecoveredRig,
+        wanted: Collection[str],
+        source: DepthSource | None,
+        tracked: Collection[str] = (),
+        check_cameras: bool = True,
+    ) -> None:
+        """`wanted` are the keys that the policy reads. Something else gives the poses of the `tracked` cameras."""
+        self.rig, self._wanted, self._source = rig, list(wanted), source
+        self._tracked, self._check_cameras = tracked, check_cameras
+        self._cameras = keys.cameras_in(wanted)
+        self.estimated = [x for x in rig.estimated if keys.depth(x) in wanted]
+        self._posed = [x for x in rig.posed if x in self._cameras]
+        self._on_wrist = [x for x in self._posed if rig.calibration.mounts[x] == "wrist"]
+        self.stored = {x: StoredPose(rig, x) for x in self._posed}
+
+    @property
+    def delay(self) -> int:
+        """How many earlier observations it takes to place the arm as the pictures show it."""
+        return math.ceil(max(map(self.rig.latency, [*self.estimated, *self._on_wrist]), default=0))
+
+    @property
+    def optional_keys(self) -> list[str]:
+        return [key(x) for x in self._posed for key in (keys.intrinsics, keys.extrinsics)]
+
+    @property
+    def required_keys(self) -> list[str]:
+        rig, calibration = self.rig, self.rig.calibration
+        supplied = {*self.optional_keys, *map(keys.depth, self.estimated)}
+        required = [key for key in self._wanted if key not in supplied]
+        needs_hand = keys.EE_POSE in required or bool(self._on_wrist)
+        from_model = calibration.robot is not None and rig.hand is None
+        if needs_hand:
+            required = [key for key in required if key != keys.EE_POSE] + ([] if from_model else [keys.EE_POSE])
+        if self.estimated or (needs_hand and (from_model or calibration.moves_joints)):
+            required.append(keys.JOINT_POSITIONS if calibration.joint_map is None else keys.STATE)
+        return list(dict.fromkeys(required))
+
+    def confirms(self, observation: Observation) -> list[str]:
+        """The cameras whose stored poses it checks against this observation's pictures."""
+        own = [x for x in self._posed if x not in self._tracked and keys.extrinsics(x) not in observation]
+        return own * self._check_cameras
+
+    def reset(self) -> None:
+        for camera in self.stored.values():
+            camera.reset()
+
+    def __call__(self, history: Sequence[Observation], count: int) -> list[Observation]:
+        """Complete the last `count` of these consecutive observations, whose colour is (h w 3) uint8."""
+        known = [key for key in _MOTION_KEYS if all(key in x for x in history)]
+        recorded = {key: np.stack([x[key] for x in history]) for key in known}
+        self._require_sound(recorded)
+        has_joints = self.rig.calibration.joint_map is None or keys.STATE in recorded
+        motion = self.rig.motion(recorded) if has_joints else Motion()
+        return [self._complete(history[t], motion, t) for t in range(len(history))[-count:]]
+
+    def _complete(self, observation: Observation, motion: Motion, t: int) -> Observation:
+        result = dict(observation)
+        for key, values in [(keys.JOINT_POSITIONS, motion.joint_positions), (keys.EE_POSE, motion.base_from_ee)]:
+            if values is not None:
+                result[key] = values[t]
+        late = {*self.estimated, *self._on_wrist}
+        seen = {x: at_times(motion, np.array([t - self.rig.latency(x)])) for x in late}
+        for name in self._cameras:
+            if keys.depth(name) in result and (scale := self.rig.depth_scale(name)) != 1:
+                result[keys.depth(name)] = result[keys.depth(name)] / np.float32(scale)
+        for name in self._posed:
+            result |= self._calibrated(name, result, seen[name].base_from_ee if name in self._on_wrist else None)
+        if self.estimated:
+            assert self._source is not None
+            images = {x: posed_image(result, x, seen[x], 0) for x in self.estimated}
+            for name, depth in estimate_millimetres(self._source, images).items():
+                result[keys.depth(name)] = np.multiply(depth, 0.001, dtype=np.float32)
+        return result
+
+    def _calibrated(self, name: str, observation: Observation, hand: np.ndarray | None) -> Observation:
+        """What the observation lacks of a camera's lens and pose."""
+        rgb, stored, added = observation[keys.rgb(name)], self.stored[name], {}
+        needs_pose = keys.extrinsics(name) in self._wanted and keys.extrinsics(name) not in observation
+        needs_pose &= name not in self._tracked
+        estimate = stored.find(rgb) if needs_pose and hand is None and self._check_cameras else stored.latest
+        assert estimate.lens is not None and estimate.pose is not None
+        if needs_pose:
+            added[keys.extrinsics(name)] = (estimate.pose if hand is None else hand[0] @ estimate.pose).astype(
+                np.float32
+            )
+        if keys.intrinsics(name) not in observation:
+            lens = _at_size(estimate.lens, rgb.shape[:2])
+            added[keys.intrinsics(name)] = lens.intrinsics.astype(np.float32)
+            for key in {keys.rgb(name), keys.depth(name)} & observation.keys():
+                added[key] = lens.undistort(observation[key][None])[0]
+        return added
+
+    def _require_sound(self, recorded: Mapping[str, np.ndarray]) -> None:
+        robot, joint_map = self.rig.calibration.robot, self.rig.calibration.joint_map
+        key = keys.JOINT_POSITIONS if joint_map is None else keys.STATE
+        if robot is None or key not in recorded:
+            return
+        values, count = recorded[key], len(robot.joints) if joint_map is None else max(joint_map.entries) + 1
+        enough = values.ndim == 2 and (values.shape[1] == count if joint_map is None else values.shape[1] >= count)
+        if not enough or not np.isfinite(values).all():
+            raise AnyviewError(f"{key} must be {count} finite numbers for {robot.name}, not {values[-1].tolist()}.")
+
+
+@lru_cache(maxsize=16)
+def _at_size(lens: Lens, size: tuple[int, int]) -> Lens:
+    """Kept, since a lens caches its undistortion map."""
+    return lens.at_size(size)

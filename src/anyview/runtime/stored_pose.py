@@ -1,0 +1,67 @@
+"""Use a camera's pose from training only while its picture shows that it still stands there."""
+
+import math
+import time
+
+import numpy as np
+
+from anyview.calibration.methods.colour.scene import picture_shift
+from anyview.calibration.recovery.rig import RecoveredRig
+from anyview.cameras.calibration import Estimate
+from anyview.cameras.lens import resize
+from anyview.runtime.chunks import UnsafeError
+
+_RECHECK = 0.5  # Seconds between two looks at one camera.
+_FIX = (
+    "Put it back. Or record a few episodes, run `anyview calibrate DATASET --json > FILE` and pass --calibration FILE. "
+    "--no-check-cameras uses the stored pose regardless."
+)
+
+
+class StoredPose:
+    """One fixed camera. If it stood in several places in training, the picture picks among them."""
+
+    def __init__(self, rig: RecoveredRig, camera: str) -> None:
+        self._camera, result = camera, rig.calibration.cameras[camera]
+        groups = [(x.rgb, result.group_at(x.episode, x.frame)) for x in rig.references if x.camera == camera]
+        self._places = [(rgb, group.estimate) for rgb, group in groups if group is not None]
+        self.reset()
+
+    @property
+    def latest(self) -> Estimate:
+        """The place that was last confirmed, or else the last in training."""
+        return self._places[0][1]
+
+    def reset(self) -> None:
+        """The next picture must confirm a place."""
+        self._due, self._confirmed = -math.inf, False
+
+    def find(self, rgb: np.ndarray) -> Estimate:
+        """The lens and pose for this picture. Raises an error if the camera has moved.
+
+        A camera that has moved far shows nothing that it showed before, so an episode cannot begin on a picture that
+        matches none. Later, such a picture is taken for a blocked view.
+        """
+        if time.monotonic() < self._due:
+            return self.latest
+        shifts: list[float] = []
+        for number, (reference, _) in enumerate(self._places):
+            shift = picture_shift(reference, resize(rgb, (reference.shape[0], reference.shape[1])))
+            if shift == 0:
+                self._places.insert(0, self._places.pop(number))
+                self._confirmed, shifts = True, []
+                break
+            shifts += [] if shift is None else [shift]
+        if shifts:
+            self._confirmed = False
+            raise UnsafeError(
+                f"Camera {self._camera!r} has moved since training: its picture has shifted by about "
+                f"{min(shifts):.0f} pixels, so the checkpoint's pose is wrong. {_FIX}"
+            )
+        if not self._confirmed:
+            raise UnsafeError(
+                f"Camera {self._camera!r} shows too little of what it showed in training to confirm that it has not "
+                f"moved, so the checkpoint's pose may be wrong. {_FIX}"
+            )
+        self._due = time.monotonic() + _RECHECK
+        return self.latest
