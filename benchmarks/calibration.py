@@ -15,10 +15,10 @@ from timing import publish
 
 from anyview import Tracker, calibrate
 from anyview.calibration.icp.bodies import model_body
-from anyview.calibration.icp.frames import Sightings, shrink
+from anyview.calibration.icp.frames import DepthFrames, shrink
 from anyview.calibration.icp.gripper import learn_gripper
 from anyview.calibration.icp.wrist import locate_wrist
-from anyview.calibration.segments import keyframes, locate_pieces
+from anyview.calibration.segments import keyframes, locate_segments
 from anyview.episode import keys
 from anyview.geometry.poses import pose_error
 from anyview.robots.panda import PANDA
@@ -31,7 +31,7 @@ from anyview.sim.rough_model import roughened
 
 def sightings_of(episode):
     (footage,) = episode.cameras.values()
-    return Sightings(*shrink(footage.depth, footage.intrinsics[0]), episode.motion)
+    return DepthFrames(*shrink(footage.depth, footage.intrinsics[0]), episode.motion)
 
 
 def errors_of(pose, true, grippers):
@@ -43,7 +43,7 @@ def solve(episodes, bodies):
     errors, seconds = [], []
     for episode, body in zip(episodes, bodies, strict=True):
         start = time.process_time()
-        pieces = locate_pieces(body, sightings_of(episode), 0)
+        pieces = locate_segments(body, sightings_of(episode), 0)
         seconds.append(time.process_time() - start)
         if all(piece.estimate.trusted for piece in pieces):
             true, path = next(iter(episode.cameras.values())).base_from_camera[0], episode.motion.gripper()

@@ -48,7 +48,7 @@ def trial(folder: Path, truth: Truth, robot: str | None) -> dict:
     found = calibrate_source(source, workers=1)
     camera = found.cameras[CAMERA]
     row = {"cpu_seconds": time.process_time() - start, "poses": len(camera.groups), "trusted": not camera.untrusted()}
-    largest = max(camera.groups, key=lambda x: (x.estimate.trusted, len(x.pieces))).estimate
+    largest = max(camera.groups, key=lambda x: (x.estimate.trusted, len(x.segments))).estimate
     row |= {"reason": next((x.estimate.reason for x in camera.groups if x.estimate.reason), None)}
     if not largest.trusted:
         return row

@@ -17,11 +17,11 @@ from timing import publish, race
 
 from anyview.encoders.geometries import GeometryConfig
 from anyview.episode import keys
-from anyview.episode.observation import as_batch
-from anyview.policies.device import keep_freed_memory
+from anyview.episode.batch import as_batch
 from anyview.policies.vla import VlaHost
 from anyview.sim.env import ArmEnv
 from anyview.sim.rig import parse_cameras
+from anyview.workers import keep_freed_memory
 
 import lerobot_policy_anyview  # noqa: F401  # isort: skip
 

@@ -13,7 +13,7 @@ from timing import megabytes, publish, race
 
 from anyview import Dataset
 from anyview.episode import keys
-from anyview.episode.observation import as_batch
+from anyview.episode.batch import as_batch
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
 from anyview.store.cache import cache_home

@@ -54,7 +54,7 @@ def solve(root, truth, method, rig):
     found, (pose, offsets, latency, scale) = calibrate_source(source, workers=1), truth
     ((_, camera),), joints = found.cameras.items(), source.whole_motion.joint_positions
     trusted = [group for group in camera.groups if group.estimate.trusted]
-    frames = [sum(len(piece.frames) for piece in group.pieces) for group in trusted]
+    frames = [sum(len(segment.frames) for segment in group.segments) for group in trusted]
     errors = {"trusted": sum(frames) / len(joints), "seconds": time.process_time() - start}
     if not trusted:
         return errors

@@ -11,7 +11,7 @@ from timing import publish, race
 
 from anyview import Dataset
 from anyview.policies import Size
-from anyview.policies.device import has_fast_bfloat16, keep_freed_memory, pick_device
+from anyview.policies.device import has_fast_bfloat16, pick_device
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
 from anyview.training.batches import Batches
@@ -19,6 +19,7 @@ from anyview.training.learner import Learner
 from anyview.training.plan import make_plan
 from anyview.training.settings import TrainSettings
 from anyview.training.train import _accelerator
+from anyview.workers import keep_freed_memory
 
 ARMS = {
     "rope": {"geometry": "rope"},

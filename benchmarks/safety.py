@@ -15,8 +15,8 @@ from anyview import Dataset, SimSettings, TrainSettings, load_policy, record, tr
 from anyview.calibration.methods.colour.scene import picture_shift
 from anyview.episode import keys
 from anyview.runtime import policy as runner
+from anyview.runtime.deployment import Deployment
 from anyview.runtime.live import LivePolicy
-from anyview.runtime.station import Station
 from anyview.sim.base import episode_seed
 from anyview.sim.catalogue import make_env
 from anyview.sim.rig import parse_cameras
@@ -81,7 +81,7 @@ def replay(data: Path, out: Path) -> None:
         own, stock = runner.load_policy(run, "cpu"), runner.load_policy(run, "cpu")
         stock.envelope = None
         for label, model in [("own", own), ("statistics", stock)]:
-            policy, holds, frames = LivePolicy(Station(model)), {}, 0
+            policy, holds, frames = LivePolicy(Deployment(model)), {}, 0
             for episode in range(len(dataset)):
                 columns, reasons = dataset.episode(episode).columns(), Counter()
                 policy.reset()

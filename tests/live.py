@@ -12,8 +12,8 @@ from anyview.sim.rig import parse_cameras
 
 
 @contextmanager
-def running(station, viewer=None, **settings):
-    server = Server(station, ServerSettings(port=0, **settings), viewer)
+def running(deployment, viewer=None, **settings):
+    server = Server(deployment, ServerSettings(port=0, **settings), viewer)
     thread = threading.Thread(target=server.run)
     thread.start()
     assert server.listening.wait(30)

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from anyview import Camera, Dataset, DatasetWriter, Episode
 from anyview.episode import keys
-from anyview.episode.observation import as_batch, view_of
+from anyview.episode.batch import as_batch, view_of
 from anyview.geometry.placement import rigid
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"

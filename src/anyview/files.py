@@ -99,7 +99,7 @@ def claim(folder: Path, record: str, settings: dict[str, Any], resume: bool) -> 
     settings = json.loads(json.dumps(settings))
     require_free(folder, record, resume)  # So that no lock file is left in a folder that is not ours.
     folder.mkdir(parents=True, exist_ok=True)
-    with alone_in(folder):
+    with lock_folder(folder):
         if not require_free(folder, record, resume):
             write_json(folder / record, settings)
         before = read_json(folder / record)
@@ -122,7 +122,7 @@ def require_free(folder: Path, record: str, resume: bool) -> bool:
 
 
 @contextmanager
-def alone_in(path: Path) -> Iterator[None]:
+def lock_folder(path: Path) -> Iterator[None]:
     """Hold the lock of a folder or a file, or refuse if another process has it."""
     try:
         lock = FileLock(path / _LOCK if path.is_dir() else path.with_name(f".{path.name}.lock")).acquire(blocking=False)

@@ -12,11 +12,16 @@ from uuid import uuid4
 from anyview.errors import AnyviewError
 
 # Under `uv run`, Ray would upload the working folder, datasets and all, and install the project again on each node.
-os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+_UPLOADS = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"  # Ray reads it as it is imported.
+_is_set = _UPLOADS in os.environ
+os.environ.setdefault(_UPLOADS, "0")
 try:
     import ray
 except ModuleNotFoundError as error:
     raise AnyviewError('--ray needs the extra: pip install ".[ray]".') from error
+finally:
+    if not _is_set:
+        del os.environ[_UPLOADS]
 
 
 @contextmanager

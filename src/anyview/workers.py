@@ -1,6 +1,9 @@
 """Worker processes, on this machine or on a cluster."""
 
+import ctypes
+import logging
 import os
+import platform
 import threading
 import time
 from collections import deque
@@ -16,7 +19,7 @@ import psutil
 from anyview.errors import AnyviewError, require_range
 
 MOST_WORKERS = 1024
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 _NEVER_REPLACED = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}  # Or loky replaces a worker that has grown by 300 MB.
 _CLUSTER_CORES: ContextVar[int | None] = ContextVar("cluster_cores", default=None)
 
@@ -65,7 +68,7 @@ def process_pool(workers: int, threads: int = 1, keeps_state: bool = False, gpu:
         at_once = {"cancel_futures": True}
     else:
         env = limits | (_NEVER_REPLACED if keeps_state else {})
-        pool = loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=env)
+        pool = loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),), env=env)
         at_once = {"kill_workers": True}
     try:
         yield pool
@@ -77,6 +80,18 @@ def process_pool(workers: int, threads: int = 1, keeps_state: bool = False, gpu:
             ) from error
         raise
     pool.shutdown()
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back anyview's log, while a worker opens again what the first process has reported on."""
+    logger = logging.getLogger("anyview")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def in_order[T, R](pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
@@ -97,10 +112,24 @@ def in_threads[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator
         yield from in_order(pool, function, items, threads + 1)
 
 
-def _end_with(parent: int) -> None:
+def _start_worker(parent: int) -> None:
+    """Set up a process of our own, and have it end when its parent does."""
+    keep_freed_memory()
+
     def watch() -> None:
         while psutil.Process().ppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse a step's buffers. By default it returns them, and page faults take a fifth of a CPU step.
+
+    It cannot be undone, so only the command line and the workers call it, whose processes are anyview's own.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # The parameters' numbers in malloc.h.
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)

@@ -2,3 +2,6 @@
 
 import anyview.policies.hosts
 import anyview.sim.lerobot_env  # noqa: F401
+from anyview.policies.lerobot_data import follow_lerobot_train
+
+follow_lerobot_train()

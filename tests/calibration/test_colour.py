@@ -16,7 +16,7 @@ from webcam_rigs import _truth
 import anyview
 from anyview import AnyviewError, Dataset, DatasetWriter, Episode, SimSettings, SourceSettings
 from anyview.calibration.calibrate import calibrate_source
-from anyview.calibration.methods.colour.camera import Camera, Term
+from anyview.calibration.methods.colour.camera import CameraParameters, Term
 from anyview.episode import keys
 from anyview.geometry.poses import pose_error
 from anyview.importers.source import Source
@@ -41,7 +41,9 @@ def rig(tmp_path_factory):
 
 
 def random_camera(rng):
-    return Camera(np.eye(4), rng.normal([-0.3, 0, 0, 0, -0.1, 0, 0, 0], [0.2, 0.05, 0.01, 0.01, 0.05, 0.01, 0, 0]))
+    return CameraParameters(
+        np.eye(4), rng.normal([-0.3, 0, 0, 0, -0.1, 0, 0, 0], [0.2, 0.05, 0.01, 0.01, 0.05, 0.01, 0, 0])
+    )
 
 
 @given(seeds)

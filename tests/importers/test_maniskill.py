@@ -19,7 +19,7 @@ from anyview.importers.maniskill import ManiSkillReader
 from anyview.importers.maniskill_actions import control_mode
 from anyview.importers.settings import ImportSettings
 from anyview.robots.panda import HOME, PANDA
-from anyview.sim.maniskill_conventions import as_metres
+from anyview.sim.maniskill_conventions import read_depth
 
 WORLD_FROM_BASE = rigid(Rotation.from_euler("z", -1.2).as_matrix(), (-0.1, 1.0, 0.3))
 CAMERAS = {"scene": "base_camera", "wrist": "left_eye"}
@@ -131,7 +131,7 @@ def test_what_cannot_be_imported_is_refused_with_the_fix(path, tmp_path, episode
 
 
 def test_depth_that_overflowed_is_missing():
-    assert_allclose(as_metres(np.array([[0], [1234], [32767], [-32768], [-20000]], np.int16)), [0, 1.234, 0, 0, 0])
+    assert_allclose(read_depth(np.array([[0], [1234], [32767], [-32768], [-20000]], np.int16)), [0, 1.234, 0, 0, 0])
 
 
 STILL = np.tile(np.append(HOME, [0.04, 0.04]), (2, 1))

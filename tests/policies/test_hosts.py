@@ -17,15 +17,15 @@ from anyview import AnyviewError, Dataset, load_policy
 from anyview.cli import main
 from anyview.encoders.geometries import GeometryConfig, unstack
 from anyview.episode import keys
-from anyview.episode.observation import as_batch
+from anyview.episode.batch import as_batch
 from anyview.evaluation.evaluate import evaluate
 from anyview.policies import replay
 from anyview.policies.hosts import HOSTS
+from anyview.runtime.deployment import Deployment
 from anyview.runtime.live import LivePolicy
 from anyview.runtime.policy import Policy
 from anyview.runtime.policy import load_policy as load_model
 from anyview.runtime.settings import LiveSettings
-from anyview.runtime.station import Station
 from anyview.sim.settings import SimSettings
 from anyview.store.frames import Frames
 from anyview.store.statistics import describe
@@ -366,15 +366,22 @@ def test_a_compiled_vla_acts_as_before_on_new_observations(tiny, recorded, tmp_p
     plain = [seeded(policy.plan, x) for x in observations]
     assert not np.allclose(plain[0], plain[1])
     policy.compile()
+    run, replayed = replay.Replays.run, []
+    monkeypatch.setattr(replay.Replays, "run", lambda *arguments: replayed.append(1) or run(*arguments))
     for observation, actions in [*zip(observations, plain, strict=True)] * 2:
         assert_allclose(seeded(policy.plan, observation), actions, atol=1e-6)
+    assert len(replayed) == 2 * len(observations)  # With no GPU, all but the graph itself is the compiled path.
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_served_vla_acts_as_the_plain_one_and_on_a_gpu_replays_its_steps(tiny, recorded, tmp_path, device):
     train(tiny, recorded, tmp_path, "smolvla", device, geometry="pointmap", encoder="light")
     policy, observation = load_policy(tmp_path, device), observation_of(recorded)
-    plain, live, steps = seeded(policy.plan, observation), LivePolicy(Station(policy, LiveSettings(compile=True))), []
+    plain, live, steps = (
+        seeded(policy.plan, observation),
+        LivePolicy(Deployment(policy, LiveSettings(compile=True))),
+        [],
+    )
     with ThreadPoolExecutor(1) as worker:  # As in the server.
         assert_allclose(worker.submit(seeded, live.plan, observation).result(), plain, atol=1e-6)
         policy.model.model.action_out_proj.register_forward_hook(lambda *_: steps.append(1))

@@ -156,7 +156,7 @@ def test_lerobots_evaluation_sees_what_ours_does(recorded):
     from lerobot.envs import make_env
     from lerobot.envs.utils import prepare_canonical_observation
 
-    from anyview.episode.observation import as_batch
+    from anyview.episode.batch import as_batch
     from anyview.sim.env import ArmEnv, episode_seed
     from anyview.sim.lerobot_env import AnyviewEnv
 

@@ -8,7 +8,7 @@ from anyview.encoders.geometries import Picture
 from anyview.encoders.pointing import pointing_loss
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
-from anyview.episode.observation import as_batch, view_of
+from anyview.episode.batch import as_batch, view_of
 from anyview.robots.model import Link, Pose, Robot
 from anyview.training.batches import Batches
 from anyview.training.grasps import grasp_points

@@ -18,7 +18,7 @@ from anyview.encoders.dit import DitRope, Placement
 from anyview.encoders.geometries import GeometryConfig, Picture
 from anyview.encoders.tokens import Places
 from anyview.episode import keys
-from anyview.episode.observation import as_batch
+from anyview.episode.batch import as_batch
 from anyview.policies.flowmatch.poses import Poses
 from anyview.policies.flowmatch.scene import most_isolated
 from anyview.policies.groot.miniature import miniature_processor

@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
-from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Measured, Piece
+from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Measured, Segment
 from anyview.cameras.lens import Lens
 from anyview.episode import keys
 from anyview.importers.source import Source
@@ -24,7 +24,7 @@ def true_calibration(source):
             if mount == "wrist":
                 pose = np.linalg.inv(source.column(keys.EE_POSE, episode)[0]) @ pose
             estimate = Estimate(pose, uncertainty=(0.002, 0.1), lens=Lens(intrinsics, source.size(name)))
-            groups.append(Group(estimate, [Piece(episode, range(source.length(episode)), estimate)], "model"))
+            groups.append(Group(estimate, [Segment(episode, range(source.length(episode)), estimate)], "model"))
         cameras[name] = CameraResult(mount, groups)
     return Calibration(cameras, robot=source.robot)
 
@@ -70,7 +70,7 @@ def test_the_page_says_what_was_found_and_stays_small(recorded, tmp_path):
     calibration = true_calibration(source)
     scene, joints = calibration.cameras["scene"], len(source.robot.joints)
     lost = Estimate(None, "The arm is <hidden>.")
-    scene.groups[3] = Group(lost, scene.groups[3].pieces, "model")
+    scene.groups[3] = Group(lost, scene.groups[3].segments, "model")
     scene.groups += [replace(scene.groups[0]) for _ in range(500)]
     scene.latency, calibration.cameras["wrist"].groups = Measured(1.5, 0.25), []
     calibration.joint_offsets = JointOffsets(np.radians(np.arange(joints)), np.r_[np.nan, np.full(joints - 1, 0.01)])

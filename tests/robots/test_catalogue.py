@@ -8,7 +8,7 @@ from so101_board import HALVES, calibrate, held_out_millimetres
 from support import shared_file
 
 from anyview import AnyviewError
-from anyview.depth.grasps import hand_links
+from anyview.depth.grasps import links_on_hand
 from anyview.robots import catalogue
 from anyview.robots.catalogue import CATALOGUE, Motor, load_robot, names_for
 from anyview.robots.hypotheses import hypotheses_for
@@ -41,7 +41,7 @@ def test_the_end_effector_is_between_the_fingertips_with_z_along_them(name, mena
     joints = np.array([shut.get(x.joint_name, 0.0) for x in robot.joints])
     hand = robot.base_from_ee(joints)
     mesh = robot_mesh(robot)
-    local = (mesh.posed(joints)[hand_links(robot)[mesh.link_of_vertex]] - hand[:3, 3]) @ hand[:3, :3]
+    local = (mesh.posed(joints)[links_on_hand(robot)[mesh.link_of_vertex]] - hand[:3, 3]) @ hand[:3, :3]
     near = local[np.linalg.norm(local, axis=1) < 0.045]
     assert -0.005 < near[:, 2].max() < 0.035 and near[:, 2].min() < -0.03
 

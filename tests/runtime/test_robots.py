@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 from anyview import AnyviewError, CalibratedRobot
-from anyview.cameras.camera import Given
+from anyview.cameras.camera import CameraCalibration
 from anyview.episode import keys
 from anyview.geometry.placement import centred_intrinsics, rigid
 from anyview.sim.lerobot_robot import SimArm, SimArmConfig
@@ -58,7 +58,7 @@ def test_a_wrist_pose_is_read_in_the_link_that_its_file_names(tmp_path):
     arm.connect()
     arm.write_files(tmp_path / "arm.urdf", tmp_path / "lens.json")
     truth, flange = arm.env.true_pose(0), arm.env.robot.base_from_links(arm.env.arm.joint_positions)["link7"]
-    given = Given(poses={"": np.linalg.inv(flange) @ truth}, mount="wrist", parent="link7")
+    given = CameraCalibration(poses={"": np.linalg.inv(flange) @ truth}, mount="wrist", parent="link7")
     with mock.patch("anyview.runtime.lerobot_robot.settled_files", return_value={"wrist": given}):
         wrapped = CalibratedRobot(arm, robot=tmp_path / "arm.urdf", joint_unit="degrees")
     assert_allclose(wrapped.observe()[keys.extrinsics("wrist")], truth, atol=1e-5)

@@ -22,6 +22,7 @@ from anyview.geometry.poses import pose_error
 from anyview.robots.panda import PANDA
 from anyview.runtime import lerobot_robot as robots
 from anyview.runtime import policy as runner
+from anyview.runtime.deployment import Deployment
 from anyview.runtime.envelopes import envelope_from_statistics, envelope_of
 from anyview.runtime.live import LivePolicy
 from anyview.runtime.safety.demonstrated import Demonstrations, demonstrated_limits, limits_from_statistics
@@ -29,7 +30,6 @@ from anyview.runtime.safety.guard import Guard, Rules
 from anyview.runtime.safety.limiter import Limiter
 from anyview.runtime.safety.watch import CameraRules
 from anyview.runtime.settings import LiveSettings
-from anyview.runtime.station import Station
 from anyview.sim.lerobot_robot import SimArm, SimArmConfig, SimLeader
 from anyview.store.statistics import describe
 
@@ -53,13 +53,13 @@ def shown(how_to):
 
 
 def scripted(model, chunks, steps=4, stock=False, **options):
-    """The station of a policy whose model gives `chunks(observation)`."""
+    """The deployment of a policy whose model gives `chunks(observation)`."""
     model = model.with_rig(model.rig)
     model.config, model.envelope = replace(model.config), None if stock else model.envelope
     model.config.n_action_steps = steps
-    station = Station(model, LiveSettings(**options))
-    station.policy.plan = lambda seen, **_: np.array(chunks(seen[-1]), np.float32)
-    return station
+    deployment = Deployment(model, LiveSettings(**options))
+    deployment.policy.plan = lambda seen, **_: np.array(chunks(seen[-1]), np.float32)
+    return deployment
 
 
 def onwards(shown, steps=4):
@@ -100,15 +100,15 @@ class Reversed(SimArm):
 
 
 def test_motors_are_matched_by_name_and_run_at_the_checkpoints_rate(how_to, model, shown):
-    station, sent = scripted(model, onwards(shown)), []
+    deployment, sent = scripted(model, onwards(shown)), []
     for follower in (SimArm(), Reversed()):
         sent.append(sent_to(follower))
-        how_to.wrapped(follower).run(LivePolicy(station), seconds=0.5)
+        how_to.wrapped(follower).run(LivePolicy(deployment), seconds=0.5)
     assert len(sent[0]) == 10 and sent[0] == sent[1] and sent[0][0] != sent[0][-1]
     arm = how_to.wrapped()
     arm.names[keys.ACTION][0] = "base.pos"
     with pytest.raises(AnyviewError, match=r"joint1\.pos, which the robot lacks"):
-        arm.run(LivePolicy(station), seconds=0.5)
+        arm.run(LivePolicy(deployment), seconds=0.5)
 
 
 def test_the_hand_is_the_link_that_the_demonstrations_had(how_to, model, shown):
@@ -123,7 +123,7 @@ def test_a_robot_in_another_unit_is_refused_before_it_moves(how_to, model):
     follower.config, sent = SimpleNamespace(use_degrees=False), sent_to(follower)
     follower.connect()
     with pytest.raises(AnyviewError, match="degrees units and the robot's in normalised"):
-        robots.CalibratedRobot(follower).run(LivePolicy(Station(model)), seconds=0.5)
+        robots.CalibratedRobot(follower).run(LivePolicy(Deployment(model)), seconds=0.5)
     assert not sent
 
 
@@ -133,8 +133,8 @@ def test_a_joint_that_reads_zero_holds_the_arm_for_as_long_as_it_does(how_to, mo
         observation[keys.STATE][3] = 0 if step in (5, 9, 10, 11) else observation[keys.STATE][3]
         return observation
 
-    station = scripted(model, onwards(shown), stock=stock, self_calibrate=False)
-    commands, statuses = drive(LivePolicy(station), how_to.wrapped(), 16, spoil)
+    deployment = scripted(model, onwards(shown), stock=stock, self_calibrate=False)
+    commands, statuses = drive(LivePolicy(deployment), how_to.wrapped(), 16, spoil)
     assert [t for t, x in enumerate(statuses) if x["mode"] == "holding"] == [5, 9, 10, 11]
     assert "reads 0" in statuses[5]["reason"] and not statuses[5]["trusted"]
     assert_array_equal(commands[[5, 9, 10, 11]], commands[[4, 8, 8, 8]])
@@ -219,9 +219,9 @@ def test_a_blind_or_frozen_camera_holds_the_arm(how_to, model, shown, fault, wor
 @pytest.mark.parametrize("tracked", [False, True])
 def test_a_knock_in_a_long_chunk_is_seen_at_once(how_to, model, shown, tracked, remote):
     arm = how_to.wrapped(SimArm(SimArmConfig(bump="10,5")))
-    env, station = arm.device.env, scripted(model, onwards(shown, 100), 100, self_calibrate=tracked)
-    with running(station) as server, RemotePolicy(server.url) as client:
-        _, statuses = drive(client if remote else LivePolicy(station), arm, 24)
+    env, deployment = arm.device.env, scripted(model, onwards(shown, 100), 100, self_calibrate=tracked)
+    with running(deployment) as server, RemotePolicy(server.url) as client:
+        _, statuses = drive(client if remote else LivePolicy(deployment), arm, 24)
     before, at, last = statuses[env._bump_step - 1], statuses[env._bump_step], statuses[-1]
     assert before["mode"] == "running" and (tracked or not before["trusted"])
     if tracked:
@@ -236,7 +236,7 @@ def test_a_knock_in_a_long_chunk_is_seen_at_once(how_to, model, shown, tracked, 
 def test_a_checkpoint_alone_tracks_its_camera_and_believes_no_pose_unchecked(how_to, tmp_path, cameras, mode):
     policy = load_policy(shutil.copytree(how_to.run / "checkpoints/last/pretrained_model", tmp_path / "model"))
     arm = how_to.wrapped(SimArm(SimArmConfig(camera_set=cameras)), calibration=how_to.folder / "lens.json")
-    assert policy.station.rig.tracked == ("scene",) and POSE not in arm.observe()
+    assert policy.deployment.rig.tracked == ("scene",) and POSE not in arm.observe()
     for _ in range(6):
         arm.device.send_action(SimLeader(arm.device).get_action())
     status = drive(policy, arm, 2)[1][-1]

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from anyview import AnyviewError, load_policy
 from anyview.episode import keys
-from anyview.episode.observation import as_batch
+from anyview.episode.batch import as_batch
 from anyview.sim.env import ArmEnv
 
 RGB = keys.rgb("scene")

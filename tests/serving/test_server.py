@@ -22,9 +22,9 @@ from anyview.episode import keys
 from anyview.evaluation.evaluate import evaluate, fixed_views
 from anyview.robots.panda import PANDA
 from anyview.runtime import policy as runner
+from anyview.runtime.deployment import Deployment
 from anyview.runtime.live import LivePolicy
 from anyview.runtime.settings import LiveSettings
-from anyview.runtime.station import Station
 from anyview.runtime.viewer import Viewer
 from anyview.serving.server import Server
 from anyview.serving.settings import KEY_VARIABLE, ServerSettings
@@ -50,7 +50,7 @@ def policy(trained):
 
 @pytest.fixture(scope="module")
 def url(policy):
-    with running(Station(policy), max_megabytes=0.5) as server:
+    with running(Deployment(policy), max_megabytes=0.5) as server:
         yield server.url
 
 
@@ -157,7 +157,7 @@ def test_the_key_the_health_check_and_the_most_clients(policy, monkeypatch):
     for host in ("0.0.0.0", "", "robot.example"):  # Only the settings are made: nothing listens.
         with pytest.raises(AnyviewError, match="API key"):
             ServerSettings(host=host)
-    with running(Station(policy), api_key="sesame", max_clients=1) as server:
+    with running(Deployment(policy), api_key="sesame", max_clients=1) as server:
         for key in (None, "wrong"):
             with pytest.raises(AnyviewError, match="401"):
                 RemotePolicy(server.url, key)
@@ -167,7 +167,7 @@ def test_the_key_the_health_check_and_the_most_clients(policy, monkeypatch):
         health.request("GET", "/healthz")
         assert health.getresponse().read() == b"OK\n"
         with pytest.raises(AnyviewError, match="another --port"):
-            Server(Station(policy), ServerSettings(port=health.port)).run()
+            Server(Deployment(policy), ServerSettings(port=health.port)).run()
 
 
 def test_a_web_page_cannot_use_a_server_that_has_no_key(url):
@@ -176,7 +176,7 @@ def test_a_web_page_cannot_use_a_server_that_has_no_key(url):
 
 
 def test_a_request_under_way_is_answered_before_the_server_stops(policy, observations, monkeypatch):
-    with running(Station(policy)) as server, socket_to(server.url) as ask:
+    with running(Deployment(policy)) as server, socket_to(server.url) as ask:
         plan = policy.plan
         monkeypatch.setattr(
             type(policy), "plan", lambda _, x, **__: (server.stop(), threading.Event().wait(0.1), plan(x))[-1]
@@ -204,10 +204,10 @@ def test_the_command_ends_cleanly_on_sigterm(trained, observations, monkeypatch,
 
 
 def test_without_a_pose_it_holds_still_and_says_why(policy, observations, tmp_path):
-    station = Station(policy, LiveSettings())
+    deployment = Deployment(policy, LiveSettings())
     blind = {key: x for key, x in observations[0].items() if key != POSE}
     gripping = blind | {keys.STATE: np.append(blind[keys.STATE][:-1], 0.042)}
-    with Viewer(tmp_path / "live.rrd", PANDA) as viewer, running(station, viewer) as server:
+    with Viewer(tmp_path / "live.rrd", PANDA) as viewer, running(deployment, viewer) as server:
         for observation, gripper in [(blind, -1), (gripping, 1), (blind | {"last_action": np.ones(7)}, 1)]:
             with RemotePolicy(server.url) as remote:
                 assert_array_equal(remote.plan(observation), [[0] * 6 + [gripper]] * 4)
@@ -222,9 +222,11 @@ def test_calibration_from_files_gives_the_actions_of_calibration_in_the_request(
         np.save(tmp_path / name, matrix)
     files = tuple(f"scene={tmp_path / name}.npy" for name in ("lens", "pose"))
     with pytest.raises(AnyviewError, match="ambiguous"):
-        Station(policy, LiveSettings(calibration=files))
-    live = LivePolicy(Station(policy, LiveSettings(calibration=files, axes="optical", direction="robot-from-camera")))
-    assert wrist in live.station.fields and POSE not in live.station.fields
+        Deployment(policy, LiveSettings(calibration=files))
+    live = LivePolicy(
+        Deployment(policy, LiveSettings(calibration=files, axes="optical", direction="robot-from-camera"))
+    )
+    assert wrist in live.deployment.fields and POSE not in live.deployment.fields
     assert_allclose(live.plan({k: x for k, x in seen.items() if k not in (LENS, POSE)}), policy.plan(seen), atol=1e-6)
 
 

@@ -16,7 +16,7 @@ from anyview.sim.catalogue import make_env, shared_env
 from anyview.sim.demonstrate import demonstrate, run_expert
 from anyview.sim.env import ArmEnv
 from anyview.sim.hardware import cheap_camera, joint_offsets
-from anyview.sim.lens import camera_rays, project
+from anyview.sim.lens import camera_rays, project_distorted
 from anyview.sim.record import record
 from anyview.sim.rig import SimCamera, parse_cameras
 from anyview.sim.settings import SimSettings
@@ -43,7 +43,7 @@ def test_each_pixels_ray_comes_back_to_it_through_opencvs_lens_model(lab):
     rays, grid = camera_rays(camera).reshape(-1, 3).astype(float), np.indices(camera.size)[::-1].reshape(2, -1).T
     theirs = cv2.projectPoints(rays, np.zeros(3), np.zeros(3), camera.intrinsics, np.pad(camera.distortion, (0, 3)))[0]
     assert_allclose(theirs[:, 0], grid, atol=1e-3)
-    assert_allclose(project(camera, 2 * rays)[:, :2] / 2, grid, atol=1e-3)
+    assert_allclose(project_distorted(camera, 2 * rays)[:, :2] / 2, grid, atol=1e-3)
 
 
 def test_readings_miss_the_true_joints_by_the_zeros_and_the_backlash():

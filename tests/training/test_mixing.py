@@ -8,7 +8,7 @@ from support import rewrite
 from anyview import AnyviewError, Dataset, DatasetWriter
 from anyview.cli import main
 from anyview.episode import keys
-from anyview.episode.observation import as_batch, view_of
+from anyview.episode.batch import as_batch, view_of
 from anyview.sim.record import record
 from anyview.sim.settings import SimSettings
 from anyview.store.mixture import mixed, open_parts

@@ -14,11 +14,11 @@ import anyview
 from anyview import AnyviewError, Dataset, SimSettings, TrainSettings, load_policy
 from anyview.calibration.recovery import recover as recovery
 from anyview.calibration.recovery.dataset import PreparedDataset
-from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Measured, Piece
+from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Measured, Segment
 from anyview.cameras.lens import Lens
 from anyview.cameras.storage import save_calibration
 from anyview.episode import keys
-from anyview.episode.observation import as_batch
+from anyview.episode.batch import as_batch
 from anyview.importers.source import Source
 from anyview.report.seen import as_trained_on, policy_pictures
 from anyview.report.show import show
@@ -62,7 +62,7 @@ def calibrations(truth):
             lens = Lens(own.intrinsics, SIZE, own.distortion, "plumb_bob")
             sound = Estimate(own.base_from_camera, uncertainty=(0.001, 0.1), lens=lens)
             groups = [
-                Group(estimate, [Piece(x, range(source.length(x)), estimate) for x in episodes], "truth")
+                Group(estimate, [Segment(x, range(source.length(x)), estimate) for x in episodes], "truth")
                 for estimate, episodes in [(sound, [0, 2]), (Estimate(None, "It is hidden."), [UNTRUSTED])]
             ]
             result.cameras[name] = CameraResult("static", groups, Measured(own.latency, 0.1))
@@ -131,8 +131,8 @@ def test_a_live_policy_gets_the_very_frames_that_it_was_trained_on(webcam, check
     bare, live, calls = load_policy(checkpoint), load_policy(checkpoint, check_cameras=True), len(calibrations)
     raw, prepared = frames(Dataset(webcam), 2, range(12)), frames(prepared_view(webcam, policy=bare), 2, [11])[0]
     assert len(calibrations) == calls
-    assert {key for key, x in live.station.fields.items() if x.required} == set(bare.required_keys)
-    assert not {DEPTH, POSE} & set(bare.required_keys) and live.station.describe()["history"] > 1
+    assert {key for key, x in live.deployment.fields.items() if x.required} == set(bare.required_keys)
+    assert not {DEPTH, POSE} & set(bare.required_keys) and live.deployment.describe()["history"] > 1
 
     actions = live.plan(raw)
     for key in bare.config.observation_keys:

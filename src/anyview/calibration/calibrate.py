@@ -47,8 +47,17 @@ def calibrate(
 ) -> dict[str, Any]:
     """Find each camera's poses and lens, the joints' zeros and the latency. A stored pose is kept only if it is right.
 
-    `marker` is the side in metres of the printed marker, to be used in place of the arm. `apply` writes what is
-    trusted into the source, and `out` writes a corrected copy of a dataset instead.
+    Args:
+        source: A dataset, a file of another format, or a file of a board's corners.
+        settings: Calibration files, the robot's name and the wrist cameras.
+        robot: A model, which goes before the one that the settings name.
+        marker: The side in metres of the printed marker, to be used in place of the arm.
+        apply: Write what is trusted into the source.
+        out: Write a corrected copy of a dataset there instead.
+        workers: How many processes to use. By default, one a core.
+
+    Returns:
+        The fields of `calibrate --json`.
     """
     return run_calibration(source, settings, robot, marker, apply, out, workers).result
 
@@ -110,6 +119,6 @@ def _change(source: Source, found: Calibration, camera: str, episode: int, frame
         return None
     row = source.rows(episode).start + frame
     motion, pose = source.whole_motion.take([row]), group.estimate.pose
-    if found.cameras[camera].mount == "wrist" and motion.base_from_ee is not None:
-        pose = motion.base_from_ee[0] @ pose
+    if found.cameras[camera].mount == "wrist" and (hands := source.carrier_of(camera).base_from_ee) is not None:
+        pose = hands[row] @ pose
     return pose_error(stored[frame], pose, motion.gripper()[0])

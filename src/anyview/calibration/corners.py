@@ -9,7 +9,7 @@ from anyview.calibration.targets.detections import Detections
 from anyview.calibration.targets.solve import solve_targets
 from anyview.calibration.terms.kinematics import Kinematics
 from anyview.cameras.calibration import Calibration
-from anyview.cameras.camera import mounts_with, offsets_with, read_given
+from anyview.cameras.files import mounts_with, offsets_with, read_cameras
 from anyview.cameras.lens import Lens
 from anyview.cameras.settings import SourceSettings
 from anyview.episode.kinematics import completed, holds_together
@@ -30,7 +30,7 @@ def calibrate_corners(path: Path, settings: SourceSettings, robot: Robot | None 
     if robot is not None and captures.motion.joint_positions is not None:
         robot = robot.moved_by(captures.motion.joint_positions)
     _require_sound(path, captures.motion, robot)
-    given, count = read_given(settings, list(captures.pixels)), len(captures.motion)
+    given, count = read_cameras(settings, list(captures.pixels)), len(captures.motion)
     lenses, detections = dict[str, Lens](), {}
     for camera, pixels in captures.pixels.items():
         if camera not in given or (lens := given[camera].lens) is None:

@@ -11,7 +11,7 @@ from anyview.cameras.lens import zoomed
 from anyview.episode import keys
 from anyview.episode.corrections import with_offsets
 from anyview.episode.motion import Motion
-from anyview.importers.source import MOTION_KEYS, Source
+from anyview.importers.source import Source
 from anyview.robots.joint_map import Hypothesis
 
 
@@ -47,22 +47,17 @@ class MendedSource(Source):
         self.original.use_hypothesis(hypothesis)
         self._derive()
 
-    def colour_and_depth(
-        self, episode: int, camera: str, frames: Sequence[int], colour: bool = True
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        rgb, depth = super().colour_and_depth(episode, camera, frames, colour)
-        scale = self.mends.depth_scales.get((camera, self.episodes[episode]))
-        return rgb, depth if depth is None or scale is None else depth / scale
-
     def _stored(
         self, episode: int, camera: str, frames: Sequence[int], colour: bool = True
     ) -> tuple[np.ndarray, np.ndarray | None]:
         number = self.episodes[episode]
-        return self.original._stored(number, self.mends.swaps.get((camera, number), camera), frames, colour)
+        rgb, depth = self.original._stored(number, self.mends.swaps.get((camera, number), camera), frames, colour)
+        scale = self.mends.depth_scales.get((camera, number))
+        return rgb, depth if depth is None or scale is None else depth / scale
 
     def _derive(self) -> None:
         source = self.original
-        vars(self).update(vars(source))
+        vars(self).update(vars(source), original=source, mends=self.mends, episodes=self.episodes)
         columns = source.columns | _uncrossed(source, self.mends.swaps) | _with_zeros(source, self.mends.offsets)
         changed = {keys.intrinsics(x) for x, _ in self.mends.focals} | {keys.extrinsics(x) for x, _ in self.mends.poses}
         columns |= {key: columns.get(key, np.full((source.frame_count, 4, 4), np.nan)).copy() for key in changed}
@@ -73,7 +68,7 @@ class MendedSource(Source):
             own[:] = zoomed(own, np.log(factor))
         if lag := self.mends.lag:
             rows = np.concatenate([(np.arange(a, b) - lag).clip(a, b - 1) for a, b in pairwise(source.bounds)])
-            columns |= {key: columns[key][rows] for key in (*MOTION_KEYS, keys.STATE) if key in columns}
+            columns |= {key: columns[key][rows] for key in (*keys.MOTION, keys.STATE) if key in columns}
         if len(self.episodes) < len(source):
             rows = np.r_[tuple(map(source.rows, self.episodes))]
             columns = {key: values[rows] for key, values in columns.items()}
@@ -96,20 +91,19 @@ def _uncrossed(source: Source, swaps: Mapping[Shot, str]) -> dict[str, np.ndarra
 
 def carried_poses(source: Source, true: Motion) -> dict[str, np.ndarray]:
     """Return the wrist cameras' stored poses, moved along with the hand to where `true` has it."""
-    if (hands := source.whole_motion.base_from_ee) is None:
-        return {}
-    stored = [keys.extrinsics(x) for x, mount in source.mounts.items() if mount == "wrist"]
-    return {
-        key: true.base_from_ee @ np.linalg.inv(hands) @ source.columns[key] for key in stored if key in source.columns
-    }
+    carried = {}
+    for name in (x for x, mount in source.mounts.items() if mount == "wrist" and keys.extrinsics(x) in source.columns):
+        if (hands := source.carrier_of(name).base_from_ee) is not None:
+            shifts = true.carrying(name, source.robot).base_from_ee @ np.linalg.inv(hands)
+            carried[keys.extrinsics(name)] = shifts @ source.columns[keys.extrinsics(name)]
+    return carried
 
 
 def _with_zeros(source: Source, offsets: np.ndarray | None) -> dict[str, np.ndarray]:
     if offsets is None or not offsets.any():
         return {}
     offsets = offsets.repeat(np.diff(source.bounds), axis=0)
-    motion = zip(MOTION_KEYS, vars(with_offsets(source.stored_motion, source.robot, offsets)).values(), strict=True)
-    columns = {key: values for key, values in motion if values is not None}
+    columns = with_offsets(source.stored_motion, source.robot, offsets).columns()
     true = with_offsets(source.whole_motion, source.robot, offsets)
     columns |= carried_poses(source, true)
     if (joint_map := source.joint_map) is not None:  # The methods may read the joints from the state again.

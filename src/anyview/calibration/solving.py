@@ -16,6 +16,7 @@ from anyview.calibration.methods.method import Shot
 from anyview.calibration.methods.registry import assign_methods
 from anyview.calibration.search import calibrate_source, lens_of
 from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Measured
+from anyview.cameras.failures import Failure
 from anyview.episode import keys
 from anyview.importers.source import Source
 
@@ -51,14 +52,17 @@ class Solution:
         cameras = {}
         for name, result in self.found.cameras.items():
             groups = [
-                replace(x, pieces=[p for p in x.pieces if (name, p.episode) not in reasons]) for x in result.groups
+                replace(x, segments=[p for p in x.segments if (name, p.episode) not in reasons]) for x in result.groups
             ]
             episodes = defaultdict(list)
             for (_, episode), reason in sorted(x for x in reasons.items() if x[0][0] == name):
                 episodes[reason].append(episode)
             basis = "colour" if not groups else groups[0].basis
-            groups += [Group(Estimate(None, why), whole(self.source, own), basis) for why, own in episodes.items()]
-            cameras[name] = replace(result, groups=[x for x in groups if x.pieces])
+            groups += [
+                Group(Estimate(None, Failure.DIAGNOSED, cause=why), whole(self.source, own), basis)
+                for why, own in episodes.items()
+            ]
+            cameras[name] = replace(result, groups=[x for x in groups if x.segments])
         return replace(self, found=replace(self.found, cameras=cameras))
 
 
@@ -80,7 +84,7 @@ def solve(
     )
     searched, skipped = defaultdict(list), assign_methods(source, cameras, marker)[1]
     for name in (x for x in cameras if x not in skipped):
-        done = {x.episode for group in kept[name] for x in group.pieces}
+        done = {x.episode for group in kept[name] for x in group.segments}
         rest = tuple(x for x in range(len(source)) if x not in done and (name, x) not in spoiled)
         lags = [explained[name, x].setup.terms[LATENCY] for x in rest if (name, x) in explained]
         searched[rest, round(np.median(lags)) if lags else 0].append(name)
@@ -93,7 +97,7 @@ def solve(
                 MendedSource(source, replace(mends, poses=starts, lag=lag), episodes), names, workers, marker, offsets
             )
             for _, group in own.groups():
-                group.pieces = [replace(x, episode=episodes[x.episode]) for x in group.pieces]
+                group.segments = [replace(x, episode=episodes[x.episode]) for x in group.segments]
             for result in own.cameras.values() if lag else ():
                 further = result.latency or Measured(0.0, np.nan)
                 result.latency = replace(further, value=lag + further.value)
@@ -121,7 +125,7 @@ def _pooled(kept: list[Group], searched: list[Group], source: Source) -> list[Gr
     for group in searched:
         same = agreeing_group(kept, group.estimate, at, _SAME_POSE) if group.estimate.trusted else None
         if same is not None:
-            same.pieces = sorted(same.pieces + group.pieces, key=lambda x: (x.episode, x.frames.start))
+            same.segments = sorted(same.segments + group.segments, key=lambda x: (x.episode, x.frames.start))
         else:
             rest.append(group)
     return kept + rest
@@ -140,7 +144,7 @@ def mends_of(source: Source, swaps: Mapping[Shot, str], explained: Explanations,
         least = offsets[np.linalg.norm(offsets, axis=1).argmin()]
         loose = np.max([x.deviations[ZEROS] for x in explained.values()], axis=0) > _LOOSE_ZERO
         loose = loose & (np.abs(least) < _OUT_OF_REACH)
-        loose[kinematics_of(source).arm()[0]] = True
+        loose[kinematics_of(source).azimuths()] = True
         offsets = offsets - least * loose
     factors = [dict[Shot, float](), dict[Shot, float]()]
     for camera in {camera for camera, _ in explained}:
@@ -196,7 +200,7 @@ def _fitted_focals(found: Calibration, source: Source) -> dict[Shot, float]:
     for name, group in found.groups():
         stored, lens = source.columns.get(keys.intrinsics(name)), group.estimate.lens
         if stored is not None and lens is not None and group.estimate.trusted and group.basis == "colour":
-            for piece in group.pieces:
-                row = source.rows(piece.episode).start + piece.frames.start
-                factors[name, piece.episode] = float(lens.intrinsics[0, 0] / stored[row, 0, 0])
+            for segment in group.segments:
+                row = source.rows(segment.episode).start + segment.frames.start
+                factors[name, segment.episode] = float(lens.intrinsics[0, 0] / stored[row, 0, 0])
     return {shot: x for shot, x in factors.items() if abs(x - 1) > 1e-4}

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from anyview.calibration.methods.method import Shot
 from anyview.episode import keys
 from anyview.errors import AnyviewError
-from anyview.files import alone_in, read_json, remove, replacing, require_version, write_json
+from anyview.files import lock_folder, read_json, remove, replacing, require_version, write_json
 from anyview.store import layout
 
 _JOURNAL, _VERSION = "meta/calibration_streams.json", 1
@@ -33,7 +33,7 @@ Origins = dict[str, dict[str, str]]
 
 def swap_streams(root: Path, swaps: Mapping[Shot, str]) -> None:
     """Give each shot the pictures that are now stored under the name that `swaps` gives it."""
-    with alone_in(root):
+    with lock_folder(root):
         journal, features = _read(root), read_json(root / layout.INFO)["features"]
         before, origins = journal["origins"], {x: dict(own) for x, own in journal["origins"].items()}
         for (camera, episode), other in swaps.items():
@@ -45,7 +45,7 @@ def swap_streams(root: Path, swaps: Mapping[Shot, str]) -> None:
 def finish_swaps(root: Path) -> None:
     """Complete a swap that was stopped halfway."""
     if not _read(root)["complete"]:
-        with alone_in(root):
+        with lock_folder(root):
             _arrange(root, _read(root))
 
 
@@ -53,7 +53,7 @@ def undo_swaps(root: Path) -> list[str]:
     """Put every stream back where it first was, and return their keys."""
     if not (root / _JOURNAL).exists():
         return []
-    with alone_in(root):
+    with lock_folder(root):
         _arrange(root, (journal := _read(root)) | {"origins": {}})
         remove(root / _JOURNAL)
     return sorted({key for own in journal["origins"].values() for key in own})

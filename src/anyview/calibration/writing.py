@@ -18,10 +18,11 @@ from anyview.episode.episode import Episode
 from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError
 from anyview.geometry.poses import pose_error
+from anyview.geometry.projection import in_camera_frame, in_picture, project
 from anyview.importers.conversion import Conversion
 from anyview.importers.npz import rewrite_npz
 from anyview.importers.settings import ImportSettings
-from anyview.importers.source import MOTION_KEYS, Source, is_in_place
+from anyview.importers.source import Source, is_in_place
 from anyview.store import repairs
 from anyview.store.dataset import Dataset
 
@@ -93,7 +94,8 @@ def write_calibration(solution: Solution, out: Path | None, workers: int | None)
         record["untrusted"] = {x: dataset.untrusted([x]) for x in source.mounts} | untrusted
         dataset = _copy(source, found, out, workers)
     as_recorded = {key: source.original.columns.get(key) for key in source.fitted_keys}
-    repairs.apply_columns(dataset, as_recorded | columns, record, None if source.joint_map is None else source.robot)
+    fitted_robot = source.robot if source.joint_map is not None or record["bases"] else None
+    repairs.apply_columns(dataset, as_recorded | columns, record, fitted_robot)
     if out is None and source.mends.swaps:
         swap_streams(dataset.root, source.mends.swaps)
 
@@ -116,10 +118,9 @@ def _distortions(source: Source, found: Calibration) -> Iterator[str]:
             continue
         if lens is None or not lens.distorts or lens.size is None:
             continue
-        hands = source.whole_motion.gripper()[source.rows(group.pieces[0].episode)][group.pieces[0].frames]
-        hands = (hands - pose[:3, 3]) @ pose[:3, :3]
-        ideal = hands @ lens.intrinsics[:2].T / hands[:, 2:]
-        shown = (hands[:, 2] > 0) & (ideal >= 0).all(1) & (ideal < lens.size[::-1]).all(1)
+        hands = source.whole_motion.gripper()[source.rows(group.segments[0].episode)][group.segments[0].frames]
+        ideal, depths = project(hands := in_camera_frame(hands, pose), lens.intrinsics)
+        shown = in_picture(ideal, depths, lens.size)
         pixels = np.linalg.norm(lens.project(hands[:, :2] / hands[:, 2:]) - ideal, axis=1)
         if (metres := (pixels * hands[:, 2] / lens.intrinsics[0, 0])[shown].max(initial=0)) > _MOST_IGNORED:
             yield (
@@ -139,13 +140,14 @@ def _given_columns(source: MendedSource) -> Columns:
 
 def _motion_columns(source: Source, found: Calibration) -> Columns:
     """The joints and the hand with the true zeros. The state and the action stay as they are."""
-    if source.joint_map is None and not found.moves_joints and not found.episode_offsets:
+    motion, whole = source.stored_motion, source.whole_motion
+    lacks_hands = motion.base_from_hands is None and whole.base_from_hands is not None
+    if source.joint_map is None and not (found.moves_joints or found.episode_offsets or lacks_hands):
         return {}
-    motion = source.stored_motion
+    motion = replace(motion, base_from_hands=whole.base_from_hands)
     if source.joint_map is not None:
-        motion = replace(motion, base_from_ee=source.whole_motion.base_from_ee)
-    columns = zip(MOTION_KEYS, vars(found.true_motion(motion)).values(), strict=True)
-    return {key: values for key, values in columns if values is not None}
+        motion = replace(motion, base_from_ee=whole.base_from_ee)
+    return found.true_motion(motion).columns()
 
 
 def _fitted_intrinsics(source: MendedSource, found: Calibration) -> Columns:
@@ -156,8 +158,8 @@ def _fitted_intrinsics(source: MendedSource, found: Calibration) -> Columns:
         if lenses and keys.intrinsics(name) not in source.columns:
             columns[keys.intrinsics(name)] = column = np.tile(lenses[0][1].intrinsics, (source.bounds[-1], 1, 1))
             for group, lens in lenses:
-                for piece in group.pieces:
-                    column[source.rows(piece.episode)][piece.frames] = lens.intrinsics
+                for segment in group.segments:
+                    column[source.rows(segment.episode)][segment.frames] = lens.intrinsics
     return columns
 
 
@@ -187,9 +189,9 @@ def _unrefuted(solution: Solution, camera: str, poses: np.ndarray, stored: np.nd
     source, hands = solution.source, solution.source.whole_motion.gripper()
     for group in (x for x in solution.found.cameras[camera].groups if x.estimate.trusted):
         allowed = CLEARLY * np.array(group.estimate.uncertainty)
-        for piece in group.pieces:
-            rows = source.rows(piece.episode).start + np.array(piece.frames)
-            own, ends = solution.explained.get((camera, piece.episode)), rows[evenly(len(rows), 3)]
+        for segment in group.segments:
+            rows = source.rows(segment.episode).start + np.array(segment.frames)
+            own, ends = solution.explained.get((camera, segment.episode)), rows[evenly(len(rows), 3)]
             if (own is None or own.keeps_pose) and np.isfinite(stored[rows]).all():
                 errors = [pose_error(stored[x], poses[x], hands[x]) for x in ends]
                 if np.less(errors, allowed).all():
@@ -226,17 +228,7 @@ def _retouched(undistorted: dict[str, CameraResult], mends: Mends, part: Episode
         own, scale = part.cameras[mends.swaps.get(shot := (name, int(episode)), name)], mends.depth_scales.get(shot, 1)
         rgb, depth = own.rgb, None if own.depth is None else own.depth / scale
         if name in undistorted:
-            undistort = partial(_undistorted, undistorted[name], int(episode), start)
+            undistort = partial(undistorted[name].undistort, int(episode), range(start, start + len(part)))
             rgb, depth = undistort(rgb), None if depth is None else undistort(depth)
         cameras[name] = replace(footage, rgb=rgb, depth=depth)
     return replace(part, cameras=cameras)
-
-
-def _undistorted(camera: CameraResult, episode: int, start: int, pictures: np.ndarray) -> np.ndarray:
-    pictures = pictures.copy()
-    for group in (x for x in camera.groups if x.estimate.trusted):
-        for piece in (x for x in group.pieces if x.episode == episode):
-            own = pictures[max(piece.frames.start - start, 0) : max(piece.frames.stop - start, 0)]
-            if len(own) and group.estimate.lens is not None:
-                own[:] = group.estimate.lens.undistort(own)
-    return pictures

@@ -1,10 +1,11 @@
 """What calibration finds: the robot's joint zeros, and each camera's mount, latency and poses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from anyview.cameras.failures import Failure
 from anyview.cameras.lens import Lens
 from anyview.episode.corrections import delayed, with_offsets
 from anyview.episode.episode import Mount
@@ -48,11 +49,20 @@ class CameraResult:
 
     def group_at(self, episode: int, frame: int = 0) -> Group | None:
         """The group whose pose holds in this frame."""
-        return next((x for x in self.groups for y in x.pieces if y.episode == episode and frame in y.frames), None)
+        return next((x for x in self.groups for y in x.segments if y.episode == episode and frame in y.frames), None)
+
+    def undistort(self, episode: int, frames: Sequence[int], pictures: np.ndarray) -> np.ndarray:
+        """Undistort the pictures of these frames, each by its own pose's lens if that is trusted."""
+        pictures = pictures.copy()
+        for picture, frame in zip(pictures, frames, strict=True):
+            group = self.group_at(episode, frame)
+            if group is not None and group.estimate.trusted and group.estimate.lens is not None:
+                picture[:] = group.estimate.lens.undistort(picture[None])[0]
+        return pictures
 
     def untrusted(self) -> list[int]:
         """The episodes that have frames with no trusted pose."""
-        return sorted({x.episode for group in self.groups if not group.estimate.trusted for x in group.pieces})
+        return sorted({x.episode for group in self.groups if not group.estimate.trusted for x in group.segments})
 
 
 @dataclass(eq=False)
@@ -83,14 +93,23 @@ class Calibration:
     def moves_joints(self) -> bool:
         return self.joint_offsets is not None and bool(self.joint_offsets.values.any())
 
+    def is_found(self, camera: str) -> bool:
+        """Tell whether any pose of a camera was found."""
+        return any(group.estimate.pose is not None for group in self.cameras[camera].groups)
+
     def true_motion(self, recorded: Motion) -> Motion:
         """The robot's motion with the true joint zeros."""
         return with_offsets(recorded, self.robot, None if self.joint_offsets is None else self.joint_offsets.values)
 
     def motion_seen(self, camera: str, recorded: Motion) -> Motion:
         """One episode's motion as this camera's pictures show it: with the true zeros, and late."""
-        latency = self.cameras[camera].latency
-        return delayed(self.true_motion(recorded), 0.0 if latency is None else latency.value)
+        latency, true = self.cameras[camera].latency, self.true_motion(recorded)
+        true = (
+            true.carrying(camera, self.robot)
+            if self.cameras[camera].mount == "wrist" and self.is_found(camera)
+            else true
+        )
+        return delayed(true, 0.0 if latency is None else latency.value)
 
     def joints_seen(self, camera: str, recorded: np.ndarray) -> np.ndarray:
         """`motion_seen` for one episode's (t joints) positions."""
@@ -102,8 +121,8 @@ class Calibration:
         """A camera's (t 4 4) poses in an episode whose motion is `recorded`. They are NaN where none is trusted."""
         poses = np.full((len(recorded), 4, 4), np.nan)
         for group in (x for x in self.cameras[camera].groups if x.estimate.trusted):
-            for piece in (x for x in group.pieces if x.episode == episode):
-                poses[piece.frames] = group.estimate.pose
+            for segment in (x for x in group.segments if x.episode == episode):
+                poses[segment.frames] = group.estimate.pose
         hands = self.motion_seen(camera, recorded).base_from_ee if self.cameras[camera].mount == "wrist" else None
         return poses if hands is None else hands @ poses
 
@@ -117,8 +136,8 @@ class Estimate:
     """A camera's pose in what holds it, with the evidence."""
 
     pose: np.ndarray | None
-    reason: str | None = None
-    """Why it is not trusted, and what to record instead."""
+    failure: Failure | None = None
+    """Why it is not trusted."""
     residual: float | None = None
     """The median distance of the matched pixels from where they should be, in metres."""
     uncertainty: tuple[float, float] | None = None
@@ -131,14 +150,21 @@ class Estimate:
     """Of the pictures as they are stored. A method leaves it None if it used the recording's intrinsics."""
     kept: bool = False
     """Whether it is the stored pose, which the arm bears out."""
+    cause: str | None = None
+    """The failure in words of its own, where the general ones will not do."""
 
     @property
     def trusted(self) -> bool:
-        return self.reason is None
+        return self.failure is None
+
+    @property
+    def reason(self) -> str | None:
+        """Why it is not trusted and what to record instead, for the user."""
+        return None if self.failure is None else self.cause or self.failure.value
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class Segment:
     """Frames of an episode during which the camera stood still."""
 
     episode: int
@@ -152,6 +178,6 @@ class Group:
     """Pieces with one pose."""
 
     estimate: Estimate
-    pieces: list[Piece]
+    segments: list[Segment]
     basis: str
     """What the estimate was made from."""

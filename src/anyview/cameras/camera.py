@@ -1,32 +1,31 @@
-"""The calibration files that a user gives for a source's cameras."""
+"""A real camera's lens, mount and pose, and the one way in which they are applied to its frames."""
 
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from anyview.cameras.calibration import JointOffsets
+from anyview.cameras.calibration import Estimate
 from anyview.cameras.depth_edges import edge_agreement
-from anyview.cameras.formats.entry import Entry
-from anyview.cameras.formats.read import read_calibration
 from anyview.cameras.lens import Lens, align_depth
-from anyview.cameras.settings import SourceSettings
-from anyview.episode.episode import Mount
+from anyview.episode import keys
+from anyview.episode.episode import Footage, Mount
 from anyview.episode.motion import Motion
-from anyview.errors import AnyviewError, require_choice
+from anyview.episode.units import METRES_IN
+from anyview.errors import AnyviewError
 from anyview.robots.model import Robot
 
 log = logging.getLogger(__name__)
 
-MILLIMETRE = 0.001
+MILLIMETRE = METRES_IN["mm"]
 _IN_RANGE = 0.07, 20.0  # Metres. The D405, which sees nearest, begins at 7 cm.
 
 
 @dataclass(frozen=True, eq=False)
-class Given:
-    """For one camera."""
+class CameraCalibration:
+    """One camera's lens, mount and candidate poses, from calibration files, from its device or from a fit."""
 
     lens: Lens | None = None
     poses: dict[str, np.ndarray] = field(default_factory=dict)
@@ -42,12 +41,21 @@ class Given:
     depth_unit: float | None = None
     """The metres in a count of the sensor's depth, until `fitted` has made it a part of `depth_scale`."""
 
+    @classmethod
+    def from_estimate(cls, estimate: Estimate, mount: Mount) -> CameraCalibration:
+        return cls(estimate.lens, {} if estimate.pose is None else {"as fitted": estimate.pose}, mount)
+
+    @property
+    def pose(self) -> np.ndarray | None:
+        """holder_from_camera, unless there is none or several are still possible."""
+        return next(iter(self.poses.values())) if len(self.poses) == 1 else None
+
     @property
     def changes_pictures(self) -> bool:
         return self.depth_scale != 1 or self.depth_lens is not None or (self.lens is not None and self.lens.distorts)
 
-    def fitted(self, camera: str, rgb: np.ndarray, depth: np.ndarray | None) -> Given:
-        """For pictures like these. Whether their depth is aligned already is told by its size, or else its edges."""
+    def fitted(self, camera: str, rgb: np.ndarray, depth: np.ndarray | None) -> CameraCalibration:
+        """Fit the lenses to pictures like these. Their depth's size, or else its edges, tell if it is aligned."""
         if self.depth_unit is not None and depth is not None:
             scale = self.depth_scale * self._stored_over_true(camera, depth)
             return replace(self, depth_scale=scale, depth_unit=None).fitted(camera, rgb, depth)
@@ -63,7 +71,7 @@ class Given:
             if same_size:
                 return aligned
             raise
-        if same_size and edge_agreement(*aligned.pinhole(rgb, depth)) >= edge_agreement(*apart.pinhole(rgb, depth)):
+        if same_size and edge_agreement(*aligned.rectify(rgb, depth)) >= edge_agreement(*apart.rectify(rgb, depth)):
             log.info("Camera %r: by its edges, the depth is aligned to the colour already.", camera)
             return aligned
         known = (
@@ -72,14 +80,17 @@ class Given:
         log.info("Camera %r: the depth is the depth sensor's own, and is moved onto the colour.%s", camera, known)
         return apart
 
-    def in_frames_of(self, robot: Robot | None, motion: Motion) -> Given:
+    def in_frames_of(self, camera: str, robot: Robot | None, motion: Motion) -> CameraCalibration:
         """Move poses that a file gives in a link of the robot into the frame of its base, or of its end effector."""
         if robot is None or motion.joint_positions is None or self.parent is None:
             return self
         if self.parent not in (links := robot.base_from_links(motion.joint_positions[0])):
             return self
-        hand = links[robot.end_effector] if motion.base_from_ee is None else motion.base_from_ee[0]
-        holder_from_parent = np.linalg.inv(hand if self.mount == "wrist" else np.eye(4)) @ links[self.parent]
+        holder_from_parent = links[self.parent]
+        if self.mount == "wrist":
+            hands = motion.take([0]).carrying(camera, robot).base_from_ee
+            own = robot.each_arm()[robot.arm_carrying(camera)].end_effector
+            holder_from_parent = np.linalg.inv(links[own] if hands is None else hands[0]) @ holder_from_parent
         return replace(self, poses={name: holder_from_parent @ x for name, x in self.poses.items()}, parent=None)
 
     def _stored_over_true(self, camera: str, depth: np.ndarray) -> float:
@@ -96,7 +107,30 @@ class Given:
         log.info("Camera %r: the depth is counts of %g m that were stored as millimetres.", camera, self.depth_unit)
         return ratio
 
-    def pinhole(self, rgb: np.ndarray, depth: np.ndarray | None, colour: bool = True) -> tuple[np.ndarray, ...]:
+    def apply(self, footage: Footage, hands: np.ndarray | None = None) -> Footage:
+        """Return frames as a pinhole camera's, with this one's intrinsics and pose where it has them.
+
+        `hands` are the (t 4 4) poses of the hand that carries a wrist camera.
+        """
+        (rgb, depth), count = self.rectify(footage.rgb, footage.depth), len(footage.rgb)
+        intrinsics = footage.intrinsics if self.lens is None else np.tile(self.lens.intrinsics, (count, 1, 1))
+        poses = footage.base_from_camera
+        if self.pose is not None:
+            poses = np.tile(self.pose, (count, 1, 1)) if hands is None else hands @ self.pose
+        return Footage(rgb, depth, intrinsics, poses, footage.mount)
+
+    def apply_live(self, observation: Mapping[str, Any], camera: str, hand: np.ndarray | None) -> dict[str, Any]:
+        """Do what `apply` does to one observation, and return the entries that change."""
+        depth = observation.get(keys.depth(camera))
+        frame = Footage(observation[keys.rgb(camera)][None], None if depth is None else depth[None])
+        ready = self.apply(frame, None if hand is None else hand[None])
+        numbers = {keys.intrinsics(camera): ready.intrinsics, keys.extrinsics(camera): ready.base_from_camera}
+        pictures = {keys.rgb(camera): ready.rgb, keys.depth(camera): ready.depth}
+        changed = {key: x[0].astype(np.float32) for key, x in numbers.items() if x is not None}
+        return changed | {key: x[0] for key, x in pictures.items() if x is not None}
+
+    def rectify(self, rgb: np.ndarray, depth: np.ndarray | None, colour: bool = True) -> tuple[np.ndarray, ...]:
+        """Undistort (t h w 3) colour, unless `colour` is off, and put (t h w) depth on its grid in true metres."""
         if depth is not None and self.depth_scale != 1:
             depth = depth / self.depth_scale
         if self.lens is None:
@@ -107,73 +141,3 @@ class Given:
         elif depth is not None:
             depth = self.lens.undistort(depth)
         return self.lens.undistort(rgb) if colour else rgb, depth  # type: ignore[return-value]
-
-
-def read_given(settings: SourceSettings, cameras: list[str], in_metres: bool = False) -> dict[str, Given]:
-    """Read the files of each camera. With `in_metres`, the depth is known not to be a sensor's raw counts."""
-    given: dict[str, Given] = {}
-    for text in settings.calibration:
-        camera, _, rest = text.partition("=") if text.partition("=")[0] in cameras else ("", "", text)
-        file, _, name = (rest, "", "") if Path(rest).exists() else rest.partition("#")
-        entries = read_calibration(Path(file))
-        named = [x for x in cameras if any(entry.name == x for entry in entries)]
-        if not camera and not named and len(cameras) > 1:
-            raise AnyviewError(f"Say which camera {file} is for, as CAMERA={file}. There are: {', '.join(cameras)}.")
-        for target in [camera] if camera else named or cameras:
-            for entry in _choose(entries, name or (target if target in named else ""), file):
-                given[target] = _with_entry(given.get(target, Given()), entry, settings)
-    return {name: replace(own, depth_unit=None) for name, own in given.items()} if in_metres else given
-
-
-def mounts_with(mounts: Mapping[str, Mount], given: Mapping[str, Given], settings: SourceSettings) -> dict[str, Mount]:
-    """A source's mounts, with the cameras that --wrist or a file puts on the wrist."""
-    for name in settings.wrist:
-        require_choice("camera", name, mounts)
-    wrists = {*settings.wrist, *(name for name, own in given.items() if own.mount == "wrist")}
-    return {name: "wrist" if name in wrists else mount for name, mount in mounts.items()}
-
-
-def offsets_with(given: Mapping[str, Given], robot: Robot | None) -> JointOffsets | None:
-    """The joint zeros that the files' poses were fitted with, for a source whose joints are `robot`'s."""
-    fitted = [own.joint_offsets for own in given.values() if own.joint_offsets]
-    if not fitted:
-        return None
-    if len({tuple((name, value) for name, (value, _) in own.items()) for own in fitted}) > 1:
-        raise AnyviewError("The files' poses were fitted with different joint zeros. Calibrate the cameras together.")
-    names = [] if robot is None else [joint.joint_name for joint in robot.joints]
-    if not fitted[0].keys() <= set(names):
-        raise AnyviewError(
-            f"The file's pose holds only with its offsets of the joints {', '.join(fitted[0])}. "
-            "Give the --robot that it was calibrated with."
-        )
-    return JointOffsets(*np.transpose([fitted[0].get(name, (0.0, np.nan)) for name in names]))
-
-
-def _choose(entries: list[Entry], name: str, file: str) -> list[Entry]:
-    """One camera's entry, or its colour stream's and its depth stream's."""
-    own = [entry for entry in entries if not name or name in (entry.name, entry.name.rpartition("/")[0])]
-    if len([entry for entry in own if not _is_depth(entry)]) != 1 or len(own) > 2:
-        names = ", ".join(entry.name for entry in entries[:12])
-        raise AnyviewError(f"Name one camera of {file}, as {file}#ENTRY. It has: {names}.")
-    return own
-
-
-def _is_depth(entry: Entry) -> bool:
-    return entry.lens is not None and "depth" in entry.name.rpartition("/")[2].lower()
-
-
-def _with_entry(given: Given, entry: Entry, settings: SourceSettings) -> Given:
-    for note in entry.notes:
-        log.info("%s", note)
-    lens, given = entry.lens, replace(given, depth_unit=entry.depth_unit or given.depth_unit)
-    if lens is not None and settings.rectified and (lens.distorts or entry.rectified is not None):
-        if entry.rectified is None:
-            raise AnyviewError(f"The file has no intrinsics for camera {entry.name!r} once it is rectified.")
-        lens = Lens(entry.rectified, lens.size)
-    if _is_depth(entry):
-        return replace(given, depth_lens=lens, colour_from_depth=entry.colour_from_depth)
-    if entry.stored is not None:
-        entry.require_settled(settings, ("mount",))
-        given = replace(given, poses=entry.readings(settings), mount=entry.settled("mount", settings))
-        given = replace(given, joint_offsets=entry.joint_offsets, depth_scale=entry.depth_scale, parent=entry.parent)
-    return replace(given, lens=lens or given.lens)

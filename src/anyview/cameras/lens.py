@@ -9,6 +9,7 @@ import numpy as np
 
 from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.placement import pixel_rays
+from anyview.geometry.raster import splat
 
 # Each model's possible numbers of coefficients, under the names that ROS, Kalibr and RealSense use.
 _RADIAL_TANGENTIAL = dict.fromkeys(("plumb_bob", "radtan", "rational_polynomial", "brown_conrady"), (4, 5, 8, 12, 14))
@@ -120,17 +121,13 @@ def resize(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 def align_depth(depth: np.ndarray, source: np.ndarray, colour_from_depth: np.ndarray, colour: Lens) -> np.ndarray:
     """(t h w) depth from a pinhole camera with intrinsics `source`, as z-depth on the undistorted colour grid."""
     assert colour.size is not None
-    (height, width), aligned = colour.size, []
+    aligned = []
     rays = _depth_rays(colour, tuple(source.ravel()), depth.shape[1:], tuple(colour_from_depth[:3, :3].ravel()))
     start = (colour.intrinsics @ colour_from_depth[:3, 3]).astype(np.float32)[:, None, None]
     for frame in depth.reshape(len(depth), -1):
         x, y, z = rays * frame.astype(np.float32) + start
         with np.errstate(all="ignore"):
-            u, v = np.rint(x / z), np.rint(y / z)
-        inside = (frame > 0) & (z > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
-        nearest = np.full(height * width, np.inf, np.float32)
-        np.minimum.at(nearest, v[inside].astype(int) * width + u[inside].astype(int), z[inside])
-        aligned.append(np.nan_to_num(nearest, posinf=0).reshape(height, width))
+            aligned.append(splat(x / z, y / z, z * (frame > 0), colour.size))
     return np.array(aligned, np.float32)
 
 

@@ -25,7 +25,7 @@ class SourceSettings(Reading):
     rectified: bool = False
     """The images are the driver's rectified ones, not the raw ones that a file's distortion describes."""
     robot: Path | None = None
-    """so101, so100, koch, panda, droid or aloha, a URDF or MJCF file, or a task such as robosuite:Lift.
+    """so101, so100, koch, panda, droid, aloha or bi_so101, a URDF or MJCF file, or a task such as robosuite:Lift.
     By default, the model that the dataset holds, or else the one that its robot_type names."""
     wrist: tuple[str, ...] = ()
     """Cameras that are on the wrist, where the dataset does not say."""

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Measured, Piece
+from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Measured, Segment
+from anyview.cameras.failures import Failure
 from anyview.cameras.formats.entry import CAMERAS_VERSION
 from anyview.cameras.lens import LENS_FIELDS, Lens
 from anyview.episode.episode import Mount
@@ -46,6 +47,7 @@ def as_document(calibration: Calibration) -> Document:
         "format_version": CAMERAS_VERSION,
         "robot": None if robot is None else robot.name,
         "joint_map": None if joint_map is None else asdict(joint_map),
+        "bases": {} if robot is None else {arm: pose.as_matrix().tolist() for arm, pose in robot.bases.items()},
         "mounts": calibration.mounts,
         "cameras": sorted(entries, key=lambda entry: (entry["name"], entry["spans"][:1])),
         "joint_offsets": offsets_document(calibration.joint_offsets, robot),
@@ -93,18 +95,19 @@ def _entry(name: str, mount: Mount, group: Group) -> Document:
     return {
         "name": name,
         "mount": mount,
-        "episodes": sorted({int(piece.episode) for piece in group.pieces}),
+        "episodes": sorted({int(segment.episode) for segment in group.segments}),
         **dict.fromkeys(_POSE.values()),
         _POSE[mount]: None if estimate.pose is None else estimate.pose.tolist(),
         **(dict.fromkeys(LENS_FIELDS) if estimate.lens is None else estimate.lens.describe()),
         "trusted": estimate.trusted,
+        "failure": None if estimate.failure is None else estimate.failure.name.lower(),
         "reason": estimate.reason,
         "kept": estimate.kept,
         "basis": group.basis,
         "residual": _finite(estimate.residual),
         "agreement": _finite(estimate.agreement),
         "uncertainty": metres_and_degrees(estimate.uncertainty),
-        "spans": [[int(piece.episode), piece.frames.start, piece.frames.stop] for piece in group.pieces],
+        "spans": [[int(segment.episode), segment.frames.start, segment.frames.stop] for segment in group.segments],
     }
 
 
@@ -116,15 +119,16 @@ def _group(entry: Document) -> Group:
         lens = Lens(np.array(entry["K"], float).reshape(3, 3), size, distortion, entry["distortion_model"])
     estimate = Estimate(
         None if pose is None else np.array(pose, float).reshape(4, 4),
-        entry["reason"],
+        None if entry["reason"] is None else Failure[entry.get("failure", "diagnosed").upper()],
         entry["residual"],
         None if uncertainty is None else (uncertainty["metres"], uncertainty["degrees"]),
         entry["agreement"],
         lens=lens,
         kept=entry.get("kept", False),
+        cause=entry["reason"],
     )
-    pieces = [Piece(episode, range(start, stop), estimate) for episode, start, stop in entry["spans"]]
-    return Group(estimate, pieces, entry["basis"])
+    segments = [Segment(episode, range(start, stop), estimate) for episode, start, stop in entry["spans"]]
+    return Group(estimate, segments, entry["basis"])
 
 
 def offsets_document(offsets: JointOffsets | None, robot: Robot | None) -> Document:

@@ -17,6 +17,7 @@ from anyview.cli.serving import Serve
 from anyview.cli.show import Show
 from anyview.cli.simulation import Eval, Record
 from anyview.errors import AnyviewError
+from anyview.workers import keep_freed_memory
 
 COMMANDS: dict[str, Callable[..., Command]] = {
     command.__name__.lower(): command
@@ -29,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("anyview").setLevel(logging.INFO)
     warnings.filterwarnings("ignore", category=FutureWarning, module="peft")  # About the versions that LeRobot pins.
+    keep_freed_memory()
     try:
         command = tyro.extras.subcommand_cli_from_dict(COMMANDS, prog="anyview", description=_ABOUT, args=arguments)
         with redirect_stdout(sys.stderr), command.place():  # Libraries print too.

@@ -87,16 +87,18 @@ class PlaneDepth:
         points = image.position[:2, None] + np.stack([x, y]) * on_blobs
         within = np.abs(points - np.reshape(workspace.centre, (2, 1))).max(0) < workspace.side / 2
         on_blobs *= within & cylinders.real[labels]
-        if (held := self._held(image, blobs)) is not None:
+        for grip in (x for x in workspace.grips if x.holds(image.joint_positions)):
+            tips = self.robot.base_from_hands(image.joint_positions)[grip.arm, :3, 3]
+            if (held := self._held(image, blobs, tips)) is None:
+                continue
             own = held[labels]
-            on_blobs[own] = np.minimum(self._in_hand(image, np.stack([x, y, z])[:, own]), plane[own])
+            on_blobs[own] = np.minimum(self._in_hand(image, tips, np.stack([x, y, z])[:, own]), plane[own])
         depth = layers.plane * layers.table + layers.arm
         depth.ravel()[blobs.pixels] = on_blobs
         return depth
 
-    def _in_hand(self, image: PosedImage, rays: np.ndarray) -> np.ndarray:
+    def _in_hand(self, image: PosedImage, tips: np.ndarray, rays: np.ndarray) -> np.ndarray:
         """The z-depth along (3 n) rays of an upright cylinder around the fingertips, as wide as they spread."""
-        tips = self.robot.base_from_ee(image.joint_positions)[:3, 3]
         towards, depth = (tips - image.position)[:2], image.project(tips)[1]
         if (distance := float(np.linalg.norm(towards))) < _OVERHEAD * (image.position[2] - tips[2]):
             return np.full(rays.shape[1], depth)
@@ -105,12 +107,9 @@ class PlaneDepth:
         wall = (distance - np.sqrt(np.maximum((np.ptp(aside) / 2) ** 2 - aside**2, 0))) / along
         return wall.clip(depth - _LARGEST_HELD / 2, depth + _LARGEST_HELD / 2)
 
-    def _held(self, image: PosedImage, blobs: Blobs) -> np.ndarray | None:
+    def _held(self, image: PosedImage, blobs: Blobs, tips: np.ndarray) -> np.ndarray | None:
         """Which blobs are between the closed fingers, if any. The fingers may cut one in two."""
-        grip = self.workspace.grip
-        if grip is None or not grip.holds(image.joint_positions):
-            return None
-        (u, v), depth = image.project(self.robot.base_from_ee(image.joint_positions)[:3, 3])
+        (u, v), depth = image.project(tips)
         rows, columns = np.divmod(blobs.pixels, image.size[1])
         distance = np.hypot(columns - u, rows - v) * depth / image.focal
         if depth <= 0 or not (close := distance < _GRASP_RADIUS).any():

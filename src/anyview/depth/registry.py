@@ -10,6 +10,7 @@ from anyview.depth.monocular import MonocularDepth, load_predictor
 from anyview.depth.plane import PlaneDepth
 from anyview.depth.source import DepthSource, PosedImage
 from anyview.depth.stereo import StereoDepth
+from anyview.episode.units import as_millimetres
 
 SOURCES: dict[str, Callable[[PlaneDepth], DepthSource]] = {"plane": lambda plane: plane, "stereo": StereoDepth}
 _MOST_PIXELS = 80_000  # 640×480 is halved. That is still finer than the 224×224 that policies take.
@@ -23,7 +24,7 @@ def make_source(name: str, plane: PlaneDepth, device: str = "cpu") -> DepthSourc
 def estimate_millimetres(source: DepthSource, images: Mapping[str, PosedImage]) -> dict[str, np.ndarray]:
     """Each camera's z-depth at its picture's own size: (h w) uint16 millimetres, with 0 for none."""
     found = source({name: thinned(image) for name, image in images.items()})
-    return {name: _enlarged(np.rint(1000 * x).astype(np.uint16), images[name]) for name, x in found.items()}
+    return {name: _enlarged(as_millimetres(x), images[name]) for name, x in found.items()}
 
 
 def thinned(image: PosedImage) -> PosedImage:

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from anyview.geometry.placement import pixel_rays
+from anyview.geometry.projection import project
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +40,8 @@ class PosedImage:
 
     def project(self, point: np.ndarray) -> tuple[np.ndarray, float]:
         """The pixel (u, v) and the z-depth of a point in the base frame."""
-        scaled = self.intrinsics @ ((point - self.position) @ self.base_from_camera[:3, :3])
-        return scaled[:2] / max(scaled[2], 1e-6), float(scaled[2])
+        pixel, depth = project(point, self.intrinsics, self.base_from_camera)
+        return pixel, float(depth)
 
 
 class DepthSource(Protocol):

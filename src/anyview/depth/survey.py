@@ -6,7 +6,7 @@ from enum import Enum
 
 import numpy as np
 
-from anyview.depth.grasps import find_grasps, hand_links
+from anyview.depth.grasps import find_grasps, links_on_hand
 from anyview.depth.plane import LARGEST_OBJECT, SAME_COLOUR, PlaneDepth
 from anyview.depth.source import PosedImage
 from anyview.depth.workspace import KnownObject, Workspace
@@ -49,21 +49,28 @@ def survey(
 ) -> Survey:
     """Survey the workspace from these episodes' rows of `joint_positions`. A `height` in metres is believed."""
     some = [episodes[i] for i in evenly(len(episodes), _EPISODES)]
-    tips = [robot.base_from_ee(joint_positions[rows])[:, :3, 3] for rows in some]
-    lowest_rows = [rows.start + own[:, 2].argmin() for rows, own in zip(some, tips, strict=True)]
-    lowest = float(np.quantile([_lowest_point(robot, joint_positions[row]) for row in lowest_rows], 0.1))
+    arms = robot.each_arm()
+    paths = [
+        (number, rows, arm.base_from_ee(joint_positions[rows])[:, :3, 3])
+        for number, arm in enumerate(arms)
+        for rows in some
+    ]
+    tips = [own for *_, own in paths]
+    lows = [_lowest_point(arms[number], joint_positions[rows][own[:, 2].argmin()]) for number, rows, own in paths]
+    lowest = float(np.quantile(lows, 0.1))
     at_work = np.concatenate([own[own[:, 2] < own[:, 2].min() + _LOW, :2] for own in tips])
     low, high = np.quantile(at_work, [0.005, 0.995], axis=0)
     (x, y), side = ((low + high) / 2).tolist(), float((high - low).max() + 2 * _MARGIN)
-    grasps = find_grasps(robot, joint_positions)
-    workspace = Workspace(lowest - _BELOW_THE_HAND[0], (x, y), side, None if grasps is None else grasps.grip)
-
-    evidence = Evidence.GIVEN
+    grasps = {
+        number: found for number, arm in enumerate(arms) if (found := find_grasps(arm, joint_positions)) is not None
+    }
+    grips = tuple(replace(found.grip, arm=number) for number, found in grasps.items())
+    workspace, evidence = Workspace(lowest - _BELOW_THE_HAND[0], (x, y), side, grips), Evidence.GIVEN
     if height is None:
-        first_grasps = {}
-        for rows, own in zip(some, tips, strict=True):
-            if grasps is not None and len(closing := np.flatnonzero(np.diff(grasps.closed[rows].astype(int)) > 0)):
-                first_grasps[rows.start] = own[closing[0] + 1]
+        first_grasps = []
+        for number, rows, own in (path for path in paths if path[0] in grasps):
+            if len(closing := np.flatnonzero(np.diff(grasps[number].closed[rows].astype(int)) > 0)):
+                first_grasps.append((rows.start, own[closing[0] + 1]))
         height, evidence = _choose_height(_height_by_grasps(PlaneDepth(robot, workspace), first_grasps, images), lowest)
     workspace = replace(workspace, height=height)
     objects = _known_objects(PlaneDepth(robot, workspace), _empty_handed(some, joint_positions, workspace), images)
@@ -72,7 +79,7 @@ def survey(
 
 def _lowest_point(robot: Robot, joint_positions: np.ndarray) -> float:
     mesh = robot_mesh(robot)
-    heights = mesh.posed(joint_positions)[hand_links(robot)[mesh.link_of_vertex], 2]
+    heights = mesh.posed(joint_positions)[links_on_hand(robot)[mesh.link_of_vertex], 2]
     return float(heights.min(initial=robot.base_from_ee(joint_positions)[2, 3]))
 
 
@@ -85,14 +92,14 @@ def _choose_height(by_grasps: float | None, lowest: float) -> tuple[float, Evide
     return lowest - _BELOW_THE_HAND[0], Evidence.LOWEST
 
 
-def _height_by_grasps(trial: PlaneDepth, grasps: dict[int, np.ndarray], images: Images) -> float | None:
+def _height_by_grasps(trial: PlaneDepth, grasps: list[tuple[int, np.ndarray]], images: Images) -> float | None:
     """Triangulate the foot of the object in an episode's first picture with the place where it is then grasped.
 
     Lowering the plane moves every blob away from the camera in proportion, so one height puts it under the gripper.
     None unless most grasps agree.
     """
     heights, tried = [], 0
-    for row, grasp in grasps.items():
+    for row, grasp in grasps:
         for image in images(row):
             blobs, above = trial.split(image).blobs, image.position[2] - trial.workspace.height
             towards = grasp[:2] - image.position[:2]
@@ -113,7 +120,7 @@ def _empty_handed(episodes: list[slice], joint_positions: np.ndarray, workspace:
     """Rows in which everything stands on the table: each episode's first, when the hand hides least, and others."""
     rows = np.concatenate([np.arange(x.start, x.stop) for x in episodes])
     chosen = sorted({*(x.start for x in episodes), *rows[evenly(len(rows), _FRAMES)].tolist()})
-    return [row for row in chosen if workspace.grip is None or not workspace.grip.holds(joint_positions[row])]
+    return [row for row in chosen if not any(grip.holds(joint_positions[row]) for grip in workspace.grips)]
 
 
 def _known_objects(plane: PlaneDepth, rows: list[int], images: Images) -> tuple[KnownObject, ...]:

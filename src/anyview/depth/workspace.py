@@ -8,11 +8,12 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Grip:
-    """The hand holds something while this joint is between these positions."""
+    """An arm's hand holds something while this joint is between these positions."""
 
     joint: int
     low: float
     high: float
+    arm: int = 0
 
     def holds(self, joint_positions: np.ndarray) -> bool:
         return bool(self.low < joint_positions[self.joint] < self.high)
@@ -35,12 +36,13 @@ class Workspace:
     height: float
     centre: tuple[float, float]
     side: float
-    grip: Grip | None = None
+    grips: tuple[Grip, ...] = ()
+    """Of the arms whose fingers are used."""
     objects: tuple[KnownObject, ...] = ()
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Workspace:
         """Undo `dataclasses.asdict` and a trip through JSON."""
-        grip = None if fields["grip"] is None else Grip(**fields["grip"])
+        grips = tuple(Grip(**x) for x in fields["grips"])
         objects = tuple(KnownObject(**x | {"chromaticity": tuple(x["chromaticity"])}) for x in fields["objects"])
-        return cls(float(fields["height"]), tuple(fields["centre"]), float(fields["side"]), grip, objects)
+        return cls(float(fields["height"]), tuple(fields["centre"]), float(fields["side"]), grips, objects)

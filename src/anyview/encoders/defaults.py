@@ -24,3 +24,8 @@ def with_whole_view(view: VirtualCamera) -> list[VirtualCamera]:
 
 def compact_views(image_size: int = COMPACT_IMAGE_SIZE) -> list[VirtualCamera]:
     return with_whole_view(VirtualCamera(width=0.8, pixels=image_size // 2, clearance=UNDER_THE_HAND, isolate=True))
+
+
+def for_each_arm(views: list[VirtualCamera], arms: int) -> list[VirtualCamera]:
+    """Repeat views that follow a gripper for each of so many arms."""
+    return [replace(view, arm=arm) for arm in range(arms) for view in views]

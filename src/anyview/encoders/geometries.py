@@ -5,7 +5,7 @@ map on the same pixel grid. The host learns nothing of cameras, and the geometry
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, get_args
 
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from anyview.encoders import CorrectionName, EncoderName, GeometryName, Origin
 from anyview.episode import keys
-from anyview.errors import AnyviewError, require_choice
+from anyview.errors import AnyviewError, require_choice, require_range
 from anyview.geometry.camera import Camera
 from anyview.geometry.canonical import CanonicalViews, VirtualCamera
 from anyview.geometry.maps import DEPTH_RANGE, depth_within, raymap
@@ -33,6 +33,8 @@ class Picture:
     """Float32, in metres and base axes, and not normalised."""
     valid: Bool[Tensor, "*b h w"] | None = None
     """Where the map means something. None is everywhere."""
+    arm: int | None = None
+    """The arm whose gripper it follows, if it does."""
 
     def stacked(self) -> Float[Tensor, "*b channels h w"]:
         """Colour, map and mask as one image, so that whatever a host does to its images it does to all three."""
@@ -68,9 +70,12 @@ class GeometryConfig:
     """With `rope` or `rope-delta`, add the loss of a head that tells the gripper's position from each camera."""
     augment: bool = False
     """Train on the fixed cameras' views as if they had moved."""
+    arms: int = 1
+    """With several, each has canonical views of its own, and a real camera's map is measured from their middle."""
 
     def __post_init__(self) -> None:
         require_choice("geometry", self.kind, get_args(GeometryName))
+        require_range("The number of arms", self.arms, 1 + max((x.arm for x in self.virtual_cameras), default=0))
         require_choice("origin", self.origin, get_args(Origin))
         require_choice(f"encoder for geometry {self.kind}:", self.encoder, ("auto", *_GEOMETRIES[self.kind].encoders))
         if self.ray_depth and (self.kind != "rays" or self.encoder == "pose-token"):
@@ -95,6 +100,11 @@ class GeometryConfig:
         always = (self.kind == CANONICAL and any(follows)) or _GEOMETRIES[self.kind] is Rope
         return always or (self.origin == "gripper" and self.kind != "rgb")
 
+    @property
+    def hand_key(self) -> str:
+        """The observation that has the end effectors' poses."""
+        return keys.EE_POSE if self.arms == 1 else keys.EE_POSES
+
     def keys(self, cameras: Iterable[str]) -> list[str]:
         """The observations that this geometry reads."""
         wanted = []
@@ -103,7 +113,7 @@ class GeometryConfig:
             on_points = self.needs_depth and has_depth
             wanted += [keys.rgb(camera)] + [keys.depth(camera)] * (on_points or (self.ray_depth and has_depth))
             wanted += [keys.intrinsics(camera), keys.extrinsics(camera)] * (on_points or self.kind == "rays")
-        return wanted + [keys.EE_POSE] * self.needs_gripper
+        return [*wanted, self.hand_key] if self.needs_gripper else wanted
 
     def picture_sizes(self, cameras: Mapping[str, Size]) -> dict[str, Size]:
         """The pictures that cameras of these sizes give."""
@@ -129,19 +139,25 @@ class Geometry(torch.nn.Module):
     def forward(
         self,
         views: Mapping[str, View],
-        gripper: Float[Tensor, "*b 3"] | None = None,
+        grippers: Float[Tensor, "*b arms 3"] | None = None,
         resize: Callable[[Size], Size] = lambda size: size,
     ) -> dict[str, Picture]:
-        """`resize` gives the size at which the host wants a picture."""
-        if gripper is None and self.config.needs_gripper:
-            raise AnyviewError(f"Geometry {self.config.kind!r} is centred on the gripper, so it needs {keys.EE_POSE}.")
-        origin = gripper if self.config.origin == "gripper" else None
-        return {
-            name: self._picture(view.resize(resize(view.size)), origin, name not in self.config.without_depth)
-            for name, view in self._views(views, gripper).items()
-        }
+        """Make the pictures. `resize` gives the size at which the host wants each."""
+        if grippers is None and self.config.needs_gripper:
+            raise AnyviewError(
+                f"Geometry {self.config.kind!r} is centred on the gripper, so it needs {self.config.hand_key}."
+            )
+        config, pictures = self.config, {}
+        virtual = dict(zip(config.picture_sizes({}), config.virtual_cameras, strict=False))
+        for name, view in self._views(views, grippers).items():
+            arm, origin = virtual[name].arm if name in virtual and virtual[name].follow_gripper else None, None
+            if grippers is not None and config.origin == "gripper":
+                origin = grippers.mean(-2) if arm is None else grippers[..., arm, :]
+            picture = self._picture(view.resize(resize(view.size)), origin, name not in config.without_depth)
+            pictures[name] = replace(picture, arm=arm)
+        return pictures
 
-    def _views(self, views: Mapping[str, View], gripper: Tensor | None) -> Mapping[str, View]:
+    def _views(self, views: Mapping[str, View], grippers: Tensor | None) -> Mapping[str, View]:
         return views
 
     def _picture(self, view: View, origin: Tensor | None, has_depth: bool) -> Picture:
@@ -202,9 +218,9 @@ class Canonical(Pointmaps):
         super().__init__(config)
         self.draw = CanonicalViews(config.virtual_cameras)
 
-    def _views(self, views: Mapping[str, View], gripper: Tensor | None) -> Mapping[str, View]:
+    def _views(self, views: Mapping[str, View], grippers: Tensor | None) -> Mapping[str, View]:
         flat = {name: view for name, view in views.items() if name in self.config.without_depth}
-        drawn = self.draw([view for name, view in views.items() if name not in flat], gripper)
+        drawn = self.draw([view for name, view in views.items() if name not in flat], grippers)
         return dict(zip(self.config.picture_sizes({}), drawn, strict=True)) | flat
 
 

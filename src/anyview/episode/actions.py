@@ -1,6 +1,7 @@
 """What the numbers in an action mean."""
 
 from dataclasses import dataclass
+from itertools import batched
 from typing import Literal, get_args
 
 from anyview.errors import require_choice, require_range
@@ -11,7 +12,11 @@ ActionFrame = Literal["base", "ee", "joints"]
 
 @dataclass(frozen=True)
 class ActionSpec:
-    """End-effector actions are xyz in metres and a rotation vector in radians. A delta adds to the last command."""
+    """What a dataset's actions mean.
+
+    An end-effector action is xyz in metres and a rotation vector in radians, for one arm after another. A delta adds
+    to the last command.
+    """
 
     space: ActionSpace
     frame: ActionFrame
@@ -20,6 +25,12 @@ class ActionSpec:
     """Actions a second."""
     gripper: tuple[int, ...] = ()
     """The entries that drive a gripper."""
+
+    def pose_entries(self, size: int) -> list[list[int]]:
+        """Return each arm's six entries of an end-effector action of this size, or nothing if they are not such."""
+        entries = [entry for entry in range(size) if entry not in self.gripper]
+        whole = self.space.startswith("ee") and not len(entries) % 6 and set(self.gripper) <= set(range(size))
+        return [list(own) for own in batched(entries, 6)] if whole else []
 
     def __post_init__(self) -> None:
         require_choice("action space", self.space, get_args(ActionSpace))

@@ -22,7 +22,10 @@ def with_offsets(motion: Motion, robot: Robot | None, offsets: np.ndarray | None
         hands = after[hand] @ np.linalg.inv(before[hand]) @ hands
     if origins is not None:
         origins = np.stack([after[x.name][:, :3, 3] for x in robot.chain() if x.joint != "fixed"], axis=1)
-    return Motion(hands, joints, origins)
+    if (every := motion.base_from_hands) is not None and robot.arms:
+        shifts = [after[arm.fingertips] @ np.linalg.inv(before[arm.fingertips]) for arm in robot.arms]
+        every = np.stack(shifts, axis=1) @ every
+    return Motion(hands, joints, origins, every)
 
 
 def hand_link(motion: Motion, robot: Robot) -> str:
@@ -42,10 +45,15 @@ def at_times(motion: Motion, times: np.ndarray) -> Motion:
     def between(a: np.ndarray | None, b: np.ndarray | None) -> np.ndarray | None:
         return None if a is None or b is None else a + (b - a) * share.reshape(-1, *[1] * (a.ndim - 1))
 
-    if (hands := between(first.base_from_ee, second.base_from_ee)) is not None:
-        hands = rigid(Rotation.from_matrix(hands[:, :3, :3]).as_matrix(), hands[:, :3, 3])  # The nearest rotation.
-    joints = between(first.joint_positions, second.joint_positions)
-    return Motion(hands, joints, between(first.joint_origins, second.joint_origins))
+    ee, joints, origins, hands = map(between, vars(first).values(), vars(second).values())
+    return Motion(_nearest_rigid(ee), joints, origins, _nearest_rigid(hands))
+
+
+def _nearest_rigid(poses: np.ndarray | None) -> np.ndarray | None:
+    if poses is None:
+        return None
+    turns = Rotation.from_matrix(poses[..., :3, :3].reshape(-1, 3, 3)).as_matrix()
+    return rigid(turns.reshape(*poses.shape[:-2], 3, 3), poses[..., :3, 3])
 
 
 def delayed(motion: Motion, latency: float) -> Motion:

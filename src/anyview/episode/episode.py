@@ -30,7 +30,16 @@ class Footage:
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """Arrays with one row a frame. Action t was taken on seeing frame t."""
+    """One demonstration, as arrays with one row a frame. Action t was taken on seeing frame t.
+
+    Attributes:
+        cameras: Each camera's frames, by name.
+        action: (t n), as is the `state`, in the robot's own units.
+        base_from_ee: (t 4 4), the end effector's pose in metres.
+        joint_positions: (t joints), in radians or metres.
+        task: The instruction.
+        lab: Where it was recorded, for episodes that share a calibration error.
+    """
 
     cameras: Mapping[str, Footage]
     action: np.ndarray | None = None
@@ -41,6 +50,8 @@ class Episode:
     lab: str | None = None
     joint_origins: np.ndarray | None = None
     """(t joints 3), in the base frame, from the base outwards."""
+    base_from_hands: np.ndarray | None = None
+    """(t arms 4 4): every arm's end effector, where there are several."""
     aligned: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -49,6 +60,8 @@ class Episode:
         shapes: dict[str, tuple[int, ...]] = {keys.EE_POSE: (4, 4)}
         if self.joint_origins is not None:
             shapes[keys.JOINT_ORIGINS] = (*self.joint_origins.shape[1:2], 3)
+        if self.base_from_hands is not None:
+            shapes[keys.EE_POSES] = (*self.base_from_hands.shape[1:2], 4, 4)
         for name, footage in self.cameras.items():
             if name.endswith(keys.DEPTH_SUFFIX) or "/" in name:
                 raise AnyviewError(f"Rename camera {name!r}: a name can neither end in '_depth' nor hold a slash.")
@@ -78,9 +91,7 @@ class Episode:
             columns[keys.depth(name)] = footage.depth
             columns[keys.intrinsics(name)] = footage.intrinsics
             columns[keys.extrinsics(name)] = footage.base_from_camera
-        columns[keys.EE_POSE] = self.base_from_ee
-        columns[keys.JOINT_POSITIONS] = self.joint_positions
-        columns[keys.JOINT_ORIGINS] = self.joint_origins
+        columns |= self.motion.columns()
         columns[keys.STATE] = self.state
         columns[keys.ACTION] = self.action
         return {key: values for key, values in columns.items() if values is not None}
@@ -92,7 +103,7 @@ class Episode:
 
     @property
     def motion(self) -> Motion:
-        return Motion(self.base_from_ee, self.joint_positions, self.joint_origins)
+        return Motion(self.base_from_ee, self.joint_positions, self.joint_origins, self.base_from_hands)
 
     @property
     def mounts(self) -> dict[str, Mount]:
@@ -122,4 +133,5 @@ class Episode:
             task=task,
             lab=lab,
             joint_origins=columns.get(keys.JOINT_ORIGINS),
+            base_from_hands=columns.get(keys.EE_POSES),
         )

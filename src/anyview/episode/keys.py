@@ -6,12 +6,16 @@ ACTION = "action"
 ACTION_IS_PAD = "action_is_pad"
 STATE = "observation.state"
 EE_POSE = "observation.ee_pose"
+EE_POSES = "observation.ee_poses"  # Every arm's, where there are several.
 JOINT_POSITIONS = "observation.joint_positions"
 JOINT_ORIGINS = "observation.joint_origins"
 TASK = "task"
 TASK_INDEX = "task_index"
 GRASP_POINT = "grasp_point"  # A training label, never stored.
 DRAWS = "draws"  # In training, the random numbers of each sample's augmentation.
+
+MOTION = EE_POSE, JOINT_POSITIONS, JOINT_ORIGINS, EE_POSES
+"""The keys of a `Motion`'s fields, in their order."""
 
 _IMAGES = "observation.images."
 DEPTH_SUFFIX = "_depth"

@@ -1,4 +1,4 @@
-"""The best body that a recording's robot state and model allow."""
+"""Complete a recorded motion by the robot's kinematics, and test that the two agree."""
 
 from dataclasses import replace
 from itertools import compress
@@ -14,7 +14,7 @@ _FURTHEST_TOOL = 0.5  # Metres from its link.
 
 
 def completed(motion: Motion, robot: Robot | None) -> Motion:
-    """With whatever the model's kinematics can add."""
+    """Add to a motion whatever the model's kinematics can."""
     if robot is None or motion.joint_positions is None:
         return motion
     links = robot.base_from_links(motion.joint_positions)
@@ -23,7 +23,15 @@ def completed(motion: Motion, robot: Robot | None) -> Motion:
         motion,
         base_from_ee=links[robot.end_effector] if motion.base_from_ee is None else motion.base_from_ee,
         joint_origins=np.stack([links[link.name][:, :3, 3] for link in chain], axis=1),
+        base_from_hands=all_hands(motion, robot),
     )
+
+
+def all_hands(motion: Motion, robot: Robot | None) -> np.ndarray | None:
+    """Return (t arms 4 4) for a robot of several arms: as recorded, or else by its model once its bases are placed."""
+    if motion.base_from_hands is None and motion.joint_positions is not None and robot and robot.arms and robot.placed:
+        return robot.base_from_hands(motion.joint_positions)
+    return motion.base_from_hands
 
 
 def holds_together(motion: Motion, robot: Robot | None) -> bool:

@@ -1,6 +1,7 @@
 """Refuse calibration and depth that no real camera could have. Each message names the camera."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -16,13 +17,36 @@ _TOLERANCE = 2e-2  # Passes a rotation typed with two or three decimals.
 _DEPTH_SAMPLE = 20_000
 
 
+class CameraError(AnyviewError):
+    """Numbers that no real camera could have. `cause` says so without the camera's name."""
+
+    def __init__(self, camera: str, cause: str) -> None:
+        super().__init__(f"Camera {camera!r}: {cause}")
+        self.camera, self.cause = camera, cause
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return CameraError, (self.camera, self.cause)
+
+
+@contextmanager
+def _of_camera(camera: str) -> Iterator[None]:
+    try:
+        yield
+    except AnyviewError as error:
+        raise CameraError(camera, str(error)) from None
+
+
 def _nowhere(row: int) -> str:
     return ""
 
 
 def require_intrinsics(camera: str, intrinsics: np.ndarray, size: tuple[int, int], locate: Locate = _nowhere) -> None:
-    """`intrinsics` is (n 3 3), for images of `size` (height, width)."""
-    what = f"Camera {camera!r}: the intrinsics"
+    """Refuse (n 3 3) intrinsics that cannot be those of images of this `size`, (height, width)."""
+    with _of_camera(camera):
+        _require_pinhole("the intrinsics", intrinsics, size, locate)
+
+
+def _require_pinhole(what: str, intrinsics: np.ndarray, size: tuple[int, int], locate: Locate) -> None:
     _require_filled(what, intrinsics, 3, locate)
     refuse = _refuser(what, intrinsics, locate)
     lower = intrinsics[:, [1, 2, 2, 2], [0, 0, 1, 2]]
@@ -42,16 +66,19 @@ def require_intrinsics(camera: str, intrinsics: np.ndarray, size: tuple[int, int
 
 
 def require_camera_poses(camera: str, base_from_camera: np.ndarray, locate: Locate = _nowhere) -> None:
-    what = f"Camera {camera!r}: the values of base_from_camera"
-    require_poses(what, base_from_camera, locate)
-    _refuser(what, base_from_camera, locate)(
-        (base_from_camera == np.eye(4)).all((1, 2)),
-        "are the identity, which puts the camera inside the robot's base. That is a placeholder; store the real pose.",
-    )
+    """Refuse (n 4 4) poses that no camera can have."""
+    what = "the values of base_from_camera"
+    with _of_camera(camera):
+        require_poses(what, base_from_camera, locate)
+        _refuser(what, base_from_camera, locate)(
+            (base_from_camera == np.eye(4)).all((1, 2)),
+            "are the identity, which puts the camera inside the robot's base. That is a placeholder; store the real "
+            "pose.",
+        )
 
 
 def require_poses(what: str, poses: np.ndarray, locate: Locate = _nowhere) -> None:
-    """`poses` is (n 4 4), and `what` is the plural subject of the message."""
+    """Refuse (n 4 4) matrices that are no rigid transforms in metres. `what` is the message's plural subject."""
     _require_filled(what, poses, 4, locate)
     refuse = _refuser(what, poses, locate)
     refuse(np.abs(poses[:, 3] - [0, 0, 0, 1]).max(1) > 1e-6, "do not end in the row [0, 0, 0, 1]. Transposed?")
@@ -68,7 +95,7 @@ def require_poses(what: str, poses: np.ndarray, locate: Locate = _nowhere) -> No
 
 
 def require_metres(camera: str, depth: np.ndarray, where: str = "") -> None:
-    """`depth`, of any shape, claims to be in metres."""
+    """Refuse depth, of any shape, that cannot be in metres."""
     sample = depth.ravel()[:: max(1, depth.size // _DEPTH_SAMPLE) | 1]
     sample = sample[np.isfinite(sample) & (sample > 0)]
     if len(sample) == 0:
@@ -78,10 +105,11 @@ def require_metres(camera: str, depth: np.ndarray, where: str = "") -> None:
         likely = (
             "millimetres, or another small unit, taken for metres" if median > 1 else "metres taken for millimetres"
         )
-        raise AnyviewError(
-            f"Camera {camera!r}: the median depth{where} is {median:.3g} m, which looks like {likely}. Floats must be "
+        raise CameraError(
+            camera,
+            f"the median depth{where} is {median:.3g} m, which looks like {likely}. Floats must be "
             'metres and integers millimetres; in a dataset, correct "depth_unit" in meta/info.json. '
-            'LeRobotDataset gives metres only with depth_output_unit="m".'
+            'LeRobotDataset gives metres only with depth_output_unit="m".',
         )
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from anyview.episode import keys
 from anyview.files import read_json, require_version, write_json
-from anyview.store.episodes import Episodes
+from anyview.store.episodes import EpisodeSource
 
 _FILE = "trained_episodes.json"
 _VERSION = 1
 
 
-def episode_hashes(dataset: Episodes, episodes: Iterable[int]) -> list[str]:
+def episode_hashes(dataset: EpisodeSource, episodes: Iterable[int]) -> list[str]:
     """Hash each episode's actions, which stay the same when it is calibrated, copied or mixed with others."""
     actions = (np.ascontiguousarray(dataset.columns[keys.ACTION][dataset.rows(x)], np.float32) for x in episodes)
     return [hashlib.blake2b(x.data, digest_size=8).hexdigest() for x in actions]

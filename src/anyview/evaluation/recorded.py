@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from anyview.episode import keys
-from anyview.episode.observation import as_batch
+from anyview.episode.batch import as_batch
 from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError, require_choice, require_range
 from anyview.evaluation.provenance import episode_hashes, read_trained_episodes

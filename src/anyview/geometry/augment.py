@@ -20,7 +20,7 @@ _SHADOW, _SHADOW_START = (0.03, 0.1), (-0.03, 0.03)  # Metres: half the hand's w
 _FRAME, _AIM, _BELOW = (0.25, 0.5), 0.15, 0.1  # Metres: half the picture's side, and where its centre is.
 
 
-def as_if_moved(view: View, gripper: Float[Tensor, "*b 3"], draws: Float[Tensor, "#*b 9"]) -> View:
+def as_if_moved(view: View, grippers: Float[Tensor, "*b arms 3"], draws: Float[Tensor, "#*b 9"]) -> View:
     """Keep the depth of what a camera in a random direction would have seen too. `draws` are in [0, 1).
 
     Most samples lose what a hand that comes from above would hide, and half what would be out of the picture.
@@ -33,12 +33,17 @@ def as_if_moved(view: View, gripper: Float[Tensor, "*b 3"], draws: Float[Tensor,
     axes = torch.stack([*right, *up, zero, zero, zero + 1], dim=-1).unflatten(-1, (3, 3))
 
     # A pointmap is linear in the pose, so this one gives each pixel's place in that camera's picture, and its height.
+    gripper = grippers.mean(-2)  # The picture is framed about their middle.
     from_gripper = camera.shift(-gripper).base_from_camera
     skewed = torch.cat([matmul(axes, from_gripper[..., :3, :]), from_gripper[..., 3:, :]], dim=-2)
     x, y, z = pointmap(depth, replace(camera, base_from_camera=skewed))[0].unbind(-3)
 
     shaded, width, start, framed, side, aim_x, aim_y = draws[..., 2:, None, None].unbind(-3)
-    hidden = (x.abs() < _between(_SHADOW, width) * (shaded < _SHADED)) & (y > _between(_SHADOW_START, start)) & (z < 0)
+    half_width, edge = _between(_SHADOW, width) * (shaded < _SHADED), _between(_SHADOW_START, start)
+    hidden = torch.zeros_like(x, dtype=torch.bool)
+    for offset in matmul(grippers - gripper.unsqueeze(-2), axes.mT).unbind(-2):
+        hand_x, hand_y, hand_z = offset[..., None, None].unbind(-3)
+        hidden |= ((x - hand_x).abs_() < half_width) & (y > edge + hand_y) & (z < hand_z)
     across, down = x - _between((-_AIM, _AIM), aim_x), y + _BELOW - _between((-_AIM, _AIM), aim_y)
     hidden |= torch.maximum(across.abs_(), down.abs_()) > torch.where(
         framed < _FRAMED, _between(_FRAME, side), math.inf

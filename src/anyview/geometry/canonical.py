@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from anyview.errors import AnyviewError, require_range
@@ -40,9 +39,12 @@ class VirtualCamera:
 
     The rest takes that surface's colour and has no depth, so the view does not show where the real camera stood.
     """
+    arm: int = 0
+    """The number of the arm whose gripper it follows, where there are several."""
 
     def __post_init__(self) -> None:
         require_range("A virtual camera's width in metres", self.width, 0.01, 100)
+        require_range("A virtual camera's arm", self.arm, 0)
         require_range("A virtual camera's size in pixels", self.pixels, 1, 4096)
         require_range("A virtual camera's elevation in radians", self.elevation, -math.pi / 2, math.pi / 2)
 
@@ -58,15 +60,16 @@ class CanonicalViews(torch.nn.Module):
         # Kept as lists rather than buffers, which `module.to(torch.bfloat16)` would round.
         self._placements = [_place(camera) for camera in cameras]
 
-    def forward(self, views: Sequence[View], gripper: Float[Tensor, "*b 3"] | None = None) -> list[View]:
-        drawn = []
+    def forward(self, views: Sequence[View], gripper: Tensor | None = None) -> list[View]:
+        """Draw the views. `gripper` is its position, or (*b arms 3) for several arms."""
+        drawn, several = [], gripper is not None and gripper.ndim > len(views[0].batch_shape) + 1
         for virtual, placement in zip(self.cameras, self._placements, strict=True):
             intrinsics, pose = (torch.tensor(x, dtype=torch.float32, device=views[0].rgb.device) for x in placement)
             camera = Camera(intrinsics, pose, (virtual.pixels, virtual.pixels))
             if virtual.follow_gripper:
                 if gripper is None:
                     raise AnyviewError("A virtual camera that follows the gripper needs the gripper's position.")
-                camera = camera.shift(gripper)
+                camera = camera.shift(gripper[..., virtual.arm, :] if several else gripper)
             near = 0.0 if virtual.clearance is None else _STANDOFF * virtual.width - virtual.clearance
             sources = list(map(without_strays, views)) if virtual.isolate else views
             view = redraw(sources, camera, max(near, DEPTH_RANGE[0]), self.reach, self.depth_range)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from anyview.geometry.placement import rigid
+from anyview.geometry.projection import in_camera_frame
 
 GENERATORS = np.zeros((6, 4, 4))
 """The derivatives of `exponential` about the origin: three turns, then three shifts."""
@@ -25,7 +26,7 @@ def apart(a: np.ndarray, b: np.ndarray, point: np.ndarray) -> tuple[np.ndarray, 
 
 def pose_error(pose: np.ndarray, reference: np.ndarray, at: np.ndarray) -> tuple[float, float]:
     """Metres by which `pose` misplaces the base-frame point `at`, and degrees by which it is turned."""
-    metres, radians = apart(pose, reference, (at - reference[:3, 3]) @ reference[:3, :3])
+    metres, radians = apart(pose, reference, in_camera_frame(at, reference))
     return float(metres), float(np.degrees(radians))
 
 

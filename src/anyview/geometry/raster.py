@@ -1,4 +1,4 @@
-"""A z-buffer for triangles, with no GL library."""
+"""A z-buffer for triangles and for points, with no GL library."""
 
 import numpy as np
 from numba import njit
@@ -15,6 +15,21 @@ def rasterise(scaled: np.ndarray, faces: np.ndarray, size: tuple[int, int]) -> t
     nearness, face = np.zeros(size, np.float32), np.full(size, -1, np.int32)
     _fill(np.ascontiguousarray(scaled, np.float64), np.ascontiguousarray(faces, np.int32), nearness, face)
     return np.divide(1, nearness, out=nearness, where=face >= 0), face
+
+
+def splat(u: np.ndarray, v: np.ndarray, z: np.ndarray, size: tuple[int, ...], empty: float = 0.0) -> np.ndarray:
+    """Draw projected points, and return each pixel's nearest z-depth, or `empty`. A z of 0 or less is no point."""
+    depth = np.full(size, np.inf, np.float32)
+    _splat(u.ravel(), v.ravel(), z.ravel(), depth)
+    return np.nan_to_num(depth, copy=False, posinf=empty)
+
+
+@njit(cache=True, nogil=True)
+def _splat(us: np.ndarray, vs: np.ndarray, zs: np.ndarray, depth: np.ndarray) -> None:
+    for i in range(len(zs)):
+        u, v = us[i] + 0.5, vs[i] + 0.5
+        if zs[i] > 0 and 0 <= u < depth.shape[1] and 0 <= v < depth.shape[0]:
+            depth[int(v), int(u)] = min(depth[int(v), int(u)], zs[i])
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

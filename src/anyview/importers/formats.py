@@ -5,7 +5,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -13,6 +13,14 @@ import h5py
 
 from anyview.errors import AnyviewError
 from anyview.files import require_no_slip
+from anyview.importers.options import (
+    DroidOptions,
+    FormatOptions,
+    KeyOptions,
+    LeRobotOptions,
+    ManiSkillOptions,
+    RobomimicOptions,
+)
 from anyview.importers.reader import Reader
 from anyview.importers.settings import ImportSettings
 from anyview.store import layout
@@ -20,7 +28,6 @@ from anyview.store import layout
 log = logging.getLogger(__name__)
 
 _SUFFIXES = (".h5", ".hdf5", ".npz")
-_MAPPED = ("keys", "rotation")
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?")
 
 
@@ -30,15 +37,17 @@ class Format:
     reader: str
     """As module:class, within this package."""
     recognises: Callable[[Path], bool]
-    takes: tuple[str, ...] = ()
-    """Its own among the settings that only some formats use."""
+    options: tuple[type, ...] = ()
+    """The classes of its own options."""
 
     @staticmethod
     def named(name: str) -> Format:
         return next(x for x in FORMATS if x.name == name)
 
     def warn_of_unused(self, settings: ImportSettings) -> None:
-        for name in sorted({name for other in FORMATS for name in other.takes} - set(self.takes)):
+        own = {field.name for options in self.options for field in fields(options)}
+        own |= {"corrections"} if DroidOptions in self.options else set()
+        for name in sorted({"corrections", *(field.name for field in fields(FormatOptions))} - own):
             if getattr(settings, name) != getattr(ImportSettings, name):
                 log.warning("--%s is ignored: it does not apply to %s.", name.replace("_", "-"), self.name)
 
@@ -78,18 +87,30 @@ def _has_groups(path: Path, parent: str, pattern: str) -> bool:
 
 
 FORMATS = (
-    Format("LeRobot", "lerobot:LeRobotReader", lambda path: (path / layout.INFO).is_file(), (*_MAPPED, "depth_unit")),
-    Format("robomimic", "robomimic:RobomimicReader", lambda path: _has_groups(path, "data", r"demo_\d+"), ("replay",)),
-    Format("ManiSkill", "maniskill:ManiSkillReader", lambda path: _has_groups(path, "/", r"traj_\d+"), ("replay",)),
+    Format("LeRobot", "lerobot:LeRobotReader", lambda path: (path / layout.INFO).is_file(), (LeRobotOptions,)),
+    Format(
+        "robomimic",
+        "robomimic:RobomimicReader",
+        lambda path: _has_groups(path, "data", r"demo_\d+"),
+        (RobomimicOptions,),
+    ),
+    Format(
+        "ManiSkill", "maniskill:ManiSkillReader", lambda path: _has_groups(path, "/", r"traj_\d+"), (ManiSkillOptions,)
+    ),
     Format("npz", "npz:NpzReader", lambda path: path.is_file() and zipfile.is_zipfile(path)),
-    Format("RLDS", "rlds:RldsReader", lambda path: rlds_folder(path) is not None, _MAPPED),
+    Format("RLDS", "rlds:RldsReader", lambda path: rlds_folder(path) is not None, (KeyOptions,)),
     Format(
         "DROID",
         "droid.reader:DroidReader",
         lambda path: any(droid_episodes(path)),
-        ("corrections", "depth", "depth_unit", "stereo"),
+        (DroidOptions,),
     ),
-    Format("a folder of HDF5 or npz files", "folder:FolderReader", lambda path: any(files_in(path)), ("replay",)),
+    Format(
+        "a folder of HDF5 or npz files",
+        "folder:FolderReader",
+        lambda path: any(files_in(path)),
+        (RobomimicOptions, ManiSkillOptions),
+    ),
 )
 
 

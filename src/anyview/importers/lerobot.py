@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,16 @@ import pyarrow.parquet as pq
 
 from anyview.episode import keys
 from anyview.episode.episode import Episode
+from anyview.episode.units import as_metres
 from anyview.files import read_json
 from anyview.importers.mapping import KeyMap
-from anyview.importers.mobile import MOVING_BASE, has_moving_base
 from anyview.importers.reader import FRAMES_A_PART, Reader, SettingsError, UnalignedEpisode
 from anyview.importers.settings import ImportSettings
+from anyview.robots.mobile import MOVING_BASE, has_moving_base
 from anyview.store import layout
-from anyview.store.catalogue import Catalogue, Video, numbers_in, read_table, rows_of
+from anyview.store.catalogue import Catalogue, Video, names_in, numbers_in, read_table, rows_of
 from anyview.store.salvage import SalvagedCatalogue
-from anyview.store.streams import Stream, as_metres
+from anyview.store.streams import Stream
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,10 @@ def is_current(path: Path) -> bool:
 
 
 class LeRobotReader(Reader):
+    seekable = True
+    _latest: tuple[int, int, dict[str, np.ndarray]] | None = None
+    """The last episode that was read, its first row in its file, and its numbers."""
+
     def __init__(self, path: Path, settings: ImportSettings) -> None:
         super().__init__(path, settings)
         self._catalogue = catalogue = (SalvagedCatalogue if is_current(path) else _Version2)(path)
@@ -48,28 +54,41 @@ class LeRobotReader(Reader):
         self.untrusted = {name: set(map(str, catalogue.untrusted.get(own, ()))) for name, own in theirs.items()}
         self.fps, self.robot, self.in_true_metres = catalogue.fps, notes.robot, notes.in_true_metres
         self.robot_type = read_json(path / layout.INFO).get("robot_type")
-        self.remarks = [MOVING_BASE] if has_moving_base(self.robot_type, features) else []
+        entries = [name for key in (keys.STATE, keys.ACTION) for name in names_in(features.get(key, {}))]
+        self.remarks = [MOVING_BASE] if has_moving_base(self.robot_type, entries) else []
         self.action_spec = notes.action_spec if self._map.terms.get(keys.ACTION) == [(keys.ACTION, None)] else None
         self.names = self._map.names({key: own for key, x in features.items() if (own := _labels(x))})
 
     def episodes(self) -> list[str]:
         return list(map(str, range(self._catalogue.count)))
 
+    def length(self, name: str) -> int:
+        return self._catalogue.length(int(name))
+
     def parts(self, name: str) -> Iterator[Episode]:
+        return (self.pick(name, frames) for frames in batched(range(self.length(name)), FRAMES_A_PART))
+
+    def pick(self, name: str, frames: Sequence[int], pictures: bool = True) -> Episode:
         catalogue, episode, sources = self._catalogue, int(name), self._map.sources()
-        first, numbers = self._numbers(episode, [*(sources & set(catalogue.numbers)), keys.TASK_INDEX])
-        place = {episode: (catalogue.data_file(episode), first)}
-        streams = [Stream.of(catalogue, key, place) for key in sources - numbers.keys()]
+        if self._latest is None or self._latest[0] != episode:
+            self._latest = episode, *self._numbers(episode, [*(sources & set(catalogue.numbers)), keys.TASK_INDEX])
+        _, first, numbers = self._latest
+        columns = {key: values[list(frames)] for key, values in numbers.items()}
+        for stream in (
+            Stream.of(catalogue, key, {episode: (catalogue.data_file(episode), first)})
+            for key in sources - numbers.keys()
+        ):
+            black = np.broadcast_to(
+                np.zeros((), np.float32 if stream.is_depth else np.uint8), (len(frames), *stream.shape)
+            )
+            columns[stream.key] = stream.finish(stream.pick(episode, frames)) if pictures else black
+        columns = self._map(columns)
+        for key in map(keys.depth, self._mounts):
+            if key in columns and self._map.terms[key][0][0] in numbers:
+                columns[key] = as_metres(columns[key].squeeze(), str(self.settings.depth_unit))
+                columns[key] = columns[key].reshape(len(frames), *columns[key].shape[-2:])
         task = catalogue.tasks[numbers[keys.TASK_INDEX].flat[0]]
-        for start in range(0, catalogue.length(episode), FRAMES_A_PART):
-            frames = range(start, min(start + FRAMES_A_PART, catalogue.length(episode)))
-            columns = {key: values[start : frames.stop] for key, values in numbers.items()}
-            columns = self._map(columns | {x.key: x.finish(x.pick(episode, frames)) for x in streams})
-            for key in map(keys.depth, self._mounts):
-                if key in columns and self._map.terms[key][0][0] in numbers:
-                    columns[key] = as_metres(columns[key].squeeze(), str(self.settings.depth_unit))
-                    columns[key] = columns[key].reshape(len(frames), *columns[key].shape[-2:])
-            yield UnalignedEpisode.from_columns(columns, self._mounts, task, catalogue.notes.lab_of(episode))
+        return UnalignedEpisode.from_columns(columns, self._mounts, task, catalogue.notes.lab_of(episode))
 
     def videos(self, name: str) -> Mapping[str, Video]:
         firsts = {ours: terms[0][0] for ours, terms in self._map.terms.items()}

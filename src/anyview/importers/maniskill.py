@@ -21,7 +21,7 @@ from anyview.robots.panda import ARM_JOINTS, PANDA
 from anyview.sim.arm import ACTIONS, STATE_NAMES, hand_state
 from anyview.sim.base import episode_seed
 from anyview.sim.maniskill import ManiSkillEnv, require_maniskill
-from anyview.sim.maniskill_conventions import HAND_CAMERA, PANDAS, as_metres, as_pose, instruction_of, read_notes
+from anyview.sim.maniskill_conventions import HAND_CAMERA, PANDAS, as_pose, instruction_of, read_depth, read_notes
 from anyview.sim.rig import parse_cameras
 from anyview.sim.rough_model import bare
 from anyview.sim.settings import SimSettings
@@ -151,7 +151,7 @@ def _footage(obs: h5py.Group, camera: str, base_from_world: np.ndarray, hand: np
     intrinsics[:, :2, 2] -= 0.5  # SAPIEN counts from the image's corner, and OpenCV from the first pixel's centre.
     pose = base_from_world @ np.linalg.inv(as_matrices("extrinsic_cv", calibration["extrinsic_cv"][:-1], 4))
     rides = hand is not None and not _is_still(pose) and _is_still(np.linalg.solve(hand, pose))
-    depth = as_metres(images["depth"][:-1]) if "depth" in images else None
+    depth = read_depth(images["depth"][:-1]) if "depth" in images else None
     return Footage(images["rgb"][:-1], depth, intrinsics, pose, "wrist" if rides or camera == HAND_CAMERA else "static")
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Footage
+from anyview.episode.units import as_metres
 from anyview.errors import AnyviewError
-from anyview.files import alone_in, replacing
+from anyview.files import lock_folder, replacing
 from anyview.importers.reader import Reader
 
 CAMERA = "camera"
@@ -49,7 +50,7 @@ def read_npz(path: Path) -> Episode:
         return as_matrices(key, np.tile(values, (len(arrays["rgb"]), 1, 1)) if values.ndim == 2 else values, side)
 
     depth = arrays.get("depth_mm")
-    depth = None if depth is None else np.nan_to_num(depth.astype(np.float32) / 1000, posinf=0, neginf=0)
+    depth = None if depth is None else as_metres(depth, "mm")
     footage = Footage(arrays["rgb"], depth, each_frame("K", 3), each_frame("base_from_camera", 4))
     hand, joints, origins = each_frame("base_from_ee", 4), *map(arrays.get, _KEYS[-2:])
     return Episode({CAMERA: footage}, base_from_ee=hand, joint_positions=joints, joint_origins=origins)
@@ -95,7 +96,7 @@ def as_matrices(key: str, values: np.ndarray, side: int) -> np.ndarray:
 def rewrite_npz(path: Path, columns: Mapping[str, np.ndarray] | None) -> list[str]:
     """Replace the calibration, keeping what the file first had beside it. With None, put that back."""
     with (
-        alone_in(path),
+        lock_folder(path),
         zipfile.ZipFile(path) as source,
         replacing(path) as draft,
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as copy,

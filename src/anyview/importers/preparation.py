@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from anyview.cameras.camera import MILLIMETRE, Given, mounts_with, offsets_with, read_given
+from anyview.cameras.camera import MILLIMETRE, CameraCalibration
+from anyview.cameras.files import mounts_with, offsets_with, read_cameras
 from anyview.cameras.lens import rescaled, resize
 from anyview.episode import keys
 from anyview.episode.corrections import with_offsets
 from anyview.episode.episode import Episode, Footage
+from anyview.episode.kinematics import all_hands
 from anyview.episode.motion import Motion
 from anyview.episode.validation import require_metres
 from anyview.errors import AnyviewError, require_choice
@@ -25,14 +27,14 @@ log = logging.getLogger(__name__)
 
 
 class Preparation:
-    """Everything is decided once, from a `sample` of the source's frames. A pose that is ambiguous is left out."""
+    """Prepares episodes, by what it decides once from a `sample` of their frames. An ambiguous pose is left out."""
 
     def __init__(self, sample: Episode, reader: Reader, settings: ImportSettings) -> None:
         self.settings = settings
         for name in settings.cameras:
             require_choice("camera", name, sample.cameras)
         mounts = {name: mount for name, mount in sample.mounts.items() if reader.keeps(name)}
-        files = read_given(settings, list(mounts), reader.in_true_metres)
+        files = read_cameras(settings, list(mounts), reader.in_true_metres)
         self.knows_depth_unit = any(given.depth_unit not in (None, MILLIMETRE) for given in files.values())
         self.given = {
             name: self._fitted(name, replace(given, lens=None) if reader.applies_lenses else given, sample)
@@ -45,8 +47,9 @@ class Preparation:
         self.robot = None if robot is None else robot.without_meshes()
         joints = sample.joint_positions if self._joints is None else self._joints(sample)
         moved = None if robot is None or joints is None else robot.first_joints(joints.shape[1])
+        self._moved = None if moved is None else moved.without_meshes()
         self.given = {
-            name: x.in_frames_of(moved, Motion(sample.base_from_ee, joints)) for name, x in self.given.items()
+            name: x.in_frames_of(name, moved, Motion(sample.base_from_ee, joints)) for name, x in self.given.items()
         }
         self.offsets = offsets_with(self.given, self.robot)
         self.retouch: Callable[[Episode, str, int], Episode] | None = None
@@ -60,7 +63,7 @@ class Preparation:
         """The keys of the pictures that come out as they went in."""
         for name, ready in self(sample).cameras.items():
             same_size = ready.rgb.shape == sample.cameras[name].rgb.shape
-            if same_size and not self.given.get(name, Given()).changes_pictures:
+            if same_size and not self.given.get(name, CameraCalibration()).changes_pictures:
                 self.unchanged |= {keys.rgb(name), keys.depth(name)}
 
     def each_part(self, name: str, parts: Iterable[Episode]) -> Iterator[Episode]:
@@ -75,13 +78,14 @@ class Preparation:
         joints, hand = episode.joint_positions if self._joints is None else self._joints(episode), episode.base_from_ee
         if hand is None and self.robot is not None and joints is not None:
             hand = self.robot.first_joints(joints.shape[1]).base_from_ee(joints)
-        motion = Motion(hand, joints, episode.joint_origins)
+        motion = replace(episode.motion, base_from_ee=hand, joint_positions=joints)
+        motion = replace(motion, base_from_hands=all_hands(motion, self._moved))
         if self.offsets is not None:
             motion = with_offsets(motion, self.robot, self.offsets.values)
         if lacking := self.mounts.keys() - episode.cameras.keys():
             raise AnyviewError(f"It lacks camera {min(lacking)!r}, which the first episode has.")
         ready = Episode(
-            {name: self._footage(name, episode.cameras[name], motion.base_from_ee) for name in self.mounts},
+            {name: self._footage(name, episode.cameras[name], motion) for name in self.mounts},
             episode.action,
             episode.state,
             motion.base_from_ee,
@@ -89,6 +93,7 @@ class Preparation:
             episode.task if self.settings.task is None else self.settings.task,
             self.settings.lab or episode.lab,
             motion.joint_origins,
+            motion.base_from_hands,
         )
         own = ready.columns().keys() - {keys.extrinsics(name) for name, x in self.given.items() if x.poses}
         self._keys = self._keys or own
@@ -96,31 +101,31 @@ class Preparation:
             raise AnyviewError(f"It {'lacks' if key in self._keys else 'has'} {key}, unlike the first episode.")
         return ready
 
-    def _footage(self, name: str, footage: Footage, hand: np.ndarray | None) -> Footage:
-        given, count, size = self.given.get(name, Given()), len(footage.rgb), footage.rgb.shape[1:3]
+    def _footage(self, name: str, footage: Footage, motion: Motion) -> Footage:
+        given, size = self.given.get(name, CameraCalibration()), footage.rgb.shape[1:3]
         if given.lens is not None and given.lens.size != size:
             raise AnyviewError(f"Camera {name!r} has pictures of size {size}, not {given.lens.size} as at first.")
-        rgb, depth = given.pinhole(footage.rgb, footage.depth)
-        if depth is not None:
-            require_metres(name, depth)
-        if depth is not None and depth.shape[1:] != size:
-            raise AnyviewError(
-                f"Camera {name!r}: depth and colour differ in size. Give both lenses with --calibration."
-            )
-        intrinsics = footage.intrinsics if given.lens is None else np.tile(given.lens.intrinsics, (count, 1, 1))
-        poses = footage.base_from_camera
-        if given.poses and self.mounts[name] == "wrist" and hand is None:
+        hands = None
+        if (
+            given.poses
+            and self.mounts[name] == "wrist"
+            and (hands := motion.carrying(name, self._moved).base_from_ee) is None
+        ):
             raise AnyviewError(f"Camera {name!r} is on the wrist, so the source needs {keys.EE_POSE} or --robot.")
-        if len(given.poses) == 1:
-            holder = hand if hand is not None and self.mounts[name] == "wrist" else np.tile(np.eye(4), (count, 1, 1))
-            poses = holder @ next(iter(given.poses.values()))
-        if (wanted := self.settings.size) is not None and wanted != size:
-            rgb = np.stack([resize(frame, wanted) for frame in rgb])
-            depth = None if depth is None else np.stack([resize(frame, wanted) for frame in depth])
-            intrinsics = None if intrinsics is None else rescaled(intrinsics, size, wanted)
-        return Footage(rgb, depth, intrinsics, poses, self.mounts[name])
+        ready = given.apply(replace(footage, mount=self.mounts[name]), hands)
+        if ready.depth is not None:
+            require_metres(name, ready.depth)
+            if ready.depth.shape[1:] != size:
+                raise AnyviewError(
+                    f"Camera {name!r}: depth and colour differ in size. Give both lenses with --calibration."
+                )
+        if (wanted := self.settings.size) is None or wanted == size:
+            return ready
+        rgb, depth = (x if x is None else np.stack([resize(y, wanted) for y in x]) for x in (ready.rgb, ready.depth))
+        intrinsics = None if ready.intrinsics is None else rescaled(ready.intrinsics, size, wanted)
+        return replace(ready, rgb=rgb, depth=depth, intrinsics=intrinsics)  # type: ignore[arg-type]
 
-    def _fitted(self, name: str, given: Given, sample: Episode) -> Given:
+    def _fitted(self, name: str, given: CameraCalibration, sample: Episode) -> CameraCalibration:
         first = sample.take([0]).cameras[name]
         given = given.fitted(name, first.rgb, first.depth)
         if given.lens is None or not given.lens.distorts:

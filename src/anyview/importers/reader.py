@@ -24,7 +24,7 @@ class UnalignedEpisode(Episode):
 
 
 class Reader:
-    """Each worker process makes one for itself, so making one is cheap. It never writes to the source.
+    """Reads one format's episodes, and never writes to the source. Each worker process makes one, so that is cheap.
 
     An error while it is made stops the import. An error in `read` costs only that episode.
     """
@@ -43,6 +43,8 @@ class Reader:
     """What the user must know to read the geometry rightly."""
     in_true_metres = False
     """Whether the depth is known not to be a sensor's counts that were taken for millimetres."""
+    seekable = False
+    """Whether it has `pick` and `length`."""
     applies_lenses = False
     """Whether the reader has used the lenses of --calibration itself."""
 
@@ -60,6 +62,14 @@ class Reader:
     def parts(self, name: str) -> Iterable[Episode]:
         """The episode as runs of frames. A format whose episodes are too large to hold gives these, not `read`."""
         return [self.read(name)]
+
+    def pick(self, name: str, frames: Sequence[int], pictures: bool = True) -> Episode:
+        """Read only these frames, if the format is `seekable`. Without `pictures`, those are black and not decoded."""
+        raise NotImplementedError
+
+    def length(self, name: str) -> int:
+        """Return an episode's number of frames, if the format is `seekable`."""
+        raise NotImplementedError
 
     def videos(self, name: str) -> Mapping[str, Video]:
         """By key, the pictures that are in videos which LeRobot can read as they are."""

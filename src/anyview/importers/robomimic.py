@@ -23,9 +23,9 @@ from anyview.importers.settings import ImportSettings
 from anyview.sim.base import episode_seed
 from anyview.sim.rig import SimCamera
 from anyview.sim.robosuite.controls import Controls
-from anyview.sim.robosuite.recipe import Recipe
 from anyview.sim.robosuite.replay import cameras_in, replay
 from anyview.sim.robosuite.scene import Scene
+from anyview.sim.robosuite.spec import EnvSpec
 from anyview.sim.robosuite.stored import MissingAssets, bare_scene, whole_scene
 from anyview.sim.rough_model import bare
 
@@ -43,12 +43,12 @@ class RobomimicReader(Reader):
             data = file["data"]
             self._episodes = sorted((x for x in data if re.fullmatch(r"demo_\d+", x)), key=_number)
             self._recipe = (
-                Recipe.from_attributes(data.attrs, path) if {"env_args", "env_info"} & {*data.attrs} else None
+                EnvSpec.from_attributes(data.attrs, path) if {"env_args", "env_info"} & {*data.attrs} else None
             )
             self._convention = data.attrs.get("macros_image_convention")
             first, scene = self._first_sound(data)
             self._has_scenes, pictures = scene is not None, _pictures(first)
-            self._controls = Controls.of(self._recipe or Recipe("", {"robots": []}), first["actions"].shape[1])
+            self._controls = Controls.of(self._recipe or EnvSpec("", {"robots": []}), first["actions"].shape[1])
         if self._recipe is not None:
             self.fps = self._recipe.rate
         if scene is None or self._recipe is None:
@@ -77,7 +77,7 @@ class RobomimicReader(Reader):
                 told = json.loads(demo.attrs.get("ep_meta", "{}"))
         except MissingAssets as error:
             raise SettingsError(str(error)) from error
-        return replace(episode, task=(self._recipe or Recipe("")).instruction_for(told))
+        return replace(episode, task=(self._recipe or EnvSpec("")).instruction_for(told))
 
     def _first_sound(self, data: h5py.Group) -> tuple[h5py.Group, Scene | None]:
         """A damaged episode at the start must not stop the rest."""

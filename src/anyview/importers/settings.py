@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Literal
 
 from anyview.cameras.settings import SourceSettings
-from anyview.episode.actions import ActionSpace
 from anyview.errors import require_range
+from anyview.importers.options import FormatOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImportSettings(SourceSettings):
+class ImportSettings(FormatOptions, SourceSettings):
+    """The options of `anyview import`: those for any source, those of every import, and each format's own."""
+
     episodes: int | None = None
     """Import only the first so many. --resume may raise it."""
     cameras: tuple[str, ...] = ()
@@ -23,18 +25,8 @@ class ImportSettings(SourceSettings):
     """The lab of every episode, in place of the source's."""
     fps: float | None = None
     """Frames a second, where the source does not say."""
-    replay: str | None = None
-    """Draw a simulator's stored states again from these camera sets, with commas between, as in `record --cameras`."""
-    seed: int = 0
-    """Seeds the cameras of --replay."""
     undistort: bool = True
     """Undo the distortion that --calibration gives. Without this, videos are kept and the distortion is ignored."""
-    keys: tuple[str, ...] = ()
-    """LeRobot, RLDS: where each of anyview's features is, as OURS=THEIRS, OURS=THEIRS[0:6] or OURS=A+B."""
-    rotation: Literal["xyzw", "wxyz", "rpy", "rotvec"] | None = None
-    """LeRobot, RLDS: what follows xyz in a pose of 6 or 7 numbers. rpy turns about the fixed x, y and z, in radians."""
-    depth_unit: Literal["m", "mm"] | None = None
-    """LeRobot, DROID: the unit of stored depth, where the source does not say."""
     joint_unit: Literal["radians", "degrees", "normalised", "limits"] | None = None
     """Of joints from the state or --keys. LeRobot's ±100 is normalised with --motors, or spans the model's limits."""
     motors: Path | None = None
@@ -45,14 +37,6 @@ class ImportSettings(SourceSettings):
     """Degrees to add to each joint after its sign, where its zero is not the model's."""
     end_effector: str | None = None
     """The link of --robot that counts as the end effector. By default, a frame between the fingertips."""
-    depth: Path | None = None
-    """DROID: a folder laid out like the source, with depth in each recordings/Depth. By default the source."""
-    stereo: bool = True
-    """DROID: compute depth from the stereo pair, where there is none."""
-    actions: ActionSpace | None = None
-    """ManiSkill: the action space to convert to. By default, the one nearest to the control mode."""
-    rows: Literal["top-first", "bottom-first"] | None = None
-    """robomimic: the order of the colour pictures' rows. By default as the depth shows, or as the writer has it."""
 
     def __post_init__(self) -> None:
         require_range("--episodes", 1 if self.episodes is None else self.episodes, 1)

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from anyview.cameras.calibration import Calibration, JointOffsets
-from anyview.cameras.camera import Given, mounts_with, offsets_with, read_given
+from anyview.cameras.camera import CameraCalibration
+from anyview.cameras.files import mounts_with, offsets_with, read_cameras
 from anyview.cameras.settings import SourceSettings
 from anyview.cameras.storage import Document, from_document, load_calibration
 from anyview.episode import keys
@@ -21,70 +21,65 @@ from anyview.episode.motion import Motion
 from anyview.errors import AnyviewError
 from anyview.files import read_json
 from anyview.importers.conversion import Conversion
+from anyview.importers.episodes import LoneEpisode, ReaderEpisodes
 from anyview.importers.lerobot import is_current
-from anyview.importers.mobile import MOVING_BASE, has_moving_base
 from anyview.importers.npz import as_matrices, read_npz
 from anyview.importers.settings import ImportSettings
 from anyview.robots.catalogue import CATALOGUE, load_robot, names_for
 from anyview.robots.hypotheses import hypotheses_for
 from anyview.robots.joint_map import Hypothesis, JointMap
-from anyview.robots.model import Robot
+from anyview.robots.mobile import MOVING_BASE, has_moving_base
+from anyview.robots.model import Pose, Robot
 from anyview.robots.registry import read_robot
 from anyview.store import layout, repairs
-from anyview.store.catalogue import names_in
 from anyview.store.dataset import Dataset
-from anyview.store.episodes import Episodes
+from anyview.store.episodes import EpisodeSource
+from anyview.workers import quietly
 
 log = logging.getLogger(__name__)
 
-_ANY_RATE = 1  # For a format that states none. Nothing that reads a source uses it.
-_EPISODES_FOR_WORKERS = 8
 _BY_IMPORT = "`anyview import` takes them from other keys."
-MOTION_KEYS = (keys.EE_POSE, keys.JOINT_POSITIONS, keys.JOINT_ORIGINS)
 
 
-class Source(Episodes):
-    """Its pictures come out undistorted, with the depth on the colour grid.
+class Source(EpisodeSource):
+    """Stored episodes of any format, seen through the user's calibration files and a robot's model.
 
-    A LeRobot v3 dataset or an `.npz` file is read where it is. Any other format is imported into a temporary folder.
+    Its pictures come out undistorted, with the depth on the colour grid. It can be sent to a worker process.
     """
 
     def __init__(
         self,
-        path: str | Path | Dataset,
+        path: str | Path | Dataset | ReaderEpisodes,
         settings: SourceSettings | None = None,
         robot: Robot | None = None,
         episodes: int | None = None,
         as_recorded: bool = False,
     ) -> None:
-        """`robot` goes before the one that the settings name, and that before the dataset's own.
+        """Open a source.
 
-        A dataset that is open already is taken as it is, though a worker process opens it from its files.
-
-        A caller that needs only the first so many `episodes` spares the import of the rest. With `as_recorded`, the
-        joints and the intrinsics that `calibrate` fitted and wrote give way to what was there before.
+        Args:
+            path: A folder or a file, or episodes that are open already. A worker opens a dataset from its files.
+            settings: The calibration files and the robot that the user gives.
+            robot: Goes before the one that the settings name, and that before the source's own.
+            episodes: How many the caller needs, which spares reading the rest of another format.
+            as_recorded: Have the joints and intrinsics that `calibrate` wrote give way to what was there before.
         """
-        opened, path = (path, path.root) if isinstance(path, Dataset) else (None, path)
-        self.path, self.settings = Path(path), settings or SourceSettings()
-        if not self.path.exists():
-            raise AnyviewError(
-                f"{path} does not exist. Name a dataset's folder or file; `anyview import` takes hub ids."
-            )
-        self.in_place = is_in_place(self.path)
-        imported = None if self.in_place else self._import(episodes)
-        root = self.path if self.in_place else Path(self._scratch.name)
-        self.dataset = opened or (Dataset(root, unfinished=True) if root.is_dir() else None)
-        if self.dataset is None:
-            recording = read_npz(self.path)
-            self._arrays, self.bounds, mounts = recording.columns(), np.array([0, len(recording)]), recording.mounts
-            self.columns = {key: x for key, x in self._arrays.items() if not key.startswith(keys.rgb(""))}
-        else:
-            self.columns, self.bounds, mounts = dict(self.dataset.columns), self.dataset.bounds, self.dataset.mounts
-            if opened is None and has_moving_base(
-                read_json(root / layout.INFO).get("robot_type"), self.dataset.features
-            ):
-                log.warning("%s", MOVING_BASE)
-        record = {} if self.dataset is None else layout.read_repair(root)
+        self.settings, opened = settings or SourceSettings(), isinstance(path, EpisodeSource)
+        self.stored = stored = path if isinstance(path, EpisodeSource) else _open(Path(path), self.settings, episodes)
+        self.dataset = stored if isinstance(stored, Dataset) else None
+        conversion = stored.conversion if isinstance(stored, ReaderEpisodes) else None
+        self.path = (
+            self.dataset.root if self.dataset is not None else conversion.path if conversion else Path(str(path))
+        )
+        self.in_place = conversion is None
+        """Whether a repair can be written into it."""
+        self.columns, self.bounds, mounts = dict(stored.columns), stored.bounds, stored.mounts
+        self.fps, self.notes, self.robot_type = stored.fps, stored.notes, stored.robot_type
+        self.drives = has_moving_base(self.robot_type, [*self.names(keys.STATE), *self.names(keys.ACTION)])
+        """Whether the robot's base moves."""
+        if self.drives and not opened:
+            log.warning("%s", MOVING_BASE)
+        record = {} if self.dataset is None else layout.read_repair(self.path)
         self.fitted_keys: list[str] = record.get("fitted", [])
         """The columns that `calibrate` has filled in or corrected, other than by finding a camera's pose."""
         self.applied: Calibration | None = None
@@ -93,14 +88,18 @@ class Source(Episodes):
         if as_recorded:
             self._restore_fitted()
         elif "mounts" in record:
-            self.applied = self._read_applied(record, root / layout.REPAIR)
+            self.applied = self._read_applied(record, self.path / layout.REPAIR)
             mounts = mounts | {name: mount for name, mount in self.applied.mounts.items() if name in mounts}
         self.reshaped = self._reshape_matrices(mounts)
         """The keys of matrices that a dataset stores flat, or as 3×4 poses."""
         if not mounts:
-            raise AnyviewError(f"{path} has no camera: no feature is named {keys.rgb('<camera>')}.")
-        in_metres = self.dataset is not None and self.dataset.notes.in_true_metres
-        self.given = read_given(self.settings, list(mounts), in_metres) if imported is None else imported
+            raise AnyviewError(f"{self.path} has no camera: no feature is named {keys.rgb('<camera>')}.")
+        if conversion is None:
+            self.given = read_cameras(self.settings, list(mounts), self.notes.in_true_metres)
+        else:  # It has applied the lenses.
+            self.given = {
+                name: CameraCalibration(None, x.poses, x.mount) for name, x in conversion.preparation.given.items()
+            }
         self.mounts = mounts_with(mounts, self.given, self.settings)
         self._given_robot = robot
         self.no_robot: str | None = None
@@ -114,36 +113,23 @@ class Source(Episodes):
         self.used: dict[str, tuple[float, ...]] = {}
         """The poses that `use_pose` was given, flat."""
         for name, given in self.given.items():
-            given = given.in_frames_of(self.robot, self.stored_motion)
+            given = given.in_frames_of(name, self.robot, self.stored_motion)
             self.given[name] = given = given.fitted(name, *self._stored(0, name, [0]))
             if given.lens is not None:
                 self.columns[keys.intrinsics(name)] = np.tile(given.lens.intrinsics, (self.bounds[-1], 1, 1))
-            if len(given.poses) == 1:
-                self.use_pose(name, *given.poses.values())
+            if given.pose is not None:
+                self.use_pose(name, given.pose)
 
     def __reduce__(self) -> tuple[object, ...]:
         """A worker process opens it for itself, once."""
-        path, settings = self.path, self.settings
-        if not self.in_place:
-            path, settings = Path(self._scratch.name), SourceSettings(robot=settings.robot)
-        chosen = None if self.robot is None else (self.robot.name, self.joint_map)
-        return _opened, (path, settings, self._given_robot, tuple(self.used.items()), chosen, self._as_recorded)
-
-    @property
-    def fps(self) -> float | None:
-        """None where the frames are stills, or the format states no rate."""
-        return None if self.dataset is None or self.dataset.fps == _ANY_RATE else self.dataset.fps
+        stored = self.stored if isinstance(self.stored, ReaderEpisodes) else self.path
+        chosen = None if self.robot is None else (self.robot.name, self.joint_map, tuple(self.robot.bases.items()))
+        return _opened, (stored, self.settings, self._given_robot, tuple(self.used.items()), chosen, self._as_recorded)
 
     @property
     def given_offsets(self) -> JointOffsets | None:
         """The joint zeros with which the poses in the user's files were fitted."""
         return offsets_with(self.given, self.robot)
-
-    def size(self, camera: str) -> tuple[int, int]:
-        """The (height, width) of a camera's pictures."""
-        if self.dataset is None:
-            return self._arrays[keys.rgb(camera)].shape[1:3]
-        return self.dataset.streams[keys.rgb(camera)].size
 
     def use_hypothesis(self, hypothesis: Hypothesis) -> None:
         """Settle how the joints are read."""
@@ -157,9 +143,6 @@ class Source(Episodes):
         self.hypotheses, self.robot, self.joint_map = [], None, None
         self._forget_motion()
 
-    def has_depth(self, camera: str) -> bool:
-        return keys.depth(camera) in self._arrays if self.dataset is None else self.dataset.has_depth(camera)
-
     def column(self, key: str, episode: int) -> np.ndarray | None:
         return self.columns[key][self.rows(episode)] if key in self.columns else None
 
@@ -167,18 +150,22 @@ class Source(Episodes):
         """In place of what is stored."""
         self.used[camera] = tuple(holder_from_camera.ravel().tolist())
         holder = np.tile(np.eye(4), (self.bounds[-1], 1, 1))
-        if self.mounts[camera] == "wrist" and (holder := self.whole_motion.base_from_ee) is None:  # type: ignore[assignment]
+        if self.mounts[camera] == "wrist" and (holder := self.carrier_of(camera).base_from_ee) is None:  # type: ignore[assignment]
             raise AnyviewError(f"Camera {camera!r} is on the wrist, so {self.path} needs {keys.EE_POSE} or --robot.")
         self.columns[keys.extrinsics(camera)] = holder @ holder_from_camera
 
     @cached_property
     def stored_motion(self) -> Motion:
-        return Motion(*(self.columns.get(key) for key in MOTION_KEYS))
+        return Motion.from_columns(self.columns)
 
     @cached_property
     def whole_motion(self) -> Motion:
         """Every frame's, with what the robot's model adds."""
         return completed(self.stored_motion, self.robot)
+
+    def carrier_of(self, camera: str) -> Motion:
+        """Return every frame's motion, with the hand that carries this wrist camera as the end effector."""
+        return self.whole_motion.carrying(camera, self.robot)
 
     def require_motion(self) -> None:
         if self.whole_motion.base_from_ee is None and self.whole_motion.joint_origins is None:
@@ -186,7 +173,7 @@ class Source(Episodes):
                 f"{self.path} does not say where the arm is. It needs {keys.EE_POSE}, joint origins, or "
                 f"its joints and a robot that --robot names. {self.no_robot or _BY_IMPORT}"
             )
-        for key in (key for key in MOTION_KEYS if key in self.columns and not np.isfinite(self.columns[key]).all()):
+        for key in (key for key in keys.MOTION if key in self.columns and not np.isfinite(self.columns[key]).all()):
             raise AnyviewError(f"{key} has NaN or infinite values.")
         if keys.EE_POSE in self.columns and not np.linalg.det(self.columns[keys.EE_POSE]).all():
             raise AnyviewError(f"{keys.EE_POSE} is all zero, or otherwise no pose, in some frames.")
@@ -201,22 +188,35 @@ class Source(Episodes):
     def colour_and_depth(
         self, episode: int, camera: str, frames: Sequence[int], colour: bool = True
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        rgb, depth = self.given.get(camera, Given()).pinhole(*self._stored(episode, camera, frames, colour), colour)
+        rgb, depth = self.given.get(camera, CameraCalibration()).rectify(
+            *self._stored(episode, camera, frames, colour), colour
+        )
         return rgb, depth
 
-    def task_and_lab(self, episode: int) -> tuple[str, str | None]:
-        return ("", None) if self.dataset is None else self.dataset.task_and_lab(episode)
+    def images(self, key: str, episode: int, frames: Sequence[int]) -> np.ndarray:
+        camera = next(name for name in self.mounts if key in (keys.rgb(name), keys.depth(name)))
+        rgb, depth = self.colour_and_depth(episode, camera, frames, colour=key == keys.rgb(camera))
+        return rgb if depth is None or key == keys.rgb(camera) else depth
 
-    def _import(self, episodes: int | None) -> dict[str, Given]:
-        """Returns what is left to do with the calibration files. The import has applied their lenses."""
-        self._scratch = TemporaryDirectory(prefix="anyview-")
-        settings, info = replace(ImportSettings(**vars(self.settings)), episodes=episodes), self.path / layout.INFO
-        if info.is_file() and keys.JOINT_POSITIONS not in read_json(info).get("features", ()):
-            settings = replace(settings, robot=None)  # LeRobot's state has no known unit until the pictures decide.
-        conversion = Conversion(self.path, settings)
-        with conversion.writer(Path(self._scratch.name), fps=_ANY_RATE) as writer:
-            conversion.fill(writer, None if len(conversion.names) >= _EPISODES_FOR_WORKERS else 1)
-        return {name: Given(poses=x.poses, mount=x.mount) for name, x in conversion.preparation.given.items()}
+    def size(self, camera: str) -> tuple[int, int]:
+        return self.stored.size(camera)
+
+    def has_depth(self, camera: str) -> bool:
+        return self.stored.has_depth(camera)
+
+    def names(self, key: str) -> Sequence[str]:
+        return self.stored.names(key)
+
+    def task_and_lab(self, episode: int) -> tuple[str, str | None]:
+        return self.stored.task_and_lab(episode)
+
+    def _stored(
+        self, episode: int, camera: str, frames: Sequence[int], colour: bool = True
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        depth = self.stored.images(keys.depth(camera), episode, frames) if self.has_depth(camera) else None
+        if colour:
+            return self.stored.images(keys.rgb(camera), episode, frames), depth
+        return np.broadcast_to(np.uint8(0), (len(frames), *self.size(camera), 3)), depth
 
     def _restore_fitted(self) -> None:
         originals = repairs.read_originals(self.dataset) if self.dataset is not None and self.fitted_keys else {}
@@ -227,8 +227,8 @@ class Source(Episodes):
 
     @staticmethod
     def _read_applied(record: Document, path: Path) -> Calibration:
-        """The robot's model is kept only where the joints were read from the state."""
-        return from_document(record, path) if record.get("joint_map") is None else load_calibration(path)
+        """The robot's model is kept only where the joints were read from the state, or a base was placed."""
+        return load_calibration(path) if record.get("joint_map") or record.get("bases") else from_document(record, path)
 
     def _reshape_matrices(self, cameras: Iterable[str]) -> list[str]:
         sides = {keys.EE_POSE: 4} | {
@@ -239,19 +239,6 @@ class Source(Episodes):
         ]
         self.columns |= {key: as_matrices(key, self.columns[key], sides[key]) for key in odd}
         return odd
-
-    def _stored(
-        self, episode: int, camera: str, frames: Sequence[int], colour: bool = True
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        def read(key: str) -> np.ndarray:
-            return (
-                self._arrays[key][list(frames)] if self.dataset is None else self.dataset.images(key, episode, frames)
-            )
-
-        depth = read(keys.depth(camera)) if self.has_depth(camera) else None
-        if colour or self.dataset is None:
-            return read(keys.rgb(camera)), depth
-        return np.broadcast_to(np.uint8(0), (len(frames), *self.dataset.streams[keys.rgb(camera)].shape)), depth
 
     def _use(self, hypothesis: Hypothesis) -> None:
         self.robot, self.joint_map = hypothesis.robot, hypothesis.joint_map
@@ -270,13 +257,11 @@ class Source(Episodes):
             return [] if joints is None else [Hypothesis(self._given_robot.moved_by(joints))]
         if self.settings.robot is not None:
             return self._readings(self.settings.robot)
-        if self.dataset is None:
-            return []
-        own = (self.applied and self.applied.robot) or self.dataset.notes.robot
+        own = (self.applied and self.applied.robot) or self.notes.robot
         stored = [] if own is None or joints is None else [Hypothesis(own.moved_by(joints))]
         if stored and any(link.shapes for link in stored[0].robot.links):
             return stored
-        robot_type, found = read_json(self.dataset.root / layout.INFO).get("robot_type"), list[Hypothesis]()
+        robot_type, found = self.robot_type, list[Hypothesis]()
         for name in names_for(robot_type):
             try:
                 found += self._readings(name)
@@ -288,19 +273,21 @@ class Source(Episodes):
             found = [x for x in found if self._agrees_with_hand(x)]
         choices = f"--robot takes {', '.join(CATALOGUE)} or a file."
         unknown = f"Its robot_type, {robot_type!r}, names no robot that fits it. {choices}"
-        self.no_robot = None if found or stored else self.no_robot or unknown
+        self.no_robot = None if found or stored or isinstance(self.stored, LoneEpisode) else self.no_robot or unknown
         return found or stored
 
     def _readings(self, name: str | Path) -> list[Hypothesis]:
         robot = read_robot(name)
+        if self.applied is not None and self.applied.robot is not None:
+            robot = robot.with_bases(self.applied.robot.bases)
         if keys.JOINT_POSITIONS in self.columns:
             return [Hypothesis(robot.moved_by(self.columns[keys.JOINT_POSITIONS]))]
-        if self.dataset is None or self.columns.get(keys.STATE, np.empty(0)).ndim != 2:
+        if self.columns.get(keys.STATE, np.empty(0)).ndim != 2:
             raise AnyviewError(
                 f"--robot needs the joints' positions, but {self.path} has neither {keys.JOINT_POSITIONS} nor "
                 f"{keys.STATE}. {_BY_IMPORT}"
             )
-        return hypotheses_for(name, robot, names_in(self.dataset.features[keys.STATE]), self.columns[keys.STATE])
+        return hypotheses_for(name, robot, self.names(keys.STATE), self.columns[keys.STATE])
 
     def _agrees_with_hand(self, hypothesis: Hypothesis) -> bool:
         joint_map = hypothesis.joint_map
@@ -313,22 +300,33 @@ def is_in_place(path: Path) -> bool:
     return is_current(path) or (path.is_file() and (path.suffix == ".npz" or zipfile.is_zipfile(path)))
 
 
+def _open(path: Path, settings: SourceSettings, episodes: int | None) -> EpisodeSource:
+    if not path.exists():
+        raise AnyviewError(f"{path} does not exist. Name a dataset's folder or file; `anyview import` takes hub ids.")
+    if is_in_place(path):
+        return Dataset(path, unfinished=True) if path.is_dir() else LoneEpisode(read_npz(path))
+    wanted, info = replace(ImportSettings(**vars(settings)), episodes=episodes), path / layout.INFO
+    if info.is_file() and keys.JOINT_POSITIONS not in read_json(info).get("features", ()):
+        wanted = replace(wanted, robot=None)  # LeRobot's state has no known unit until the pictures decide.
+    return ReaderEpisodes(Conversion(path, wanted))
+
+
 @lru_cache(maxsize=1)
 def _opened(
-    path: Path,
+    stored: Path | ReaderEpisodes,
     settings: SourceSettings,
     robot: Robot | None,
     poses: tuple[tuple[str, tuple[float, ...]], ...],
-    chosen: tuple[str, JointMap | None] | None,
+    chosen: tuple[str, JointMap | None, tuple[tuple[str, Pose], ...]] | None,
     as_recorded: bool,
 ) -> Source:
-    logging.getLogger("anyview").setLevel(logging.ERROR)  # The first process has said it all.
-    source = Source(path, settings, robot, as_recorded=as_recorded)
+    with quietly():
+        source = Source(stored, settings, robot, as_recorded=as_recorded)
     if chosen is None:
         source.drop_robot()
     else:
         alike = next(x for x in source.hypotheses if x.robot.name == chosen[0])
-        source.use_hypothesis(replace(alike, joint_map=chosen[1]))
+        source.use_hypothesis(replace(alike, robot=alike.robot.with_bases(dict(chosen[2])), joint_map=chosen[1]))
     for camera, pose in poses:
         source.use_pose(camera, np.reshape(pose, (4, 4)))
     return source

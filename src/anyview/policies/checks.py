@@ -1,14 +1,12 @@
 """Refuse an observation that a policy would misread."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from anyview.episode import keys
-from anyview.episode.validation import require_camera_poses, require_intrinsics, require_metres, require_poses
+from anyview.episode.observation import full_scale, require_geometry
 from anyview.errors import AnyviewError
 from anyview.policies.config import HostConfig
 
@@ -22,40 +20,19 @@ def require_keys(config: HostConfig, observation: Mapping[str, Any], required: I
 
 
 def require_sane_cameras(config: HostConfig, batch: Mapping[str, Tensor]) -> None:
-    """The batch may be normalised already, since depth and calibration never are."""
+    """Check the calibration and depth that a policy reads. The batch may be normalised, since those never are."""
     require_keys(config, batch, config.observation_keys)
-    require_sane_geometry(config, batch, set(config.observation_keys))
-
-
-def require_sane_geometry(config: HostConfig, batch: Mapping[str, Tensor], used: Collection[str]) -> None:
-    """Check the intrinsics, poses and depth that are among `used`."""
-
-    def matrices(key: str) -> np.ndarray:
-        values = batch[key].detach().to("cpu", torch.float32).numpy()
-        return values.reshape(-1, *values.shape[-2:])
-
-    for camera in config.cameras:
-        if keys.intrinsics(camera) in used:
-            height, width = batch[keys.rgb(camera)].shape[-2:]
-            require_intrinsics(camera, matrices(keys.intrinsics(camera)), (height, width))
-        if keys.extrinsics(camera) in used:
-            require_camera_poses(camera, matrices(keys.extrinsics(camera)))
-        if keys.depth(camera) in used:
-            if batch[keys.depth(camera)].shape[-2:] != batch[keys.rgb(camera)].shape[-2:]:
-                raise AnyviewError(
-                    f"Camera {camera!r}: depth and colour differ in size. Align the depth to the colour."
-                )
-            require_metres(camera, batch[keys.depth(camera)][..., ::4, ::4].float().cpu().numpy())
-    if keys.EE_POSE in used:
-        require_poses(f"The values of {keys.EE_POSE}", matrices(keys.EE_POSE))
+    sizes = {name: batch[keys.rgb(name)].shape[-2:] for name in config.cameras}
+    for name in (x for x in sizes if keys.depth(x) in config.observation_keys):
+        if batch[keys.depth(name)].shape[-2:] != sizes[name]:
+            raise AnyviewError(f"Camera {name!r}: depth and colour differ in size. Align the depth to the colour.")
+    require_geometry(batch, sizes, config.observation_keys)
 
 
 def require_raw_values(config: HostConfig, batch: Mapping[str, Tensor]) -> None:
     """Check colour and state, before they are normalised."""
     for camera in config.cameras:
-        low, high = batch[keys.rgb(camera)].aminmax()
-        if not (low >= 0 and high <= 1.001):
-            raise AnyviewError(f"Camera {camera!r}: colour runs from {low:.3g} to {high:.3g}. Use uint8, or 0 to 1.")
+        full_scale(keys.rgb(camera), batch[keys.rgb(camera)])
     if (feature := config.robot_state_feature) is not None:
         state = batch[keys.STATE].reshape(len(batch[keys.STATE]), -1)
         if state.shape[1] != feature.shape[0] or not state.isfinite().all():

@@ -9,7 +9,7 @@ from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.optim import CosineDecayWithWarmupSchedulerConfig
 
 from anyview.encoders import MAP_GEOMETRIES, EncoderName, GeometryName
-from anyview.encoders.defaults import UNDER_THE_HAND, shrunk, with_whole_view
+from anyview.encoders.defaults import UNDER_THE_HAND, for_each_arm, shrunk, with_whole_view
 from anyview.encoders.geometries import CANONICAL, GeometryConfig, Size
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
@@ -91,7 +91,7 @@ class HostConfig(PreTrainedConfig):
 
     @property
     def observation_keys(self) -> list[str]:
-        own = [keys.EE_POSE] * self.needs_gripper + [keys.STATE] * (self.robot_state_feature is not None)
+        own = [self.geometry.hand_key] * self.needs_gripper + [keys.STATE] * (self.robot_state_feature is not None)
         return list(dict.fromkeys(self.geometry.keys(self.cameras) + own))
 
     @property
@@ -133,7 +133,7 @@ class HostConfig(PreTrainedConfig):
         if geometry.needs_depth and set(geometry.without_depth) == set(self.cameras):
             raise AnyviewError(f"Geometry {geometry.kind} needs depth from at least one camera.")
         if geometry.kind == CANONICAL and not geometry.virtual_cameras:
-            geometry = replace(geometry, virtual_cameras=self.canonical_views())
+            geometry = replace(geometry, virtual_cameras=for_each_arm(self.canonical_views(), geometry.arms))
         if geometry.encoder == "auto" and geometry.kind in MAP_GEOMETRIES[1:]:
             usual: dict[str, EncoderName] = {"pointmap": "tower", CANONICAL: "light"}
             encoder = usual.get(geometry.kind, "late" if pretrained else "early")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from anyview.encoders.geometries import GeometryConfig, Picture
 from anyview.episode import keys
-from anyview.episode.observation import gripper_of, view_of
+from anyview.episode.batch import grippers_of, view_of
 from anyview.errors import AnyviewError
 from anyview.files import read_json
 from anyview.geometry.augment import DRAWS, as_if_moved
@@ -82,7 +82,7 @@ class Host(nn.Module):
         config = self.config
         used = config.observation_keys
         if keys.GRASP_POINT in batch:  # The auxiliary loss projects it, whatever the geometry.
-            used += GeometryConfig("rays").keys(config.cameras)
+            used += GeometryConfig("rays", arms=config.geometry.arms).keys(config.cameras)
         draws, batch = batch.get(keys.DRAWS), {key: batch[key] for key in used if key in batch}
         if from_dataset and self._metres_in_dataset_unit != 1:
             batch |= {
@@ -91,27 +91,27 @@ class Host(nn.Module):
         if self.checks_inputs:
             require_sane_cameras(config, batch)
         views = {name: view_of(batch, name).resize(config.shrink(size)) for name, size in config.cameras.items()}
-        gripper = gripper_of(batch)
+        grippers = grippers_of(batch)
         if self.training and from_dataset and (config.crop < 1 or config.geometry.augment):
             views = {
-                name: self._augmented(name, view, gripper, None if draws is None else draws[:, number])
+                name: self._augmented(name, view, grippers, None if draws is None else draws[:, number])
                 for number, (name, view) in enumerate(views.items())
             }
-        return self.geometry(views, gripper, config.fit)
+        return self.geometry(views, grippers, config.fit)
 
     def with_pictures(self, batch: Mapping[str, Tensor], from_dataset: bool = False) -> dict[str, Tensor]:
         """The batch for LeRobot's own model, in which the cameras' images are stacked pictures."""
         return stacked_into(batch, self.pictures(batch, from_dataset))
 
-    def _augmented(self, camera: str, view: View, gripper: Tensor | None, draws: Tensor | None) -> View:
+    def _augmented(self, camera: str, view: View, grippers: Tensor | None, draws: Tensor | None) -> View:
         """The frames of one sample's history share its random numbers."""
         config, (samples, *history) = self.config, view.batch_shape
         draws = torch.rand(samples, DRAWS_A_VIEW, device=view.rgb.device) if draws is None else draws
         draws = draws.view(samples, *[1] * len(history), DRAWS_A_VIEW)
         view = view.random_zoom(config.crop, draws[..., :3]) if config.crop < 1 else view
         movable = config.mounts.get(camera) != "wrist" and camera not in config.geometry.without_depth
-        if config.geometry.augment and movable and gripper is not None:
-            return as_if_moved(view, gripper, draws[..., 3:])
+        if config.geometry.augment and movable and grippers is not None:
+            return as_if_moved(view, grippers, draws[..., 3:])
         return view
 
     def _build(self, fresh: bool, **kwargs: Any) -> None:

@@ -20,14 +20,12 @@ from anyview.policies.config import CHECKPOINT_VERSION, PREFIX, HostConfig
 from anyview.policies.diffusion.configuration_diffusion import AnyviewDiffusionConfig
 from anyview.policies.flowmatch.configuration_flowmatch import FlowmatchConfig
 from anyview.policies.groot.configuration_groot import AnyviewGrootConfig
-from anyview.policies.lerobot_data import follow_lerobot_train
 from anyview.policies.pi05.configuration_pi05 import AnyviewPI05Config
 from anyview.policies.smolvla.configuration_smolvla import AnyviewSmolVLAConfig
 from anyview.policies.unions import accept_unions
 from anyview.policies.weights import CONFIG, find_file
 
 accept_unions()
-follow_lerobot_train()
 
 HOSTS: dict[str, type[HostConfig]] = {
     "compact": CompactConfig,

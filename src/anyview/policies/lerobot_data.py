@@ -15,12 +15,12 @@ from lerobot.transforms import ImageTransforms
 from torch import nn
 
 from anyview.episode import keys
+from anyview.episode.units import METRES_IN
 from anyview.errors import AnyviewError
 from anyview.files import read_json
 from anyview.policies.config import HostConfig
 from anyview.store import layout
 from anyview.store.dataset import Dataset
-from anyview.store.streams import METRES_IN
 
 # Transforms that leave every pixel where it is. Any other might not.
 _COLOUR_ONLY = {

@@ -17,7 +17,12 @@ class Replays:
         self._graphs: dict[object, _Graph] = {}
 
     def run(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-        """The function may read nothing else that changes but weights, and never waits for a value from the GPU."""
+        """Call a function of tensors, on a GPU by its graph.
+
+        It may read nothing else that changes but weights, and never waits for a value from the GPU.
+        """
+        if not inputs[0].is_cuda:
+            return function(*inputs)
         casts = torch.get_autocast_dtype("cuda"), torch.is_autocast_enabled("cuda")
         key = casts, *((x.shape, x.dtype) for x in inputs)
         with torch.inference_mode(), torch.cuda.device(inputs[0].device):

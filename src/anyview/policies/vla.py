@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from copy import copy
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -51,16 +50,17 @@ class VlaHost(Host):
         same actions.
         """
         model, config, replays = self.model, self.config, Replays()
-        plain = partial(type(model).sample_actions, model)
+        plain = type(model).sample_actions
 
         def sample_actions(*inputs: Any, noise: Tensor | None = None, **options: Any) -> Tensor:
             def denoise(start: Tensor, *prefix: Tensor) -> Tensor:
-                with mock.patch.object(model, "embed_prefix", lambda *_, **__: prefix):
-                    return plain(*inputs, noise=start)
+                embedded = copy(model)  # It shares the weights.
+                embedded.embed_prefix = lambda *_, **__: prefix
+                return plain(embedded, *inputs, noise=start)
 
             last = inputs[-1]
-            if not last.is_cuda or options or model.rtc_processor is not None:  # Real-time chunking takes gradients.
-                return plain(*inputs, noise=noise, **options)
+            if options or model.rtc_processor is not None:  # Real-time chunking takes gradients.
+                return plain(model, *inputs, noise=noise, **options)
             if noise is None:
                 noise = model.sample_noise((len(last), config.chunk_size, config.max_action_dim), last.device)
             return replays.run(denoise, noise, *model.embed_prefix(*inputs))

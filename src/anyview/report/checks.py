@@ -16,6 +16,7 @@ from anyview.calibration.icp.bodies import known_body
 from anyview.episode import keys
 from anyview.episode.kinematics import completed
 from anyview.episode.sampling import evenly
+from anyview.geometry.projection import project
 from anyview.report.charts import as_data_uri, picture_uri
 from anyview.report.overlay import as_ranges, overlay
 from anyview.report.page import write_page
@@ -45,11 +46,15 @@ def _found_camera(checked: Checked, camera: str) -> dict[str, Any]:
     """For a camera with no stored pose, the model drawn under some of the poses that were found."""
     groups, poses = checked.solution.found.cameras[camera].groups, []
     for group in (groups[i] for i in evenly(len(groups), _MOST_OVERLAYS // 2)):
-        piece = group.pieces[len(group.pieces) // 2]
+        segment = group.segments[len(group.segments) // 2]
         picture = overlay(
-            checked.solution.source, checked.solution.found, camera, piece.episode, piece.frames[len(piece.frames) // 2]
+            checked.solution.source,
+            checked.solution.found,
+            camera,
+            segment.episode,
+            segment.frames[len(segment.frames) // 2],
         )
-        episodes = as_ranges(x.episode for x in group.pieces)
+        episodes = as_ranges(x.episode for x in group.segments)
         poses.append({"episodes": episodes, "reason": group.estimate.reason, "overlay": picture_uri(picture)})
     return {"name": camera, "poses": poses}
 
@@ -89,9 +94,8 @@ def _draw(axes: Axes, title: str, exam: Exam, clip: Clip, pose: np.ndarray | Non
     if np.abs(points).max() < _REACH and (body := exam.hand or known_body(motion, exam.source.robot)) is not None:
         surface = body.thinned(0.025).posed(body.place(motion))[0]
         points = surface.points[dot(surface.points - pose[:3, 3], surface.normals) < 0]
-    scaled = (points - pose[:3, 3]) @ pose[:3, :3] @ clip.intrinsics.T
-    ahead = scaled[scaled[:, 2] > 0.02]
-    axes.plot(*(ahead[:, :2] / ahead[:, 2:]).T, ".", markersize=2, color=colour)
+    pixels, depths = project(points, clip.intrinsics, pose)
+    axes.plot(*pixels[depths > 0.02].T, ".", markersize=2, color=colour)
 
 
 def _map(checked: Checked) -> str:

@@ -91,7 +91,7 @@ def _describe_camera(source: Source, calibration: Calibration, name: str) -> dic
             {"episode": episode, "frame": frame, "uri": picture_uri(overlay(source, calibration, name, episode, frame))}
             for episode, frame in _frames_to_show(group, count if group.estimate.pose is not None else 2)
         ]
-        episodes = as_ranges(piece.episode for piece in group.pieces)
+        episodes = as_ranges(segment.episode for segment in group.segments)
         groups.append({"estimate": group.estimate, "episodes": episodes, "pictures": pictures})
     latency = result.latency
     return {
@@ -110,18 +110,18 @@ def _describe_camera(source: Source, calibration: Calibration, name: str) -> dic
 
 def _sample(groups: Sequence[Group]) -> list[Group]:
     """Up to `_MOST_GROUPS` in the recording's order. The untrusted get half of the places, if they can fill them."""
-    ordered = sorted(groups, key=lambda group: (group.pieces[0].episode, group.pieces[0].frames.start))
+    ordered = sorted(groups, key=lambda group: (group.segments[0].episode, group.segments[0].frames.start))
     good, bad = ([x for x in ordered if x.estimate.trusted is wanted] for wanted in (True, False))
     chosen = {bad[i] for i in evenly(len(bad), max(_MOST_GROUPS // 2, _MOST_GROUPS - len(good)))}
-    chosen |= set(sorted(good, key=lambda group: -len(group.pieces))[: _MOST_GROUPS - len(chosen)])
+    chosen |= set(sorted(good, key=lambda group: -len(group.segments))[: _MOST_GROUPS - len(chosen)])
     return [group for group in ordered if group in chosen]
 
 
 def _frames_to_show(group: Group, count: int) -> list[tuple[int, int]]:
     """Episodes and frames from all over a group, and from early and late in an episode, so that the arm differs."""
-    pieces = [group.pieces[i] for i in np.linspace(0, len(group.pieces) - 1, count).round().astype(int)]
+    segments = [group.segments[i] for i in np.linspace(0, len(group.segments) - 1, count).round().astype(int)]
     return list(
-        dict.fromkeys((x.episode, x.frames[len(x.frames) * (2 * i + 1) // (2 * count)]) for i, x in enumerate(pieces))
+        dict.fromkeys((x.episode, x.frames[len(x.frames) * (2 * i + 1) // (2 * count)]) for i, x in enumerate(segments))
     )
 
 

@@ -13,13 +13,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from anyview.calibration.readings import settle_readings
 from anyview.calibration.recovery.dataset import PreparedDataset
+from anyview.calibration.search import settle_readings
 from anyview.cameras.settings import SourceSettings
 from anyview.encoders.geometries import Picture
 from anyview.episode import keys
+from anyview.episode.batch import as_batch, hands_of, view_of
 from anyview.episode.episode import Episode, Footage
-from anyview.episode.observation import as_batch, view_of
 from anyview.episode.validation import require_camera_poses, require_intrinsics, require_metres, require_poses
 from anyview.errors import require_range
 from anyview.files import replacing, require_new
@@ -30,7 +30,7 @@ from anyview.importers.source import Source
 from anyview.report.seen import as_trained_on, policy_pictures
 from anyview.robots.model import Robot
 from anyview.runtime.viewer import Viewer
-from anyview.store.episodes import Episodes
+from anyview.store.episodes import EpisodeSource
 
 _DIRECTIONS = {"from above": (0.0, math.pi / 2), "from +x": (0.0, 0.0), "from +y": (math.pi / 2, 0.0)}
 _AXIS_LENGTH = 0.08
@@ -70,7 +70,7 @@ def show(
     sample = _sane_frames(prepared, episode, numbers)
     batch = as_batch(sample.columns())
     views = {name: view_of(batch, name) for name in sample.cameras}
-    poses = batch.get(keys.EE_POSE)
+    poses = hands_of(batch)
     pictures = policy_pictures(batch, policy)
     panels = _panels(views, poses) + [panel for x in pictures.items() for panel in _policy_panels(*x)]
 
@@ -83,7 +83,8 @@ def show(
             axes.imshow(images[frame], interpolation="nearest" if camera is None else "auto")
             axes.set(xticks=[], yticks=[], autoscale_on=False)
             if camera is not None and poses is not None:
-                _draw_gripper(axes, camera[frame] if camera.batch_shape else camera, poses[frame])
+                for hand in poses[frame]:
+                    _draw_gripper(axes, camera[frame] if camera.batch_shape else camera, hand)
     for axes, number in zip(grid[:, 0], numbers, strict=True):
         axes.set_ylabel(f"frame {number}")
     if poses is not None:
@@ -96,7 +97,7 @@ def show(
     return {"image": str(out), "episode": episode, "frames": numbers, "cameras": cameras, "policy_pictures": sizes}
 
 
-def _show_in_3d(source: Episodes, robot: Robot | None, episode: int, out: Path) -> dict[str, Any]:
+def _show_in_3d(source: EpisodeSource, robot: Robot | None, episode: int, out: Path) -> dict[str, Any]:
     length = source.length(episode)
     with replacing(out) as draft, Viewer(draft, robot) as viewer:
         for numbers in tqdm(list(batched(range(length), _FRAMES_AT_ONCE)), "Drawing", disable=None):
@@ -107,7 +108,7 @@ def _show_in_3d(source: Episodes, robot: Robot | None, episode: int, out: Path) 
     return {"recording": str(out), "episode": episode, "frames": list(range(length))}
 
 
-def _sane_frames(source: Episodes, number: int, frames: Sequence[int]) -> Episode:
+def _sane_frames(source: EpisodeSource, number: int, frames: Sequence[int]) -> Episode:
     """Some frames of an episode. A camera whose recovered pose is not trusted there is left with its colour."""
     episode = source.episode(number, frames)
     if isinstance(source, PreparedDataset):

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
 from typing import Literal
 
 import numpy as np
 
 from anyview.errors import AnyviewError
-from anyview.robots.fingertips import arm_from, find_fingertips, with_fingertips
-from anyview.robots.model import Link, Pose, Robot, joint_link
+from anyview.robots.fingertips import find_fingertips, robot_from, with_arms, with_fingertips
+from anyview.robots.model import Arm, Link, Pose, Robot, joint_link
 
 Unit = Literal["radians", "degrees", "±100", "degrees of LeRobot's older calibration"]
 Model = tuple[str, str]
@@ -52,6 +53,10 @@ class Entry:
     """Links of the model that most owners do not have."""
     either_way: str | None = None
     """A motor whose direction is not known, so that the pictures must decide."""
+    arms: tuple[str, ...] = ()
+    """With several arms, their names. The names of each one's links begin with its own and a slash."""
+    copies: str | None = None
+    """The entry of which each arm is a copy, on a base of its own that may stand anywhere."""
 
     @property
     def free_roll(self) -> bool:
@@ -84,12 +89,13 @@ _ROBOTIQ_FINGERS = tuple(
     for side in ("right", "left")
     for part, closed in [("driver", 0.8), ("coupler", 0.0), ("spring_link", 0.8), ("follower", -0.8)]
 )
+_SIDES = ("left", "right")
 _SO_UNITS: tuple[Unit, ...] = ("degrees", "±100", "degrees of LeRobot's older calibration")
 
 CATALOGUE = {
     "so101": Entry(
         ("robotstudio_so101", "so101"),
-        ("so101", "so101_follower", "so_follower"),
+        ("so101", "so101_follower", "so_follower", "lekiwi", "lekiwi_client"),
         _lerobot_arm(
             "shoulder_pan shoulder_lift elbow_flex wrist_flex wrist_roll gripper", (1,) * 5, (0,) * 5, (-0.1745, 1.745)
         ),
@@ -98,7 +104,7 @@ CATALOGUE = {
     ),
     "so100": Entry(
         ("trs_so_arm100", "so_arm100"),
-        ("so100", "so100_follower", "so_follower"),
+        ("so100", "so100_follower", "so_follower", "lekiwi", "lekiwi_client"),
         _lerobot_arm(
             "Rotation Pitch Elbow Wrist_Pitch Wrist_Roll Jaw",
             (-1, 1, 1, 1, 1),
@@ -138,9 +144,26 @@ CATALOGUE = {
         ("aloha", "aloha"),
         ("aloha", "aloha-stationary"),
         (*_aloha_arm("left"), *_aloha_arm("right")),
-        fingertips=("right/gripper_link", Pose((0.13, 0, -0.003), (0, np.pi / 2, 0))),
+        fingertips=("gripper_link", Pose((0.13, 0, -0.003), (0, np.pi / 2, 0))),
+        arms=_SIDES,
     ),
 }
+
+
+def _pair_of(single: str) -> Entry:
+    """Two arms of one kind, whose motors are named as LeRobot's `bi_so_follower` names them."""
+    one, motors = CATALOGUE[single], list[Motor | Gripper]()
+    for side, x in product(_SIDES, one.motors):
+        if isinstance(x, Motor):
+            motors.append(replace(x, name=f"{side}_{x.name}", joint=f"{side}/{x.joint}"))
+        else:
+            joints = tuple((f"{side}/{joint}", closed, opened) for joint, closed, opened in x.joints)
+            motors.append(replace(x, name=f"{side}_{x.name}", joints=joints))
+    types = f"bi_{single}", f"bi_{single}_follower", "bi_so_follower"
+    return Entry(one.model, types, tuple(motors), ("degrees", "±100"), arms=_SIDES, copies=single)
+
+
+CATALOGUE |= {f"bi_{name}": _pair_of(name) for name in ("so101", "so100")}
 
 
 def names_for(robot_type: str | None) -> list[str]:
@@ -170,8 +193,10 @@ def load_robot(name: str) -> Robot:
                 f"{name} is neither a file nor a robot that anyview knows. Give a URDF or MJCF file, or one of: "
                 f"{', '.join([*CATALOGUE, *other_arms()])}."
             )
-        return arm_from(name, _links(name, None))
+        return robot_from(name, _links(name, None))
     entry = CATALOGUE[name]
+    if entry.copies is not None:
+        return _copies(name, load_robot(entry.copies), entry.arms)
     links = _links(*entry.model)
     if entry.hand is not None:
         model, holder, place = entry.hand
@@ -183,7 +208,21 @@ def load_robot(name: str) -> Robot:
     closed = {
         joint_link(joint): x for motor in entry.motors if isinstance(motor, Gripper) for joint, x, _ in motor.joints
     }
-    return with_fingertips(robot, *(entry.fingertips or find_fingertips(robot, closed)))
+    link, pose = entry.fingertips or find_fingertips(robot, closed)
+    if entry.arms:
+        return with_arms(robot, {arm: with_fingertips(robot, f"{arm}/{link}", pose) for arm in entry.arms})
+    return with_fingertips(robot, link, pose)
+
+
+def _copies(name: str, single: Robot, arms: tuple[str, ...]) -> Robot:
+    """A robot of several such arms. The first's base is the robot's, and the others' are yet to be placed."""
+    links = []
+    for arm in arms:
+        links.append(Link(f"{arm}/mount", None))
+        links += [replace(x, name=f"{arm}/{x.name}", parent=f"{arm}/{x.parent or 'mount'}") for x in single.links]
+    first, *others = (Arm(arm, f"{arm}/{single.end_effector}") for arm in arms)
+    others = [replace(arm, base=f"{arm.name}/mount", placed=False) for arm in others]
+    return Robot(name, tuple(links), first.fingertips, (first, *others))
 
 
 def _links(name: str, entry_point: str | None) -> list[Link]:

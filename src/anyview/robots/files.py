@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from anyview.errors import AnyviewError
-from anyview.robots.fingertips import arm_from
+from anyview.robots.fingertips import robot_from
 from anyview.robots.mjcf import as_pose, links_of
 from anyview.robots.model import Link, Mesh, MimicLink, Robot, Shape
 
@@ -27,10 +27,10 @@ def read_robot_file(path: Path) -> Robot:
     try:
         root = _parse(path)
         if root.tag == "robot":
-            return arm_from(path.stem, list(_urdf(path)), {link: x for x, link in _urdf_joints(root).items()})
+            return robot_from(path.stem, list(_urdf(path)), {link: x for x, link in _urdf_joints(root).items()})
         model = mujoco.MjModel.from_xml_path(str(path))
         _require_few(model.njnt)
-        return arm_from(path.stem, list(links_of(model)))
+        return robot_from(path.stem, list(links_of(model)))
     except (ValueError, SyntaxError) as error:
         raise AnyviewError(f"Cannot read the robot in {path}: {error}") from error
     except (KeyError, TypeError, AttributeError, IndexError) as error:

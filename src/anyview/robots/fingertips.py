@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from anyview.errors import AnyviewError
 from anyview.robots.mesh import shape_mesh
-from anyview.robots.model import Link, Pose, Robot
+from anyview.robots.model import Arm, Link, Pose, Robot
 
 FINGERTIPS = "fingertips"
 _PAD = 0.01  # Metres from a finger's very end to where it grips.
@@ -20,17 +20,40 @@ _LEAST_ARM_JOINTS = 3
 
 
 def with_fingertips(robot: Robot, link: str, pose: Pose) -> Robot:
-    """The robot with a new end effector, at `pose` within `link`."""
+    """Give the robot a new end effector, at `pose` within `link`."""
     others = (x for x in robot.links if x.name != FINGERTIPS)
     return replace(robot, links=(*others, Link(FINGERTIPS, link, pose)), end_effector=FINGERTIPS)
 
 
-def arm_from(name: str, links: Sequence[Link], joint_names: Mapping[str, str] | None = None) -> Robot:
-    """Build a robot that ends at the fingertips of its longest arm. `joint_names` has each moving link's joint."""
+def with_arms(robot: Robot, ended: Mapping[str, Robot]) -> Robot:
+    """Give the robot named arms. `ended` has it once for each, ending at its fingertips. The first's is the robot's."""
+    links, arms = list(robot.links), []
+    for name, own in ended.items():
+        arms.append(Arm(name, f"{name}/{FINGERTIPS}" if own.end_effector == FINGERTIPS else own.end_effector))
+        links += [replace(x, name=arms[-1].fingertips) for x in own.links if x.name == FINGERTIPS]
+    return Robot(robot.name, tuple(links), arms[0].fingertips, tuple(arms))
+
+
+def robot_from(name: str, links: Sequence[Link], joint_names: Mapping[str, str] | None = None) -> Robot:
+    """Build a robot whose arms end at their fingertips. `joint_names` has each moving link's joint.
+
+    A limb that is clearly shorter than the longest, such as a neck, is no arm.
+    """
     if not (wrists := find_wrists(links, joint_names)):
         raise AnyviewError("It has no arm: no joint in it turns.")
-    arms = (Robot(name, tuple(links), wrist) for wrist in wrists)
-    return to_fingertips(max(arms, key=lambda arm: sum(x.joint != "fixed" for x in arm.chain())), {})
+    limbs = [Robot(name, tuple(links), wrist) for wrist in wrists]
+    longest = max(sum(x.joint != "fixed" for x in limb.chain()) for limb in limbs)
+    arms = [limb for limb in limbs if sum(x.joint != "fixed" for x in limb.chain()) == longest]
+    if len(arms) == 1 or longest < _LEAST_ARM_JOINTS:
+        return to_fingertips(arms[0], {})
+    return with_arms(arms[0], {name: to_fingertips(arm, {}) for name, arm in zip(_arm_names(arms), arms, strict=True)})
+
+
+def _arm_names(arms: Sequence[Robot]) -> list[str]:
+    """Name each arm by the first word of its wrist's name that no other wrist has, or else by its number."""
+    words = [re.findall(r"[a-z0-9]+", arm.end_effector.lower()) for arm in arms]
+    own = [[word for word in x if sum(word in other for other in words) == 1] for x in words]
+    return [x[0] for x in own] if all(own) else [f"arm{i}" for i in range(len(arms))]
 
 
 def recorded_part(model: Robot, joints: int, end_effector: str | None = None) -> Robot:

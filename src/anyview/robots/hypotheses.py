@@ -11,6 +11,7 @@ from anyview.robots.catalogue import CATALOGUE, Entry, Gripper, Motor, Unit
 from anyview.robots.fingertips import hand_of, to_fingertips
 from anyview.robots.joint_map import Hypothesis, JointMap
 from anyview.robots.model import Link, Robot
+from anyview.robots.motors import match_by_name
 from anyview.robots.registry import is_model_file, motor_links
 
 _PAST_LIMITS = np.radians(35)  # A zero that is set by hand, and a stop that the model has too early.
@@ -34,7 +35,10 @@ def hypotheses_for(name: str | Path, robot: Robot, labels: Sequence[str], state:
         links = {x.joint_name: x.name for x in robot.joints}
     else:
         links = motor_links(name, robot)
-        robot, entry = _as_entry(robot, links, labels, state.shape[1])
+        if robot.arms:
+            entry = _by_names(robot, links, labels)
+        else:
+            robot, entry = _as_entry(robot, links, labels, state.shape[1])
         links |= {x.name: x.name for x in robot.joints}
     columns = _columns(entry, labels, state.shape[1], robot.name)
     found = []
@@ -53,7 +57,7 @@ def hypotheses_for(name: str | Path, robot: Robot, labels: Sequence[str], state:
 
 
 def _plain(label: str) -> str:
-    return label.strip().removesuffix(".pos").removeprefix("main_")
+    return label.strip().removesuffix(".pos").removeprefix("main_").removeprefix("arm_")  # The second is LeKiwi's.
 
 
 def _columns(entry: Entry, labels: list[str], count: int, robot: str) -> list[int]:
@@ -126,6 +130,19 @@ def _plausible(robot: Robot, entry: Entry, joint_map: JointMap, state: np.ndarra
     bounded = (low < high) & np.isin(joint_map.entries, stopped) & (np.array(joint_map.scale) != 0)
     positions = joint_map(state)
     return bool(((positions > low - _PAST_LIMITS) & (positions < high + _PAST_LIMITS))[:, bounded].all())
+
+
+def _by_names(robot: Robot, links: dict[str, str], labels: list[str]) -> Entry:
+    """Describe a model of several arms that is not the catalogue's. Nothing says how its grippers' values move them."""
+    named, wanted = match_by_name(labels, links), [robot.joints[i] for own in robot.arm_joints() for i in own]
+    if lacking := [x.joint_name for x in wanted if x.name not in named]:
+        raise AnyviewError(
+            f"{robot.name} has several arms, and no entry of the state is named after {', '.join(lacking)}. Name a "
+            "robot of the catalogue, or say where the joints are with `anyview import`."
+        )
+    return Entry(
+        (robot.name, ""), (), tuple(Motor(labels[named[x.name]], x.name) for x in wanted), ("radians", "degrees")
+    )
 
 
 def _as_entry(robot: Robot, links: dict[str, str], labels: list[str], count: int) -> tuple[Robot, Entry]:

@@ -41,8 +41,8 @@ class RoughFit:
     camera: str
     camera_from_base: np.ndarray
     camera_terms: np.ndarray
-    roll: float
-    """The zero of the last joint, if that may be anywhere."""
+    zeros: np.ndarray
+    """What to add to each joint. A wrist that turns fully may be zeroed anywhere."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Hypothesis:
     gain_std: float = 0.0
     """The share by which each joint's scale may be off. It is above zero where a motor's range is not recorded."""
     free_roll: bool = False
-    """Whether the last joint's zero may be anywhere, as on a motor that turns fully and is zeroed by hand."""
+    """Whether each arm's last zero may be anywhere, as on a motor that turns fully and is zeroed by hand."""
     rough_fit: RoughFit | None = None
     """How the pictures bore it out, which spares calibration a second search."""
 

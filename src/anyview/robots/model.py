@@ -1,5 +1,7 @@
 """A robot's kinematic tree and the shapes on it."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -126,16 +128,39 @@ class MimicLink(Link):
 
 
 @dataclass(frozen=True)
+class Arm:
+    """One of a robot's several arms. Its joints lead to its fingertips, and its gripper's lie beyond the last."""
+
+    name: str
+    fingertips: str
+    """The link whose frame is the arm's end effector."""
+    base: str | None = None
+    """The link that it stands on, where the model does not fix that against the first arm."""
+    placed: bool = True
+    """Whether that link's pose is known. Calibration finds it."""
+
+
+@dataclass(frozen=True)
 class Robot:
-    """Links, each after its parent. Joint positions follow the order of the links that move."""
+    """A kinematic tree with shapes. Joint positions follow the order of the links that move.
+
+    Attributes:
+        name: What messages and datasets call it.
+        links: Each after its parent.
+        end_effector: The link whose pose is `observation.ee_pose`.
+        arms: Empty for a robot of one arm. With several, the end effector is on one of them.
+    """
 
     name: str
     links: tuple[Link, ...]
     end_effector: str
+    arms: tuple[Arm, ...] = ()
 
     def __post_init__(self) -> None:
         names = [link.name for link in self.links]
         require_choice("end-effector link", self.end_effector, names)
+        for arm in self.arms:
+            require_choice(f"link for the fingertips of arm {arm.name!r}:", arm.fingertips, names)
         for i, link in enumerate(self.links):
             if link.parent is not None and link.parent not in names[:i]:
                 raise AnyviewError(f"Link {link.name!r} must come after its parent {link.parent!r}.")
@@ -153,6 +178,62 @@ class Robot:
         while chain[0].parent is not None:
             chain.insert(0, by_name[chain[0].parent])
         return chain
+
+    def each_arm(self) -> list[Robot]:
+        """Return the whole robot once for each arm, with that arm's fingertips as its only end effector."""
+        return [Robot(self.name, self.links, arm.fingertips) for arm in self.arms] or [self]
+
+    def arm_joints(self) -> list[list[int]]:
+        """Return, for each arm, the numbers of the joints that turn its hand, from the base outwards."""
+        chains = ({link.name for link in arm.chain()} for arm in self.each_arm())
+        return [[i for i, x in enumerate(self.joints) if x.joint == "revolute" and x.name in own] for own in chains]
+
+    def azimuth_joints(self) -> list[int]:
+        """Return the first joints whose zeros pass for a turn of a fixed camera, or of a base that was placed."""
+        if self.arms and not any(arm.base for arm in self.arms):  # Each arm shows where the other's zero is.
+            return []
+        return [own[0] for own in self.arm_joints() if own]
+
+    def arm_carrying(self, camera: str) -> int:
+        """Return the number of the arm that a wrist camera rides on, by the arm's name in the camera's."""
+        words = re.split(r"[\W_]+", camera.lower())
+        named = [i for i, arm in enumerate(self.arms) if arm.name.lower() in words]
+        if self.arms and len(named) != 1:
+            raise AnyviewError(
+                f"Nothing says which arm carries the wrist camera {camera!r}. Put one of "
+                f"{', '.join(arm.name for arm in self.arms)} in its name, with `anyview import --keys`."
+            )
+        return named[0] if named else 0
+
+    @property
+    def placed(self) -> bool:
+        """Whether it is known where every arm stands."""
+        return all(arm.placed for arm in self.arms)
+
+    @property
+    def bases(self) -> dict[str, Pose]:
+        """The poses of the arms' bases that calibration has placed, by arm."""
+        poses = {link.name: link.pose for link in self.links}
+        return {arm.name: poses[arm.base] for arm in self.arms if arm.base is not None and arm.placed}
+
+    def with_bases(self, bases: Mapping[str, Pose]) -> Robot:
+        """Place the bases of the arms that are named."""
+        if not bases:
+            return self
+        moved = {arm.base: bases[arm.name] for arm in self.arms if arm.name in bases}
+        links = tuple(replace(x, pose=moved[x.name]) if x.name in moved else x for x in self.links)
+        return replace(self, links=links, arms=tuple(replace(x, placed=x.placed or x.name in bases) for x in self.arms))
+
+    def alone(self, arm: int) -> Robot:
+        """Return one arm on a base of its own at the origin. The other arms keep their joints and lose their shapes."""
+        robot, roots = self.each_arm()[arm], dict[str | None, str]()
+        for link in self.links:
+            roots[link.name] = roots.get(link.parent, link.name)
+        others = {roots[x.fingertips] for x in self.arms} - {roots[robot.end_effector]}
+        links = (replace(x, shapes=()) if roots[x.name] in others else x for x in self.links)
+        return replace(
+            robot, links=tuple(replace(x, pose=Pose()) if x.name == self.arms[arm].base else x for x in links)
+        )
 
     def without_meshes(self) -> Robot:
         """The robot as a dataset keeps it. The few primitives among meshes would pass for its body, so they go too."""
@@ -174,7 +255,8 @@ class Robot:
             if link.parent in kept and getattr(link, "leader", link.name) not in later:
                 kept[link.name] = link
         tip = next(link.name for link in reversed(robot.chain()) if link.name in kept)
-        return Robot(self.name, tuple(link for link in kept.values() if link is not None), tip)
+        arms = tuple(arm for arm in self.arms if arm.fingertips in kept)
+        return Robot(self.name, tuple(filter(None, kept.values())), tip, arms if len(arms) > 1 else ())
 
     def moved_by(self, recorded: np.ndarray) -> Robot:
         """The part that joint positions with a row a frame account for."""
@@ -217,7 +299,13 @@ class Robot:
         return {name: pose.reshape(*batch, 4, 4) for name, pose in poses.items()}
 
     def base_from_ee(self, joint_positions: np.ndarray) -> np.ndarray:
+        """Return the end effector's pose, (*b 4 4), for joint positions of shape (*b joints)."""
         return self.base_from_links(joint_positions)[self.end_effector]
+
+    def base_from_hands(self, joint_positions: np.ndarray) -> np.ndarray:
+        """Return the pose of every arm's end effector, (*b arms 4 4)."""
+        links = self.base_from_links(joint_positions)
+        return np.stack([links[name] for name in [arm.fingertips for arm in self.arms] or [self.end_effector]], axis=-3)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Robot:
@@ -227,7 +315,7 @@ class Robot:
             values = {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
             if "pose" in values:
                 values["pose"] = build(Pose, values["pose"])
-            for key, part in [("shapes", Shape), ("links", Link)]:
+            for key, part in [("shapes", Shape), ("links", Link), ("arms", Arm)]:
                 if key in values:
                     values[key] = tuple(build(part, item) for item in values[key])
             return (MimicLink if "leader" in values else kind)(**values)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from pkgutil import resolve_name
 
-from anyview.robots.catalogue import CATALOGUE, Motor, load_robot
+from anyview.robots.catalogue import CATALOGUE, Motor, load_robot, names_for
 from anyview.robots.model import Robot, joint_link
 
 _SIMULATORS = "robosuite:", "maniskill:"
@@ -18,6 +18,13 @@ def read_robot(name: str | Path) -> Robot:
     from anyview.robots.files import read_robot_file
 
     return read_robot_file(Path(name))
+
+
+def has_several_arms(name: str | Path | Robot | None, robot_type: str | None) -> bool:
+    """Tell whether the robot that is named, or else one that a dataset's `robot_type` means, has several arms."""
+    if name is None:
+        return any(CATALOGUE[x].arms for x in names_for(robot_type) if x in CATALOGUE)
+    return bool((name if isinstance(name, Robot) else read_robot(name)).arms)
 
 
 def motor_links(name: str | Path, robot: Robot) -> dict[str, str]:

@@ -17,7 +17,7 @@ _SAMPLES, _FORGETTING, _PRIOR = 600, 0.9, 3.0
 _FROM_ABOVE = np.array([0, 0, 0.25, 0.7])  # How brightness follows the normal, until a part has been seen.
 
 
-class Puppet:
+class ArmRenderer:
     """Each part's colour is a linear function of the normal, fitted to the pixels where the picture shows that part."""
 
     def __init__(

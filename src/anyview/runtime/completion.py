@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from anyview.calibration.recovery.rig import RecoveredRig, posed_image
+from anyview.cameras.camera import CameraCalibration
 from anyview.cameras.lens import Lens
 from anyview.depth.registry import estimate_millimetres
 from anyview.depth.source import DepthSource
 from anyview.episode import keys
 from anyview.episode.corrections import at_times
 from anyview.episode.motion import Motion
+from anyview.episode.units import as_metres
 from anyview.errors import AnyviewError
 from anyview.runtime.stored_pose import StoredPose
 
@@ -59,7 +62,9 @@ class Completion:
         from_model = calibration.robot is not None and rig.hand is None
         if needs_hand:
             required = [key for key in required if key != keys.EE_POSE] + ([] if from_model else [keys.EE_POSE])
-        if self.estimated or (needs_hand and (from_model or calibration.moves_joints)):
+        if needs_hands := keys.EE_POSES in required and calibration.robot is not None:
+            required.remove(keys.EE_POSES)
+        if self.estimated or needs_hands or (needs_hand and (from_model or calibration.moves_joints)):
             required.append(keys.JOINT_POSITIONS if calibration.joint_map is None else keys.STATE)
         return list(dict.fromkeys(required))
 
@@ -83,40 +88,34 @@ class Completion:
 
     def _complete(self, observation: Observation, motion: Motion, t: int) -> Observation:
         result = dict(observation)
-        for key, values in [(keys.JOINT_POSITIONS, motion.joint_positions), (keys.EE_POSE, motion.base_from_ee)]:
-            if values is not None:
-                result[key] = values[t]
+        result |= {key: values[t] for key, values in motion.columns().items()}
         late = {*self.estimated, *self._on_wrist}
         seen = {x: at_times(motion, np.array([t - self.rig.latency(x)])) for x in late}
         for name in self._cameras:
             if keys.depth(name) in result and (scale := self.rig.depth_scale(name)) != 1:
                 result[keys.depth(name)] = result[keys.depth(name)] / np.float32(scale)
         for name in self._posed:
-            result |= self._calibrated(name, result, seen[name].base_from_ee if name in self._on_wrist else None)
+            hands = (
+                seen[name].carrying(name, self.rig.calibration.robot).base_from_ee if name in self._on_wrist else None
+            )
+            result |= self._calibrated(name, result, None if hands is None else hands[0])
         if self.estimated:
             assert self._source is not None
             images = {x: posed_image(result, x, seen[x], 0) for x in self.estimated}
             for name, depth in estimate_millimetres(self._source, images).items():
-                result[keys.depth(name)] = np.multiply(depth, 0.001, dtype=np.float32)
+                result[keys.depth(name)] = as_metres(depth)
         return result
 
     def _calibrated(self, name: str, observation: Observation, hand: np.ndarray | None) -> Observation:
         """What the observation lacks of a camera's lens and pose."""
-        rgb, stored, added = observation[keys.rgb(name)], self.stored[name], {}
+        rgb, stored = observation[keys.rgb(name)], self.stored[name]
         needs_pose = keys.extrinsics(name) in self._wanted and keys.extrinsics(name) not in observation
         needs_pose &= name not in self._tracked
         estimate = stored.find(rgb) if needs_pose and hand is None and self._check_cameras else stored.latest
-        assert estimate.lens is not None and estimate.pose is not None
-        if needs_pose:
-            added[keys.extrinsics(name)] = (estimate.pose if hand is None else hand[0] @ estimate.pose).astype(
-                np.float32
-            )
-        if keys.intrinsics(name) not in observation:
-            lens = _at_size(estimate.lens, rgb.shape[:2])
-            added[keys.intrinsics(name)] = lens.intrinsics.astype(np.float32)
-            for key in {keys.rgb(name), keys.depth(name)} & observation.keys():
-                added[key] = lens.undistort(observation[key][None])[0]
-        return added
+        assert estimate.lens is not None
+        camera = CameraCalibration.from_estimate(estimate, self.rig.calibration.mounts[name])
+        lens = None if keys.intrinsics(name) in observation else _at_size(estimate.lens, rgb.shape[:2])
+        return replace(camera, lens=lens, poses=camera.poses if needs_pose else {}).apply_live(observation, name, hand)
 
     def _require_sound(self, recorded: Mapping[str, np.ndarray]) -> None:
         robot, joint_map = self.rig.calibration.robot, self.rig.calibration.joint_map

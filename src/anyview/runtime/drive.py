@@ -60,9 +60,23 @@ class Drive:
         return self.space.endswith("delta")
 
     @property
-    def turn(self) -> list[int]:
-        """The entries that hold the hand's orientation, as a rotation vector."""
-        return self.arm[3:] if self.space == "ee_absolute" and len(self.arm) == 6 else []
+    def hands(self) -> list[list[int]]:
+        """Each arm's six entries, if the actions move end effectors by a shift and a rotation vector."""
+        return [] if self.spec is None else self.spec.pose_entries(self.size)
+
+    @property
+    def turns(self) -> list[list[int]]:
+        """For each arm, the entries that hold its hand's orientation, as a rotation vector."""
+        return [own[3:] for own in self.hands] if self.space == "ee_absolute" else []
+
+    @property
+    def hand_key(self) -> str:
+        """The observation that has the poses of the hands that are driven."""
+        return keys.EE_POSES if len(self.hands) > 1 else keys.EE_POSE
+
+    def tied(self, count: int) -> np.ndarray:
+        """Tell which of a state's `count` entries tell an entry of the action."""
+        return np.isin(np.arange(count), [gauge.index for gauge in self.gauges.values()])
 
     def read(self, observation: Mapping[str, np.ndarray]) -> np.ndarray:
         """The command that matches how the robot stands, with NaN where nothing tells."""
@@ -70,9 +84,9 @@ class Drive:
         for entry, gauge in (dict(self.joints) | dict(self.gauges)).items():
             if gauge.key in observation:
                 action[entry] = gauge.read(observation)
-        if self.turn and keys.EE_POSE in observation:
-            pose = observation[keys.EE_POSE]
-            action[self.arm] = [*pose[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_rotvec()]
+        poses = observation[self.hand_key].reshape(-1, 4, 4) if self.turns and self.hand_key in observation else ()
+        for own, pose in zip(self.hands, poses, strict=False):
+            action[own] = [*pose[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_rotvec()]
         if self.relative:
             action[self.arm] = 0
         return action
@@ -108,15 +122,16 @@ class Drive:
             for entry, joint in self.joints.items():
                 actions[:, entry] += joint.scale * changes[:, joint.index]
             return actions
-        first, poses = robot.base_from_ee(start), robot.base_from_ee(path)
-        places, hands = poses[:, :3, 3] - first[:3, 3], Rotation.from_matrix(poses[:, :3, :3])
-        if self.relative:
-            moves = np.diff(places, axis=0), (hands[1:] * hands[:-1].inv()).as_rotvec()
-            if self.spec.frame == "ee":
-                moves = hands[:-1].inv().apply(moves[0]), hands[:-1].inv().apply(moves[1])
-            actions[:, self.arm] = np.concatenate(moves, axis=1)
-        else:
-            here = still[self.arm]
-            turned = hands[1:] * Rotation.from_matrix(first[:3, :3].T) * Rotation.from_rotvec(here[3:])
-            actions[:, self.arm] = np.c_[here[:3] + places[1:], nearest_rotvec(turned.as_rotvec(), here[3:])]
+        for own, arm in zip(self.hands, robot.each_arm(), strict=True):
+            actions[:, own] = self._poses_along(arm.base_from_ee(path), arm.base_from_ee(start), still[own])
         return actions
+
+    def _poses_along(self, poses: np.ndarray, first: np.ndarray, here: np.ndarray) -> np.ndarray:
+        """One hand's entries. `here` are those that hold it at the pose `first`."""
+        assert self.spec is not None
+        places, hands = poses[:, :3, 3] - first[:3, 3], Rotation.from_matrix(poses[:, :3, :3])
+        if not self.relative:
+            turned = hands[1:] * Rotation.from_matrix(first[:3, :3].T) * Rotation.from_rotvec(here[3:])
+            return np.c_[here[:3] + places[1:], nearest_rotvec(turned.as_rotvec(), here[3:])]
+        moves = np.diff(places, axis=0), (hands[1:] * hands[:-1].inv()).as_rotvec()
+        return np.concatenate([hands[:-1].inv().apply(x) for x in moves] if self.spec.frame == "ee" else moves, axis=1)

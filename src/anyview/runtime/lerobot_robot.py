@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from anyview.cameras.camera import Given, mounts_with
+from anyview.cameras.camera import CameraCalibration
+from anyview.cameras.files import in_robots_frames, mounts_with, settled_files
 from anyview.cameras.lens import resize
-from anyview.cameras.live import Optics, in_robots_frames, settled_files
+from anyview.cameras.live import LiveCameras
 from anyview.cameras.realsense import read_device
 from anyview.episode import keys
 from anyview.episode.episode import Episode
@@ -66,7 +67,10 @@ class CalibratedRobot:
         self._drivers = getattr(device, "cameras", {})
         for name in cameras:
             if hasattr(self._drivers.get(name), "rs_profile"):
-                (own, self._metres[name]), file = read_device(name, self._drivers[name]), given.get(name, Given())
+                (own, self._metres[name]), file = (
+                    read_device(name, self._drivers[name]),
+                    given.get(name, CameraCalibration()),
+                )
                 placed = {x: getattr(file, x) for x in ("poses", "mount", "parent", "joint_offsets")}
                 given[name] = replace(own, lens=file.lens or own.lens, **placed)
         self.mounts = mounts_with(dict.fromkeys(cameras, "static"), given, settings)
@@ -81,7 +85,7 @@ class CalibratedRobot:
         elif any(file.poses and file.mount == "wrist" for file in given.values()):
             raise AnyviewError("A wrist camera's pose needs the hand's, so give the robot's URDF as `robot`.")
         self._given = in_robots_frames(self._given, self.robot)
-        self._optics = Optics(self._given, raw_depth=True)
+        self._cameras = LiveCameras(self._given, self.robot, raw_depth=True)
         in_degrees = getattr(getattr(device, "config", None), "use_degrees", None)
         stated = "normalised" if settings.joint_unit == "limits" else settings.joint_unit
         unit = stated if in_degrees is None else "degrees" if in_degrees else "normalised"
@@ -100,7 +104,9 @@ class CalibratedRobot:
             observation[keys.JOINT_POSITIONS] = positions.astype(np.float32)
             if self.robot is not None:
                 observation[keys.EE_POSE] = self.robot.base_from_ee(positions).astype(np.float32)
-        return self._optics(observation)
+                if self.robot.arms and self.robot.placed:
+                    observation[keys.EE_POSES] = self.robot.base_from_hands(positions).astype(np.float32)
+        return self._cameras(observation)
 
     def act(self, action: np.ndarray) -> None:
         """Send a command in the robot's own order, kept within the model's joint limits and a motor's top speed."""
@@ -125,7 +131,11 @@ class CalibratedRobot:
             if (reason := policy.status.get("reason")) and not held:
                 log.warning("The arm is held. %s", reason)
             held = bool(reason)
-            self._send(np.asarray(command)[np.argsort(action)])
+            command = np.asarray(command)[np.argsort(action)]
+            if np.isfinite(limits.action.high).all():
+                self._send(command)
+            else:  # The checkpoint has no statistics, so only the robot's own limits are known.
+                self.act(command)
 
     def record(
         self,
@@ -219,7 +229,7 @@ class CalibratedRobot:
             size = self._settings.size or rgb.shape[:2]
             observation[keys.rgb(name)] = resize(np.ascontiguousarray(rgb[..., ::-1] if backwards else rgb), size)
             if (
-                (lens := self._given.get(name, Given()).lens) is not None
+                (lens := self._given.get(name, CameraCalibration()).lens) is not None
                 and lens.size is None
                 and size != rgb.shape[:2]
             ):

@@ -1,37 +1,38 @@
 """A policy that drives one robot. The server has one for each connection."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from anyview.cameras.live import Optics
+from anyview.cameras.live import LiveCameras
 from anyview.episode import keys
-from anyview.episode.validation import require_camera_poses, require_intrinsics, require_metres, require_poses
+from anyview.episode.observation import conform, require_geometry
 from anyview.errors import AnyviewError
 from anyview.runtime import policy as runner
 from anyview.runtime.chunks import Observation, UnsafeError, as_history
-from anyview.runtime.contract import conform
+from anyview.runtime.deployment import Deployment
 from anyview.runtime.safety.guard import Guard
 from anyview.runtime.safety.guarded import Guarded
 from anyview.runtime.safety.scale import require_plausible_depth
 from anyview.runtime.settings import LiveSettings, settings_from
-from anyview.runtime.station import Station
 from anyview.runtime.supervisor import Supervisor
 
 
 class LivePolicy(Guarded):
-    def __init__(self, station: Station) -> None:
-        self.station, self.config = station, station.policy.config
-        self._optics, self._supervisor = Optics(station.files), Supervisor(station.rig)
-        self._completion = station.new_completion()
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment, self.config = deployment, deployment.policy.config
+        self._cameras, self._supervisor = (
+            LiveCameras(deployment.files, deployment.rig.robot),
+            Supervisor(deployment.rig),
+        )
+        self._completion = deployment.new_completion()
         self._sizes: dict[str, tuple[int, ...]] = {}
         self._passed: dict[str, np.ndarray] = {}  # The last poses, which need no second check.
         self.seen: dict[str, Any] = {}
         """The latest observation that was planned from, with the poses and pictures that the policy got."""
-        super().__init__(station.rules, station.policy.history, station.rig.steps)
+        super().__init__(deployment.rules, deployment.policy.history, deployment.rig.steps)
 
     def reset(self) -> None:
         super().reset()
@@ -43,37 +44,37 @@ class LivePolicy(Guarded):
         return self._supervisor.status()
 
     def _propose(self, history: list[dict[str, Any]]) -> np.ndarray:
-        station, confirmed = self.station, []
-        history = [self._optics(x) for x in history]
+        deployment, confirmed = self.deployment, []
+        history = [self._cameras(x) for x in history]
         self._require_plausible(history[-1])
         self._passed = {key: x for key, x in history[-1].items() if key.startswith(keys.extrinsics(""))}
         if self._completion is not None:
             confirmed = self._completion.confirms(history[-1])
             history = self._completion(history, self.config.n_obs_steps)
-        self._sizes = {name: history[-1][keys.rgb(name)].shape for name in station.rig.tracked}
+        self._sizes = {name: history[-1][keys.rgb(name)].shape for name in deployment.rig.tracked}
         seen = self._supervisor.see(history, confirmed)
         chunk, self.seen = self._supervisor.intervene(history[-1]), seen[-1]
-        return station.policy.plan(seen, checked=True) if chunk is None else chunk
+        return deployment.policy.plan(seen, checked=True) if chunk is None else chunk
 
     def _copy(self, observation: Observation) -> dict[str, Any]:
-        return conform(observation, self.station.fields)
+        return conform(observation, self.deployment.fields)
 
     def _require_plausible(self, observation: Observation) -> None:
-        for name, rules in self.station.rules.cameras.items():
+        for name, rules in self.deployment.rules.cameras.items():
             if rules.reads_depth and keys.depth(name) in observation:
                 require_plausible_depth(name, observation, rules.outlook, rules.stands)
 
     def _require_sound(self, observation: Observation) -> None:
         """What a calibration file supplies or changes has been checked with the file."""
-        station = self.station
-        checks: dict[str, Callable[[np.ndarray], None]] = {keys.EE_POSE: partial(require_poses, "The values")}
+        deployment = self.deployment
+        unchecked = {x for x in deployment.used if not np.array_equal(observation.get(x, 0), self._passed.get(x, ()))}
         for name, (height, width) in self.config.cameras.items():
-            shape, file = observation[keys.rgb(name)].shape, station.files.get(name)
+            shape, file = observation[keys.rgb(name)].shape, deployment.files.get(name)
             if self._sizes.get(name, shape) != shape:
                 raise AnyviewError(
                     f"{keys.rgb(name)} had shape {self._sizes[name]} and now has {shape}. Keep one size."
                 )
-            if name not in station.rig.restored and abs(shape[0] * width / (shape[1] * height) - 1) > 0.02:
+            if name not in deployment.rig.restored and abs(shape[0] * width / (shape[1] * height) - 1) > 0.02:
                 raise AnyviewError(
                     f"{keys.rgb(name)} has shape {shape}, but the policy learned from {(height, width, 3)}, and would "
                     "see it stretched. Crop it to that shape."
@@ -81,17 +82,9 @@ class LivePolicy(Guarded):
             depth, aligns = observation.get(keys.depth(name)), file is not None and file.depth_lens is not None
             if depth is not None and depth.shape != shape[:2] and not aligns:
                 raise AnyviewError(f"{keys.depth(name)} has shape {depth.shape}. Align it to the colour's {shape[:2]}.")
-            if file is None or (file.depth_scale == 1 and file.depth_unit is None):
-                checks[keys.depth(name)] = partial(_require_metres, name)
-            checks[keys.intrinsics(name)] = partial(require_intrinsics, name, size=shape[:2])
-            checks[keys.extrinsics(name)] = partial(require_camera_poses, name)
-        for key, check in checks.items():
-            unchecked = key in observation and not np.array_equal(observation[key], self._passed.get(key, ()))
-            try:
-                if unchecked and key in station.used:
-                    check(observation[key][None])
-            except AnyviewError as error:
-                raise AnyviewError(f"{key}: {error}") from None
+            if file is not None and (file.depth_scale != 1 or file.depth_unit is not None):
+                unchecked.discard(keys.depth(name))
+        require_geometry(observation, {x: observation[keys.rgb(x)].shape[:2] for x in self.config.cameras}, unchecked)
 
 
 class LoadedPolicy(LivePolicy):
@@ -101,24 +94,24 @@ class LoadedPolicy(LivePolicy):
     """
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "station").policy, name)
+        return getattr(object.__getattribute__(self, "deployment").policy, name)
 
     def compile(self) -> Self:
-        self.station.policy.compile()
+        self.deployment.policy.compile()
         return self
 
     def reset(self) -> None:
         super().reset()
-        self.station.policy.reset()
+        self.deployment.policy.reset()
 
     def __call__(self, observation: Observation) -> np.ndarray:
         if (size := self._batch_size(observation)) is None:
             return super().__call__(observation)
-        return super().__call__(self._first(observation))[None] if size == 1 else self.station.policy(observation)
+        return super().__call__(self._first(observation))[None] if size == 1 else self.deployment.policy(observation)
 
     def plan(self, observation: Observation | Sequence[Observation], *_: Any, **options: Any) -> np.ndarray:
         """The chunk for this observation alone. It keeps no state, so it tracks nothing and sees no change."""
-        chunk, latest = self.station.policy.plan(observation, **options), as_history(observation)[-1]
+        chunk, latest = self.deployment.policy.plan(observation, **options), as_history(observation)[-1]
         if (size := self._batch_size(latest)) not in (None, 1):
             return chunk
         seen, kept = self._copy(self._first(latest) if size else latest), self._guard
@@ -138,17 +131,16 @@ class LoadedPolicy(LivePolicy):
         return shape[0] if len(shape) > 3 else None
 
     def _first(self, batch: Observation) -> Observation:
-        return {key: x if isinstance(x, str) else x[0] for key, x in batch.items() if key in self.station.fields}
-
-
-def _require_metres(camera: str, depth: np.ndarray) -> None:
-    require_metres(camera, depth[:, ::8, ::8])
+        return {key: x if isinstance(x, str) else x[0] for key, x in batch.items() if key in self.deployment.fields}
 
 
 def load_policy(checkpoint: str | Path, device: str | None = None, **options: Any) -> Any:
     """Load a training run's latest checkpoint, or a given one, behind the safety layer.
 
-    `device` is by default a GPU if there is one. `options` are those of `anyview serve`, as in `LiveSettings`.
+    Args:
+        checkpoint: A run's folder, one checkpoint in it, or a model's name on the hub.
+        device: `cpu` or `cuda`. By default a GPU, if there is one.
+        options: Those of `anyview serve`, as in `LiveSettings`.
     """
     settings = settings_from(LiveSettings, options, list(vars(LiveSettings())))
-    return (LivePolicy if options else LoadedPolicy)(Station(runner.load_policy(checkpoint, device), settings))
+    return (LivePolicy if options else LoadedPolicy)(Deployment(runner.load_policy(checkpoint, device), settings))

@@ -29,7 +29,7 @@ def routes_of(shown: Demonstrations) -> tuple[np.ndarray, ...]:
         return ()
     for episode in evenly(len(shown.bounds) - 1, _ROUTES):
         own = joints[shown.bounds[episode] : shown.bounds[episode + 1]].astype(float)
-        gone = _distances(Motion(shown.robot.base_from_ee(own)).landmarks())
+        gone = _distances(_motion(shown.robot, own).landmarks())
         routes.append(own[np.unique(gone // _SPACING, return_index=True)[1][:_MOST_POINTS]])
     return tuple(routes)
 
@@ -42,9 +42,9 @@ def require_movable(envelope: Envelope, robot: Robot | None) -> None:
             "The calibration movement follows the demonstrations, and the checkpoint holds none for this robot. "
             "Give the training --dataset, with the joints' positions in it."
         )
-    if len(drive.arm) != 6 if drive.space.startswith("ee") else not drive.joints:
+    if len(drive.hands) != len(robot.each_arm()) if drive.space.startswith("ee") else not drive.joints:
         raise AnyviewError(
-            "The calibration movement drives one arm by a shift and a rotation vector, or by its joints, but these "
+            "The calibration movement drives each arm by a shift and a rotation vector, or by its joints, but these "
             f"{drive.space} actions are neither."
         )
 
@@ -91,26 +91,32 @@ class Movement:
         return self._limits.drive.spec.rate
 
     def _hands(self, joints: np.ndarray) -> Motion:
-        return Motion(self._robot.base_from_ee(joints))
+        return _motion(self._robot, joints)
+
+    def _places(self, joints: np.ndarray) -> np.ndarray:
+        """Each hand's position, (t arms 3)."""
+        return self._robot.base_from_hands(joints)[..., :3, 3]
 
     def _legs(self, route: np.ndarray) -> list[np.ndarray]:
         """From here into the route, and on along it each way. The gap to it closes on the way."""
         robot, start = self._robot, self._start
-        driven = np.isin([x.name for x in robot.joints], [x.name for x in robot.chain()])
+        driven = np.isin([x.name for x in robot.joints], [x.name for arm in robot.each_arm() for x in arm.chain()])
         route = np.where(driven, route, start)
-        places, here = self._hands(route).gripper(), self._hands(start[None]).gripper()[0]
-        gaps = np.maximum(np.linalg.norm(places - here, axis=1) / _NEAR[0], np.abs(route - start).max(1) / _NEAR[1])
+        places, here = self._places(route), self._places(start[None])[0]
+        gaps = np.maximum(
+            np.linalg.norm(places - here, axis=2).max(1) / _NEAR[0], np.abs(route - start).max(1) / _NEAR[1]
+        )
         if gaps.min() > 1:
             return []
         near = np.flatnonzero(gaps <= min(gaps.min() + 0.1, 1))  # A route may pass by on its way there and back.
         low, high = np.transpose([x.limits if x.limits[0] < x.limits[1] else (-np.inf, np.inf) for x in robot.joints])
-        floor, legs = min(places[:, 2].min() + _CLEAR, here[2] - 0.002), []
+        floor, legs = np.minimum(places[..., 2].min(0) + _CLEAR, here[:, 2] - 0.002), []
         for nearest, way in [(near[-1], 1), (near[0], -1), (near[0], 1), (near[-1], -1)]:
             part = slice(nearest, None, way)
             gone = _distances(places[part])
             leg = route[part] + (1 - gone / _NEAR[0]).clip(min=0)[:, None] * (start - route[nearest])
             leg = np.concatenate([start[None], leg[1:].clip(np.minimum(low, start), np.maximum(high, start))])
-            allowed = np.logical_and.accumulate((self._hands(leg).gripper()[:, 2] >= floor) & (gone <= _LONGEST))
+            allowed = np.logical_and.accumulate((self._places(leg)[..., 2] >= floor).all(1) & (gone <= _LONGEST))
             legs += [leg[allowed]] if gone[allowed].max(initial=0) >= _SHORTEST else []
         return legs
 
@@ -129,7 +135,7 @@ class Movement:
         moves = actions if drive.relative else np.diff(actions, axis=0, prepend=self._still[None])
         caps = bounds.high if drive.relative else bounds.step
         needed = [
-            np.diff(_distances(self._hands(leg).gripper())) / _SPEED * self._rate,
+            np.diff(_distances(self._places(leg))) / _SPEED * self._rate,
             np.abs(np.diff(leg, axis=0)).max(1) / _JOINT_SPEED * self._rate,
             (np.abs(moves) / (_SHARE * caps).clip(min=1e-9))[:, drive.arm].max(1).clip(max=self._rate),
         ]
@@ -139,5 +145,10 @@ class Movement:
 
 
 def _distances(points: np.ndarray) -> np.ndarray:
-    """From the first point to each, along the path."""
-    return np.cumsum([0, *np.linalg.norm(np.diff(points, axis=0), axis=1)])
+    """From the first point to each, along the path. Of several arms' (t arms 3), the one that goes furthest counts."""
+    steps = np.linalg.norm(np.diff(points, axis=0), axis=-1)
+    return np.cumsum([0, *(steps if steps.ndim == 1 else steps.max(1))])
+
+
+def _motion(robot: Robot, joints: np.ndarray) -> Motion:
+    return Motion(base_from_hands=robot.base_from_hands(joints))

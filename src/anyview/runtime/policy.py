@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from anyview.calibration.recovery.rig import RIG_FILES, RecoveredRig
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
-from anyview.episode.observation import as_batch
+from anyview.episode.batch import as_batch
 from anyview.errors import AnyviewError
 from anyview.files import read_json
 from anyview.policies.checks import require_keys, require_raw_values, require_sane_cameras
@@ -25,6 +25,7 @@ from anyview.policies.hosts import HOSTS, read_config
 from anyview.policies.stock import Stock
 from anyview.policies.vla import VlaHost
 from anyview.policies.weights import CONFIG, find_file
+from anyview.robots.mobile import base_speeds
 from anyview.runtime.chunks import Chunked, Observation, as_history
 from anyview.runtime.completion import Completion
 from anyview.runtime.envelopes import envelope_from_statistics
@@ -58,7 +59,7 @@ class Policy(Chunked):
         """What the checkpoint keeps of its demonstrations. One from `lerobot-train` has none."""
         estimates = rig is not None and any(keys.depth(x) in self.config.observation_keys for x in rig.estimated)
         self.depth_source = rig.depth_source(self.config.device or "cpu") if rig is not None and estimates else None
-        self._use(rig, check_cameras=True)
+        self._use(rig, check_cameras=envelope is None or not base_speeds(envelope.limits.action.names))
 
     def with_rig(self, rig: RecoveredRig | None, check_cameras: bool = True) -> Self:
         """The same model for another calibration of its rig, or with no check that the cameras stand where they did."""

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from anyview.episode import keys
-from anyview.episode.observation import as_batch
-from anyview.policies.checks import require_raw_values, require_sane_geometry
+from anyview.episode.batch import as_batch
+from anyview.episode.observation import require_geometry
+from anyview.policies.checks import require_raw_values
 from anyview.policies.config import HostConfig
 from anyview.runtime.completion import Completion
 
@@ -35,7 +36,7 @@ def _as_arrays(config: HostConfig, observation: Mapping[str, Any], single: bool)
     """Checked and batched, with colour as (b h w 3) uint8 and depth as (b h w) metres."""
     batch = as_batch({key: x[None] if single else x for key, x in observation.items() if key != keys.TASK})
     require_raw_values(config, batch)
-    require_sane_geometry(config, batch, batch.keys())
+    require_geometry(batch, {name: batch[keys.rgb(name)].shape[-2:] for name in config.cameras}, batch)
     for camera in config.cameras:
         batch[keys.rgb(camera)] = (255 * batch[keys.rgb(camera)]).round_().byte().movedim(1, -1).contiguous()
         if keys.depth(camera) in batch:

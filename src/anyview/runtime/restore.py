@@ -10,7 +10,7 @@ from anyview.episode import keys
 from anyview.geometry.placement import rigid
 from anyview.geometry.poses import apart
 from anyview.robots.model import Robot
-from anyview.robots.renderer import Puppet
+from anyview.robots.renderer import ArmRenderer
 from anyview.runtime.warp import Warp
 
 _IN_PLACE = 0.005, np.radians(0.6)
@@ -35,9 +35,9 @@ class Restorer:
     """
 
     def __init__(self, view: TrainedView, robot: Robot | None = None) -> None:
-        self._view, self._puppet = view, None
+        self._view, self._renderer = view, None
         if robot is not None and any(link.shapes for link in robot.links):
-            self._puppet = Puppet(robot, view.intrinsics, view.base_from_camera, view.size)
+            self._renderer = ArmRenderer(robot, view.intrinsics, view.base_from_camera, view.size)
         self._rgb, self._depth = np.zeros((*view.size, 3), np.uint8), np.zeros(view.size, np.float32)
 
     def restore(self, observation: Mapping[str, np.ndarray], camera: str) -> dict[str, np.ndarray]:
@@ -69,10 +69,10 @@ class Restorer:
     def _merge(self, rgb: np.ndarray, depth: np.ndarray, warp: Warp, joints: np.ndarray | None) -> None:
         """Add the arm and what is remembered to the picture, in place, and remember the picture."""
         self._depth[warp.sees_past(self._depth)] = 0
-        if self._puppet is not None and joints is not None:
+        if self._renderer is not None and joints is not None:
             hidden = (self._depth > 0) & ((depth == 0) | (self._depth < depth - _IN_FRONT))
             self._recall(rgb, depth, hidden)
-            lasting = ~self._puppet.complete(rgb, depth, joints)
+            lasting = ~self._renderer.complete(rgb, depth, joints)
         else:
             lasting = depth > self._depth - _IN_FRONT
             self._recall(rgb, depth, depth == 0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from anyview.calibration.glance import Glance
 from anyview.calibration.tracker import Lock, Tracker
+from anyview.cameras.failures import Failure
 from anyview.episode import keys
 from anyview.errors import AnyviewError
 from anyview.geometry.poses import pose_error
@@ -38,6 +39,8 @@ class Rig:
     calibration_move: bool = False
     strict: bool = False
     """Whether the policy drives only on a pose that has been fitted."""
+    drives: bool = False
+    """Whether the base moves, with the cameras on it."""
     restored: Mapping[str, TrainedView] = field(default_factory=dict)
 
 
@@ -164,15 +167,15 @@ class Supervisor:
         if name not in self.rig.tracked or absent:
             if given is None:
                 raise AnyviewError(f"The observation lacks {keys.extrinsics(name)}, or {', '.join(absent)} to find it.")
-            why = f"Tracking needs {', '.join(absent)}." if name in self.rig.tracked else "It is not tracked."
-            return Lock(np.array(given), False, replaced, f"Nothing has checked its pose. {why}", "given", confirmed)
+            failure = Failure.NOTHING_TO_TRACK if name in self.rig.tracked else Failure.UNTRACKED
+            return Lock(np.array(given), False, replaced, failure, "given", confirmed)
         assert self.rig.robot is not None
         if name not in self._trackers:
-            self._trackers[name] = Tracker(self.rig.robot, name)
+            self._trackers[name] = Tracker(self.rig.robot, name, still_scene=not self.rig.drives)
             outlook, glance = self.rig.envelope.outlooks.get(name, Outlook()), Glance(observation[keys.rgb(name)])
             if given is None:
                 observation = observation | self._from_training(name, outlook, glance)
-            elif outlook.refutes(glance, given):
+            elif not self.rig.drives and outlook.refutes(glance, given):
                 self._recalled[name] = False
         lock = self._trackers[name].update(observation)
         if lock.basis is None and name in self._recalled:

@@ -7,9 +7,9 @@ import numpy as np
 
 from anyview.calibration.recovery.rig import RecoveredRig
 from anyview.cameras.calibration import Calibration
-from anyview.cameras.camera import Given, mounts_with, offsets_with
+from anyview.cameras.camera import CameraCalibration
+from anyview.cameras.files import mounts_with, offsets_with, settled_files
 from anyview.cameras.lens import Lens
-from anyview.cameras.live import settled_files
 from anyview.cameras.settings import Reading, SourceSettings
 from anyview.episode import keys
 from anyview.episode.actions import ActionFrame, ActionSpec
@@ -33,14 +33,16 @@ _ONE_PLACE = 0.03, np.radians(3)
 
 
 def fixed_cameras(
-    config: HostConfig, dataset: Dataset | None, files: Mapping[str, Given], settings: SourceSettings
+    config: HostConfig, dataset: Dataset | None, files: Mapping[str, CameraCalibration], settings: SourceSettings
 ) -> list[str]:
     known = ({} if dataset is None else dataset.notes.mounts) | config.mounts
     mounts = mounts_with({name: known.get(name, "static") for name in config.cameras}, files, settings)
     return [name for name, mount in mounts.items() if mount == "static"]
 
 
-def rig_with_files(rig: RecoveredRig | None, files: Mapping[str, Given], robot: Robot | None) -> RecoveredRig | None:
+def rig_with_files(
+    rig: RecoveredRig | None, files: Mapping[str, CameraCalibration], robot: Robot | None
+) -> RecoveredRig | None:
     """A file's poses hold with its own joint zeros and depth scale, which replace those from training."""
     offsets = offsets_with(files, robot)
     if rig is None:
@@ -58,7 +60,7 @@ def trained_views(
     options = SourceSettings(calibration=files, axes=reading.axes, direction=reading.direction, mount="static")
     given, views = settled_files(options, cameras), {}
     for name in cameras:
-        size, file = config.cameras[name], given.get(name, Given())
+        size, file = config.cameras[name], given.get(name, CameraCalibration())
         if dataset is not None and name not in dataset.mounts:
             raise AnyviewError(f"{dataset.root} has no camera {name!r}. Name the policy's own training data.")
         lens = file.lens or _stored_lens(dataset, name)

@@ -53,9 +53,14 @@ class Viewer:
                 self._place([name, "robot", link.name], poses[link.name])
                 for number, shape in enumerate(() if self._frames[name] else link.shapes):
                     self._stream.log([name, "robot", link.name, str(number)], self._skin(shape), static=True)
-        if (hand := observation.get(keys.EE_POSE)) is not None:
-            axes = {"origins": [hand[:3, 3]] * 3, "vectors": _AXIS_LENGTH * hand[:3, :3].T}
-            self._stream.log([name, "end effector"], self._rr.Arrows3D(**axes, colors=255 * np.eye(3, dtype=np.uint8)))
+        if (hands := observation.get(keys.EE_POSES, observation.get(keys.EE_POSE))) is not None:
+            hands = np.reshape(hands, (-1, 4, 4))
+            axes = {
+                "origins": hands[:, :3, 3].repeat(3, 0),
+                "vectors": _AXIS_LENGTH * hands[:, :3, :3].mT.reshape(-1, 3),
+            }
+            colours = np.tile(255 * np.eye(3, dtype=np.uint8), (len(hands), 1))
+            self._stream.log([name, "end effector"], self._rr.Arrows3D(**axes, colors=colours))
         if note is not None:
             self._stream.log([name, "status"], self._rr.TextLog(note))
         self._frames[name] += 1

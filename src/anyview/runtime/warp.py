@@ -7,6 +7,8 @@ and mislead such a policy. Here the points only suggest a depth for each pixel, 
 import cv2
 import numpy as np
 
+from anyview.geometry.raster import splat
+
 _NEAREST, _NOTHING = 0.05, np.float32(1e6)  # Metres.
 _SQUARE = np.ones((3, 3), np.uint8)
 _SLACK, _SLACK_PIXELS = 0.01, 2.0  # Two depths are of one surface within these metres and these pixels' widths.
@@ -37,15 +39,10 @@ class Warp:
         return self._look(depth)[1] >= 1
 
     def _suggest(self) -> np.ndarray:
-        (height, width), (u, v, z) = self._size, _Carrier(self._forth, self._depth.shape)(self._depth)
-        z[(self._depth <= _NEAREST) | (z <= _NEAREST)] = _NOTHING
-        # A rim of one pixel catches whatever lands outside.
-        cells = (v + 1.5).clip(0, height + 1).astype(np.int32) * (width + 2) + (u + 1.5).clip(0, width + 1).astype(
-            np.int32
-        )
-        nearest = np.full((height + 2, width + 2), _NOTHING)
-        np.minimum.at(nearest.ravel(), cells.ravel(), z.ravel())
-        return cv2.morphologyEx(nearest[1:-1, 1:-1], cv2.MORPH_OPEN, _SQUARE)  # Closes the cracks in near surfaces.
+        u, v, z = _Carrier(self._forth, self._depth.shape)(self._depth)
+        z[(self._depth <= _NEAREST) | (z <= _NEAREST)] = 0
+        nearest = splat(u, v, z, self._size, float(_NOTHING))
+        return cv2.morphologyEx(nearest, cv2.MORPH_OPEN, _SQUARE)  # Closes the cracks in near surfaces.
 
     def _look(self, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The source's colour at these points, and by how many tolerances its surface lies behind them."""

@@ -8,9 +8,9 @@ import numpy as np
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
+from anyview.episode.observation import Field, conform
 from anyview.errors import AnyviewError
 from anyview.runtime.chunks import Observation
-from anyview.runtime.contract import Field, conform
 from anyview.runtime.safety.guard import Rules
 from anyview.runtime.safety.guarded import Guarded
 from anyview.serving.wire import HISTORY, RESET, RULES, pack, unpack

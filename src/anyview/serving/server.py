@@ -21,11 +21,10 @@ from websockets.http11 import Request, Response
 
 from anyview.calibration.tracker import Tracker
 from anyview.errors import AnyviewError
-from anyview.policies.device import keep_freed_memory
+from anyview.runtime.deployment import Deployment
 from anyview.runtime.live import LivePolicy
 from anyview.runtime.policy import load_policy
 from anyview.runtime.settings import LiveSettings
-from anyview.runtime.station import Station
 from anyview.runtime.viewer import Viewer
 from anyview.serving.settings import ServerSettings
 from anyview.serving.wire import HISTORY, PROTOCOL_VERSION, REQUEST_ID, RESET, RULES, pack, unpack
@@ -39,20 +38,19 @@ _LAST_REPLIES = 30.0  # Seconds for which a shutdown waits for the requests that
 class Server:
     """`run` blocks until `stop`, or on the main thread until SIGINT or SIGTERM. One request is worked on at a time."""
 
-    def __init__(self, station: Station, settings: ServerSettings, viewer: Viewer | None = None) -> None:
-        self._station, self._settings, self._viewer = station, settings, viewer
-        terms = {RULES: json.dumps(station.rules.as_dict()), "max_request_bytes": settings.max_bytes}
-        self._greeting = pack({"format_version": PROTOCOL_VERSION} | station.describe() | terms)
-        self._wanted = {*station.fields, HISTORY, RESET, REQUEST_ID}
-        if station.rig.tracked and station.rig.robot is not None:
-            Tracker(station.rig.robot, "")  # Samples the robot's shapes before the first request.
+    def __init__(self, deployment: Deployment, settings: ServerSettings, viewer: Viewer | None = None) -> None:
+        self._station, self._settings, self._viewer = deployment, settings, viewer
+        terms = {RULES: json.dumps(deployment.rules.as_dict()), "max_request_bytes": settings.max_bytes}
+        self._greeting = pack({"format_version": PROTOCOL_VERSION} | deployment.describe() | terms)
+        self._wanted = {*deployment.fields, HISTORY, RESET, REQUEST_ID}
+        if deployment.rig.tracked and deployment.rig.robot is not None:
+            Tracker(deployment.rig.robot, "")  # Samples the robot's shapes before the first request.
         self._counts = Counter(connections=0, requests=0, errors=0)
         self._clients, self._busy = 0, 0
         self.listening = threading.Event()
         self.url = ""
 
     def run(self) -> dict[str, Any]:
-        keep_freed_memory()
         # The policy works on a thread of its own, so that health checks and pings are answered meanwhile.
         with ThreadPoolExecutor(1) as self._worker:
             asyncio.run(self._listen())
@@ -176,9 +174,9 @@ def serve_checkpoint(
     file = None if rerun == Path("viewer") else rerun
     if file is not None and (file.suffix != ".rrd" or file.exists() or not file.parent.is_dir()):
         raise AnyviewError(f"--rerun {file} must be `viewer`, or a new .rrd file in a folder that exists.")
-    station = Station(load_policy(checkpoint, device), settings)
-    with nullcontext() if rerun is None else Viewer(file, station.rig.robot) as viewer:
-        return Server(station, server, viewer).run()
+    deployment = Deployment(load_policy(checkpoint, device), settings)
+    with nullcontext() if rerun is None else Viewer(file, deployment.rig.robot) as viewer:
+        return Server(deployment, server, viewer).run()
 
 
 def _quiet() -> logging.Logger:

@@ -32,7 +32,7 @@ def camera_rays(camera: SimCamera, samples: int = 1) -> np.ndarray:
     return rays.reshape(*size, 3).astype(np.float32)
 
 
-def project(camera: SimCamera, points_camera: np.ndarray, samples: int = 1) -> np.ndarray:
+def project_distorted(camera: SimCamera, points_camera: np.ndarray, samples: int = 1) -> np.ndarray:
     """(u·z, v·z, z) for (n 3) points, on the grid of `camera_rays`. Points outside the picture stay outside it."""
     if any(camera.distortion):
         x, y, z = points_camera.T

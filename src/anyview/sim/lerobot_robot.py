@@ -14,6 +14,7 @@ from lerobot.robots import Robot, RobotConfig
 from scipy.spatial.transform import Rotation
 
 from anyview.episode import keys
+from anyview.episode.units import as_millimetres
 from anyview.geometry.placement import rigid
 from anyview.robots.model import Shape
 from anyview.robots.panda import ARM_JOINTS, FINGER_TRAVEL, PANDA
@@ -88,7 +89,7 @@ class SimArm(Robot):
             seen = self.env.observe()
         observation = _motors(seen[keys.JOINT_POSITIONS], 50 * self.env.arm.opening / FINGER_TRAVEL)
         for name in keys.cameras_in(seen):
-            millimetres = np.rint(1000 * seen[keys.depth(name)]).astype(np.uint16)
+            millimetres = as_millimetres(seen[keys.depth(name)])
             observation |= {name: seen[keys.rgb(name)], name + keys.DEPTH_SUFFIX: millimetres[..., None]}
         return observation
 

@@ -19,7 +19,7 @@ from anyview.robots.model import Robot
 from anyview.robots.panda import ARM_JOINTS, PANDA
 from anyview.sim.arm import ACTIONS, STATE_NAMES, hand_state
 from anyview.sim.base import Observation, SimEnv, Workspace
-from anyview.sim.maniskill_conventions import HAND_CAMERA, Recipe, instruction_of, read_notes
+from anyview.sim.maniskill_conventions import HAND_CAMERA, TaskSpec, instruction_of, read_notes
 from anyview.sim.rig import EE_FROM_WRIST_CAMERA, WRIST, WRIST_FIELD_OF_VIEW, SimCamera
 from anyview.sim.settings import SimSettings
 from anyview.sim.tasks.push import STAND
@@ -40,7 +40,7 @@ class ManiSkillEnv(SimEnv):
     unsteadiness = 0.5
     most_at_once = 8
 
-    def __init__(self, recipe: Recipe, cameras: Sequence[SimCamera], settings: SimSettings) -> None:
+    def __init__(self, recipe: TaskSpec, cameras: Sequence[SimCamera], settings: SimSettings) -> None:
         require_maniskill()
         from anyview.sim.maniskill_scene import Scene
 
@@ -160,7 +160,7 @@ def make(name: str, cameras: Sequence[SimCamera], settings: SimSettings) -> Mani
     """`name` is a task, or a trajectory file that stands for its task and options. `,steps=N` sets the time limit."""
     limit = re.search(r",steps=(\d+)$", name)
     task = name[: limit.start()] if limit else name
-    recipe = read_notes(Path(task))[0] if task.endswith((".h5", ".json")) else Recipe(task)
+    recipe = read_notes(Path(task))[0] if task.endswith((".h5", ".json")) else TaskSpec(task)
     if limit:
         require_range("The number of steps", int(limit[1]), 1, 10**5)
         recipe = replace(recipe, step_limit=int(limit[1]))

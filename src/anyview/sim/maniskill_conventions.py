@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from anyview.episode.units import as_metres
 from anyview.errors import AnyviewError
 from anyview.files import read_json
 from anyview.geometry.placement import rigid
@@ -22,7 +23,7 @@ _INCIDENTAL = {
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class TaskSpec:
     """What it takes to build one of ManiSkill's tasks."""
 
     task: str
@@ -31,7 +32,7 @@ class Recipe:
     """None for the task's own."""
 
 
-def read_notes(trajectories: Path) -> tuple[Recipe, dict[str, dict[str, Any]]]:
+def read_notes(trajectories: Path) -> tuple[TaskSpec, dict[str, dict[str, Any]]]:
     """From the JSON file beside an HDF5 file: the task, and what it says of each trajectory."""
     path = trajectories.with_suffix(".json")
     if not path.is_file():
@@ -41,7 +42,7 @@ def read_notes(trajectories: Path) -> tuple[Recipe, dict[str, dict[str, Any]]]:
         task = notes["env_info"]
         options = {key: x for key, x in task["env_kwargs"].items() if key not in _INCIDENTAL}
         episodes = {f"traj_{x['episode_id']}": x | {"control_mode": str(x["control_mode"])} for x in notes["episodes"]}
-        return Recipe(str(task["env_id"]), options, int(task.get("max_episode_steps") or 0) or None), episodes
+        return TaskSpec(str(task["env_id"]), options, int(task.get("max_episode_steps") or 0) or None), episodes
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise AnyviewError(f"{path} is not as ManiSkill's RecordEpisode writes it: {error!r}.") from error
 
@@ -57,7 +58,7 @@ def as_pose(xyz_wxyz: np.ndarray) -> np.ndarray:
     return rigid(Rotation.from_quat(xyz_wxyz[..., 3:7], scalar_first=True).as_matrix(), xyz_wxyz[..., :3])
 
 
-def as_metres(depth: np.ndarray) -> np.ndarray:
+def read_depth(depth: np.ndarray) -> np.ndarray:
     """From (*b h w 1) millimetres. What is too far for 16 signed bits comes out negative or at the limit."""
     depth = depth[..., 0]
-    return np.where((depth > 0) & (depth < 2**15 - 1), depth, 0).astype(np.float32) / 1000
+    return as_metres(np.where(depth < 2**15 - 1, depth, 0), "mm")

@@ -20,7 +20,7 @@ from anyview.errors import AnyviewError
 from anyview.geometry.placement import rigid
 from anyview.robots.model import Mesh, Robot
 from anyview.robots.panda import ARM_JOINTS, PANDA
-from anyview.sim.maniskill_conventions import PANDAS, Recipe, as_metres, as_pose
+from anyview.sim.maniskill_conventions import PANDAS, TaskSpec, as_pose, read_depth
 from anyview.sim.rig import SimCamera
 
 _OPTICAL_FROM_SAPIEN = rigid([[0, -1, 0], [0, 0, -1], [1, 0, 0]])  # SAPIEN's cameras look along x, with z up.
@@ -31,7 +31,7 @@ _KEPT: list[Camera] = []  # SAPIEN frees its shaders with its last camera, and a
 class Scene:
     """The physics runs on the CPU, and a camera is drawn only when it is asked for."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: TaskSpec) -> None:
         if (spec := REGISTERED_ENVS.get(recipe.task)) is None:
             near = get_close_matches(recipe.task, REGISTERED_ENVS) or ["PushCube-v1"]
             raise AnyviewError(f"ManiSkill has no task {recipe.task!r}. Try {' or '.join(near)}.")
@@ -123,7 +123,7 @@ class Scene:
         self.env.scene.update_render()
         sensor.capture()
         images = sensor.get_obs(position=False, segmentation=False)
-        return images["rgb"][0].cpu().numpy().copy(), as_metres(images["depth"][0].cpu().numpy())
+        return images["rgb"][0].cpu().numpy().copy(), read_depth(images["depth"][0].cpu().numpy())
 
     def robot(self) -> Robot:
         """The Panda's kinematics, with the meshes that are drawn. A camera's housing counts as part of the hand."""

@@ -8,6 +8,7 @@ import numpy as np
 from anyview.episode.episode import Mount
 from anyview.errors import AnyviewError, require_choice, require_range
 from anyview.geometry.placement import centred_intrinsics, direction, look_at
+from anyview.geometry.projection import in_picture, project
 
 WRIST, OWN = "wrist", "own"
 WRIST_FIELD_OF_VIEW = 75.0
@@ -88,9 +89,7 @@ class SimCamera:
         return centred_intrinsics(np.radians(self.field_of_view or usual), self.size)
 
     def sees(self, points: np.ndarray, base_from_camera: np.ndarray) -> bool:
-        scaled = (points - base_from_camera[:3, 3]) @ base_from_camera[:3, :3] @ self.intrinsics.T
-        pixels = scaled[:, :2] / scaled[:, 2:] + 0.5
-        return bool((scaled[:, 2] > 0).all() and (pixels >= 0).all() and (pixels <= self.size[::-1]).all())
+        return bool(in_picture(*project(points, self.intrinsics, base_from_camera), self.size).all())
 
 
 def split_placements(text: str) -> list[str]:

@@ -1,6 +1,5 @@
 """Read a LeRobot v3 dataset, whoever wrote it."""
 
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,9 +11,10 @@ import numpy as np
 from anyview.episode import keys
 from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError
-from anyview.store.catalogue import Catalogue, count_frames, numbers_in, read_table, rows_of
-from anyview.store.episodes import Episodes
-from anyview.store.layout import read_repair
+from anyview.files import read_json
+from anyview.store.catalogue import Catalogue, count_frames, names_in, numbers_in, read_table, rows_of
+from anyview.store.episodes import EpisodeSource
+from anyview.store.layout import INFO, read_repair
 from anyview.store.streams import Stream
 
 log = logging.getLogger(__name__)
@@ -23,14 +23,17 @@ _MOUNT_FRAMES = 4096
 _CLEARLY = 4  # Times stiller in the hand's frame than in the base's.
 
 
-class Dataset(Episodes):
-    """Numbers are held in memory, in `columns`, with a row a frame. Images are decoded on request, by `streams`."""
+class Dataset(EpisodeSource):
+    """A LeRobot v3 dataset. Numbers are in `columns`, with a row a frame, and `streams` decode images on request."""
+
+    fps: float
 
     def __init__(self, root: str | Path, unfinished: bool = False) -> None:
-        """With `unfinished`, it opens even if a repair of its calibration was stopped halfway."""
+        """Open the folder `root`. With `unfinished`, it opens even if a repair of it was stopped halfway."""
         self.root = Path(root)
         self._catalogue = catalogue = Catalogue(self.root, unfinished)
         self.notes, self.fps, self.features = catalogue.notes, catalogue.fps, catalogue.features
+        self.robot_type = read_json(self.root / INFO).get("robot_type")
         self.tasks, self._untrusted = catalogue.tasks, catalogue.untrusted
         try:
             self.bounds = np.cumsum([0, *map(catalogue.length, range(catalogue.count))])
@@ -67,14 +70,11 @@ class Dataset(Episodes):
         found += [([], sentence) for sentence in catalogue.miscounts()]
         return [(episodes, str(catalogue.disagreement(what))) for episodes, what in found]
 
-    def episode_of(self, rows: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.bounds, rows, side="right") - 1
+    def size(self, camera: str) -> tuple[int, int]:
+        return self.streams[keys.rgb(camera)].size
 
-    def colour_and_depth(
-        self, episode: int, camera: str, frames: Sequence[int]
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        rgb = self.images(keys.rgb(camera), episode, frames)
-        return rgb, self.images(keys.depth(camera), episode, frames) if self.has_depth(camera) else None
+    def names(self, key: str) -> Sequence[str]:
+        return names_in(self.features.get(key, {}))
 
     def task_and_lab(self, episode: int) -> tuple[str, str | None]:
         return self.tasks[int(self.columns[keys.TASK_INDEX][self.bounds[episode], 0])], self.notes.lab_of(episode)
@@ -103,16 +103,13 @@ class Dataset(Episodes):
         """What tells its numbers from the stored ones, which `digest` hashes. Empty if they are the same."""
         return ""
 
-    def digest(self, episodes: int | None = None) -> str:
-        """Hash every number but the pixels, of all or the first `episodes`. Moving or copying does not change it."""
-        digest, frames = hashlib.sha256(), self.bounds[-1 if episodes is None else min(episodes, len(self))]
-        for key in sorted(self.columns):
-            digest.update(self.columns[key][:frames].data)
-        return digest.hexdigest()[:16]
-
     def follows_hand(self, camera: str) -> bool:
-        """Whether a camera's stored poses move with the end effector."""
-        poses, hands = self.columns.get(keys.extrinsics(camera)), self.columns.get(keys.EE_POSE)
+        """Tell whether a camera's stored poses move with an end effector."""
+        every = self.columns.get(keys.EE_POSES)
+        hands = [self.columns.get(keys.EE_POSE)] if every is None else every.swapaxes(0, 1)
+        return any(self._follows(self.columns.get(keys.extrinsics(camera)), x) for x in hands)
+
+    def _follows(self, poses: np.ndarray | None, hands: np.ndarray | None) -> bool:
         if poses is None or hands is None or not poses.shape[1:] == hands.shape[1:] == (4, 4):
             return False
         rows = np.flatnonzero(np.isfinite(poses + hands).all((1, 2)))

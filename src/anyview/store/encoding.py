@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Mount
+from anyview.episode.units import as_millimetres
 from anyview.episode.validation import require_metres
 from anyview.errors import AnyviewError
 from anyview.store.catalogue import Video
@@ -109,8 +110,7 @@ def stored_pictures(episode: Episode) -> Iterator[tuple[str, np.ndarray, dict[st
         size = footage.rgb.shape[1:3]
         yield keys.rgb(name), footage.rgb, {"dtype": "image", "shape": [*size, 3], "names": _AXES}
         if footage.depth is not None:
-            millimetres = np.rint(footage.depth.astype(np.float32, copy=False) * 1000)
-            stored = np.where((millimetres > 0) & (millimetres < 2**16), millimetres, 0).astype(np.uint16)
+            stored = as_millimetres(footage.depth)
             info = {"is_depth_map": True, "depth_unit": "mm"}
             yield keys.depth(name), stored, {"dtype": "image", "shape": [*size, 1], "names": _AXES, "info": info}
 

@@ -1,5 +1,7 @@
-"""Episodes that lie end to end, as a dataset's do."""
+"""The one interface through which episodes are read, from a dataset or from any format's reader."""
 
+import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,15 +9,24 @@ import numpy as np
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Mount
 from anyview.errors import require_range
+from anyview.store.layout import Notes
 
 
-class Episodes:
+class EpisodeSource(ABC):
+    """Episodes that lie end to end. Their numbers are in memory, and their pictures are read on request."""
+
     bounds: np.ndarray
     """Each episode's first row, and then the number of rows."""
     columns: dict[str, np.ndarray]
     """The numbers, with a row a frame."""
     mounts: dict[str, Mount]
     """Each camera's name and mount."""
+
+    fps: float | None
+    """None where the frames are stills, or the format states no rate."""
+    notes: Notes
+    robot_type: str | None
+    """LeRobot's name for the robot, where the source has one."""
 
     def __len__(self) -> int:
         """The number of episodes."""
@@ -29,12 +40,15 @@ class Episodes:
         require_range("The episode", episode, 0, len(self) - 1)
         return slice(int(self.bounds[episode]), int(self.bounds[episode + 1]))
 
+    def episode_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.bounds, rows, side="right") - 1
+
     def length(self, episode: int) -> int:
         rows = self.rows(episode)
         return rows.stop - rows.start
 
     def episode(self, episode: int, frames: Sequence[int] | None = None) -> Episode:
-        """An episode in memory, or only some of its frames."""
+        """Read an episode into memory, or only these `frames` of it."""
         picked = list(range(self.length(episode)) if frames is None else frames)
         for frame in picked:
             require_range("The frame", frame, 0, self.length(episode) - 1)
@@ -44,10 +58,34 @@ class Episodes:
             columns |= {} if depth is None else {keys.depth(name): depth}
         return Episode.from_columns(columns, self.mounts, *self.task_and_lab(episode))
 
+    def digest(self, episodes: int | None = None) -> str:
+        """Hash every number but the pixels, of all or the first `episodes`. Moving or copying does not change it."""
+        digest, frames = hashlib.sha256(), self.bounds[-1 if episodes is None else min(episodes, len(self))]
+        for key in sorted(self.columns):
+            digest.update(self.columns[key][:frames].data)
+        return digest.hexdigest()[:16]
+
     def colour_and_depth(
         self, episode: int, camera: str, frames: Sequence[int]
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        raise NotImplementedError
+        """Read one camera's (t h w 3) uint8 colour, and its (t h w) depth in metres if it has any."""
+        rgb = self.images(keys.rgb(camera), episode, frames)
+        return rgb, self.images(keys.depth(camera), episode, frames) if self.has_depth(camera) else None
 
-    def task_and_lab(self, episode: int) -> tuple[str, str | None]:
-        raise NotImplementedError
+    @abstractmethod
+    def images(self, key: str, episode: int, frames: Sequence[int]) -> np.ndarray:
+        """Read these frames of one camera's colour or depth."""
+
+    @abstractmethod
+    def size(self, camera: str) -> tuple[int, int]:
+        """Return the (height, width) of a camera's pictures."""
+
+    @abstractmethod
+    def has_depth(self, camera: str) -> bool: ...
+
+    @abstractmethod
+    def names(self, key: str) -> Sequence[str]:
+        """Return the labels of a vector's entries, if it has any."""
+
+    @abstractmethod
+    def task_and_lab(self, episode: int) -> tuple[str, str | None]: ...

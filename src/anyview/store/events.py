@@ -31,8 +31,9 @@ def next_event(dataset: Dataset, events: np.ndarray) -> np.ndarray:
 
 
 def keypose_rows(dataset: Dataset, gripper: Iterable[int]) -> np.ndarray:
-    """For each frame, the row of the next keypose: where the gripper switches, the arm halts or the episode ends."""
-    speed = np.linalg.norm(np.diff(dataset.columns[keys.EE_POSE][:, :3, 3], axis=0), axis=1)
+    """For each frame, the row of the next keypose: where the gripper switches, every arm halts or the episode ends."""
+    hands = dataset.columns.get(keys.EE_POSES, dataset.columns[keys.EE_POSE][:, None])
+    speed = np.linalg.norm(np.diff(hands[..., :3, 3], axis=0), axis=2).max(1)
     still = np.append(speed < _STILL * np.quantile(speed, 0.9), False) if len(speed) else np.zeros(1, bool)
     events = gripper_switches(dataset, gripper) | (still & ~np.roll(still, 1))
     events[dataset.bounds[:-1]], events[dataset.bounds[1:] - 1] = False, True

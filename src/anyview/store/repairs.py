@@ -12,7 +12,7 @@ import numpy as np
 from anyview.cameras.storage import robot_file
 from anyview.episode import keys
 from anyview.errors import AnyviewError
-from anyview.files import alone_in, remove, replacing, write_json
+from anyview.files import lock_folder, remove, replacing, write_json
 from anyview.robots.model import Robot
 from anyview.robots.storage import save_robot
 from anyview.store import layout
@@ -33,7 +33,7 @@ def apply_columns(
     does not say.
     """
     root = dataset.root
-    with alone_in(root):
+    with lock_folder(root):
         now, before = _reopened(dataset), layout.read_repair(root)
         record = record | {"untrusted": before.get("untrusted", {}) | record["untrusted"]}
         columns = {**columns, **_without_untrusted(dataset, columns, record["untrusted"])}
@@ -61,7 +61,7 @@ def note(root: Path, record: dict[str, Any], complete: bool) -> None:
 def undo(dataset: Dataset) -> list[str]:
     """Put back the columns as they were before any repair, and return their keys."""
     root = dataset.root
-    with alone_in(root):
+    with lock_folder(root):
         dataset = Dataset(root, unfinished=True)
         if not (originals := read_originals(dataset)):
             raise AnyviewError(f"{root} has no repair to undo.")

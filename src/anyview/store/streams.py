@@ -11,21 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from anyview.episode.units import METRES_IN, as_metres
 from anyview.errors import AnyviewError
 from anyview.store.catalogue import Catalogue
 
-METRES_IN = {"m": 1.0, "mm": 0.001}
 _DECODED_THROUGH = 3  # Frames. A gap up to this is quicker to decode than to seek over.
 STRICT = {"err_detect": "explode"}
 """Options under which FFmpeg's decoders report damage. By default they paint over it."""
 
 Places = Mapping[int, tuple[Path, int]]
-
-
-def as_metres(depth: np.ndarray, unit: str) -> np.ndarray:
-    """float32, with 0 for none."""
-    metres = np.multiply(depth, METRES_IN[unit], dtype=np.float32)
-    return metres if depth.dtype.kind == "u" else np.where(np.isfinite(metres) & (metres > 0), metres, 0)
 
 
 class Stream:

@@ -11,7 +11,7 @@ from lerobot.utils.constants import IMAGENET_STATS
 from torch.optim.lr_scheduler import LambdaLR
 
 from anyview.episode import keys
-from anyview.episode.observation import as_batch
+from anyview.episode.batch import as_batch
 from anyview.errors import AnyviewError
 from anyview.store.statistics import describe
 from anyview.training.batches import Batch

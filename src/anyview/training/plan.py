@@ -12,7 +12,7 @@ from lerobot.configs import FeatureType, PolicyFeature
 from anyview.calibration.recovery.dataset import PreparedDataset
 from anyview.encoders.geometries import GeometryConfig
 from anyview.episode import keys
-from anyview.episode.observation import as_batch, view_of
+from anyview.episode.batch import as_batch, view_of
 from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError, require_choice
 from anyview.geometry.canonical import VirtualCamera, find_workspace
@@ -72,16 +72,17 @@ def make_plan(
     if settings.geometry is None and "geometry" not in options and (before is None or before.kind == "rgb"):
         settings, reason = _by_recipe(dataset, settings, host, cameras)
     geometry = options.get("geometry") or _geometry(dataset, settings, before)
+    geometry = _for_arms(geometry, dataset, trained=before is not None and before.kind != "rgb")
     host.require_geometry(geometry.kind)
     with_depth = [camera for camera in cameras if camera not in geometry.without_depth]
     needed = geometry.keys(cameras) + [keys.STATE] * (keys.STATE in dataset.columns)
-    needed += [keys.EE_POSE] * (host.needs_gripper and keys.EE_POSE not in needed)
+    needed += [geometry.hand_key] * (host.needs_gripper and geometry.hand_key not in needed)
     _each_part(dataset, lambda part, _: require_columns(part, cameras, [*needed, keys.ACTION]))
     labels: Batch = {}
     if hasattr(host, "aux_weight"):
         usual = options.get("aux_weight", host.aux_weight)
         aux_loss = "off" if settings.aux_loss == "auto" and not usual else settings.aux_loss
-        labels, for_aux = _aux_labels(dataset, with_depth, aux_loss)
+        labels, for_aux = _aux_labels(dataset, with_depth, aux_loss, geometry.arms)
         needed = list(dict.fromkeys(needed + for_aux))
         fields["aux_weight"] = AUX_WEIGHT if labels else 0.0
     elif settings.aux_loss == "on":
@@ -196,6 +197,12 @@ def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig 
     return GeometryConfig(kind, without_depth=without_depth, virtual_cameras=virtual, augment=augment, **chosen)
 
 
+def _for_arms(geometry: GeometryConfig, dataset: Dataset, trained: bool) -> GeometryConfig:
+    """Give a geometry the dataset's number of arms. One that is `trained` already keeps its own."""
+    hands = dataset.columns.get(keys.EE_POSES)
+    return geometry if trained or hands is None else replace(geometry, arms=hands.shape[1])
+
+
 def _estimates_depth(dataset: Dataset) -> bool:
     return isinstance(dataset, PreparedDataset) and bool(dataset.rig.estimated)
 
@@ -205,14 +212,14 @@ def _option(name: str, value: object) -> str:
     return f"--{'' if value else 'no-'}{name}" if isinstance(value, bool) else f"--{name} {value}"
 
 
-def _aux_labels(dataset: Dataset, cameras: list[str], aux_loss: str) -> tuple[Batch, list[str]]:
+def _aux_labels(dataset: Dataset, cameras: list[str], aux_loss: str, arms: int) -> tuple[Batch, list[str]]:
     """The auxiliary loss's labels and the observations that it reads, or neither."""
     if aux_loss == "off":
         return {}, []
-    needed = GeometryConfig("rays").keys(cameras)
+    needed = GeometryConfig("rays", arms=arms).keys(cameras)
     try:
         require_columns(dataset, cameras, needed)
-        if (points := grasp_points(dataset)) is None:
+        if (points := grasp_points(dataset, arms)) is None:
             raise AnyviewError("No hand whose place is known switches between two commands, so there is no grasp.")
     except AnyviewError as error:
         if aux_loss == "on":

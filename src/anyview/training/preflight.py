@@ -61,6 +61,11 @@ def require_columns(dataset: Dataset, cameras: list[str], needed: list[str]) -> 
                     f"Camera {camera!r} has depth of size {depth_size} and colour of size {size}. "
                     "Align the depth to the colour image."
                 )
+    if keys.EE_POSES in needed:
+        if keys.EE_POSES not in dataset.columns:
+            raise AnyviewError(f"The dataset lacks {keys.EE_POSES}, every gripper's pose. Name its robot with --robot.")
+        for hands in dataset.columns[keys.EE_POSES].swapaxes(0, 1):
+            require_poses(f"The values of {keys.EE_POSES}", hands, locate)
     if keys.EE_POSE in needed:
         if keys.EE_POSE not in dataset.columns:
             raise AnyviewError(f"The dataset lacks {keys.EE_POSE}, the gripper's pose. Add it, or pass --origin base.")

@@ -15,14 +15,14 @@ _SAME_POSE = 0.05
 
 
 @dataclass(frozen=True)
-class Recipe:
+class GeometryChoice:
     geometry: GeometryName
     reason: str
     origin: Origin = "gripper"
     without_depth: list[str] = field(default_factory=list)
 
 
-def choose_recipe(dataset: Dataset, cameras: list[str], geometries: Collection[GeometryName]) -> Recipe:
+def choose_recipe(dataset: Dataset, cameras: list[str], geometries: Collection[GeometryName]) -> GeometryChoice:
     """It goes by what the dataset holds. What it holds and is impossible is refused later, not passed over."""
     lenses = [x for x in cameras if keys.intrinsics(x) in dataset.columns]
     calibrated = [x for x in lenses if keys.extrinsics(x) in dataset.columns]
@@ -35,17 +35,19 @@ def choose_recipe(dataset: Dataset, cameras: list[str], geometries: Collection[G
         flat = [x for x in cameras if x not in deep]
         others = f" Colour alone comes from: {', '.join(flat)}." * bool(flat)
         reason = f"There are depth and calibration for: {', '.join(deep)}.{others}{from_base}"
-        return Recipe("canonical" if "canonical" in geometries else "rope", reason, origin, flat)
+        return GeometryChoice("canonical" if "canonical" in geometries else "rope", reason, origin, flat)
     if deep:
-        return Recipe("rgb", f"This policy's 3D positions need {keys.EE_POSE}, which the dataset lacks.")
+        return GeometryChoice("rgb", f"This policy's 3D positions need {keys.EE_POSE}, which the dataset lacks.")
     if uncalibrated := [x for x in cameras if x not in calibrated]:
         risk = "so the policy will fail if a camera moves. `anyview calibrate` says what it lacks"
-        return Recipe("rgb", f"There is no trusted calibration for: {', '.join(uncalibrated)}, {risk}.")
+        return GeometryChoice("rgb", f"There is no trusted calibration for: {', '.join(uncalibrated)}, {risk}.")
     if "rays" not in geometries:
-        return Recipe("rgb", "No camera has depth, and this policy takes no rays.")
+        return GeometryChoice("rgb", "No camera has depth, and this policy takes no rays.")
     if max(_pose_count(dataset, x) for x in cameras) < _LEAST_POSES:
-        return Recipe("rgb", f"No camera has depth, and rays do harm when no fixed camera has {_LEAST_POSES} poses.")
-    return Recipe("rays", f"There is calibration from many poses, but no depth.{from_base}", origin)
+        return GeometryChoice(
+            "rgb", f"No camera has depth, and rays do harm when no fixed camera has {_LEAST_POSES} poses."
+        )
+    return GeometryChoice("rays", f"There is calibration from many poses, but no depth.{from_base}", origin)
 
 
 def _pose_count(dataset: Dataset, camera: str) -> int:

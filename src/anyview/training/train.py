@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
-from accelerate.state import AcceleratorState
+from accelerate.state import AcceleratorState, PartialState
 from accelerate.utils import DistributedDataParallelKwargs, DistributedType
 from tqdm import tqdm
 
@@ -20,7 +20,7 @@ from anyview.episode import keys
 from anyview.errors import AnyviewError, require_range
 from anyview.evaluation.provenance import episode_hashes, read_trained_episodes
 from anyview.files import claim, read_json, require_free
-from anyview.policies.device import has_fast_bfloat16, keep_freed_memory, pick_device
+from anyview.policies.device import has_fast_bfloat16, pick_device
 from anyview.policies.hosts import read_config
 from anyview.policies.weights import CONFIG, find_file
 from anyview.robots.model import Robot
@@ -40,6 +40,22 @@ _RUN_VERSION = 1
 _CHECKPOINTS = 10
 
 
+@contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    """Put back the process-wide state that a run sets: torch's generators and threads, and Accelerate's settings."""
+    threads, shared = torch.get_num_threads(), (AcceleratorState._shared_state, PartialState._shared_state)
+    before = [dict(x) for x in shared]
+    try:
+        with torch.random.fork_rng():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        for state, kept in zip(shared, before, strict=True):
+            state.clear()
+            state.update(kept)
+
+
+@_leaving_no_trace()
 def train(
     dataset: str | Path | Sequence[str | Path],
     out: str | Path,
@@ -61,7 +77,6 @@ def train(
     configuration that `settings` does not cover, and `robot` goes before `settings.robot`.
     """
     settings, options, device = settings or TrainSettings(), options or {}, pick_device(device)
-    keep_freed_memory()
     bf16 = has_fast_bfloat16(device) if settings.precision == "auto" else settings.precision == "bf16"
     accelerator = _accelerator(device, bf16, settings.batch_size)
     is_main, share = accelerator.is_main_process, Share(accelerator.process_index, accelerator.num_processes)

@@ -16,8 +16,8 @@ from anyview.calibration.check.faults import FLIPS
 from anyview.calibration.check.findings import Finding, findings_of
 from anyview.calibration.check.streams import misplaced_windows, stream_faults
 from anyview.calibration.icp.bodies import known_body, rough_gripper
-from anyview.calibration.readings import settle_joints
 from anyview.calibration.recovery.repaired import RepairedDataset, Repairs, Retouch
+from anyview.calibration.search import settle_joints
 from anyview.calibration.summary import episodes_in_words
 from anyview.calibration.writing import solution_columns
 from anyview.cameras.depth_edges import edge_agreement

@@ -6,6 +6,7 @@ import numpy as np
 from anyview.calibration.check.conventions import conversions
 from anyview.calibration.check.diagnosis import Diagnosis
 from anyview.calibration.check.faults import Clip
+from anyview.geometry.projection import in_picture, project
 
 _HAND_RADIUS = 0.05
 
@@ -18,11 +19,10 @@ def diagnose_colour(clip: Clip, stored: np.ndarray | None, gripper: np.ndarray) 
     gaps = np.stack([cv2.distanceTransform((~frame).astype(np.uint8), cv2.DIST_L2, 3) for frame in moving])
 
     def hits(pose: np.ndarray) -> float | None:
-        scaled = (gripper - pose[:3, 3]) @ pose[:3, :3] @ clip.intrinsics.T
-        z = scaled[:, 2].clip(min=1e-6)
-        pixels = np.rint(scaled[:, 1::-1] / z[:, None])
-        (frames,) = np.nonzero((z > 0.1) & (z < 5) & (pixels >= 0).all(1) & (pixels < moving.shape[1:]).all(1))
-        near = gaps[frames, *pixels[frames].astype(int).T] < _HAND_RADIUS * abs(clip.intrinsics[0, 0]) / z[frames]
+        pixels, z = project(gripper, clip.intrinsics, pose)
+        frames = np.flatnonzero(in_picture(pixels, z, moving.shape[1:], 0.1) & (z < 5))
+        u, v = np.rint(pixels[frames]).astype(int).T
+        near = gaps[frames, v, u] < _HAND_RADIUS * abs(clip.intrinsics[0, 0]) / z[frames]
         return float(near.mean()) if len(frames) >= 4 else None
 
     if (own := hits(stored)) is not None and own >= 0.5:

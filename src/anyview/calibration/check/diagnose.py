@@ -5,32 +5,35 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from anyview.calibration.check.diagnosis import Diagnosis, Examiner
+from anyview.calibration.check.diagnosis import Diagnosis, PoseChecker
 from anyview.calibration.check.examine import Exam, exam_for
 from anyview.calibration.check.faults import wrong_sign_in_words
 from anyview.calibration.check.streams import stream_faults
 from anyview.calibration.check.swaps import find_swaps
 from anyview.calibration.explain.setups import LATENCY, ZEROS
 from anyview.calibration.explain.survey import Explanations, Survey
-from anyview.calibration.icp.locate import AMBIGUOUS, LOOSE_TERMS, TOO_LITTLE_MOTION
 from anyview.calibration.mends import MendedSource, Mends
 from anyview.calibration.methods.colour.signs import wrong_sign
-from anyview.calibration.methods.colour.verdict import IMPRECISE
-from anyview.calibration.methods.depth_reader import DepthFrames
+from anyview.calibration.methods.depth_reader import DepthReader
 from anyview.calibration.methods.episodes import each_episode
 from anyview.calibration.methods.method import Input, Shot, missing, stored_pose
 from anyview.calibration.methods.registry import assign_methods
-from anyview.calibration.readings import settle_joints, settle_readings
-from anyview.calibration.search import require_sound
+from anyview.calibration.search import require_sound, settle_joints, settle_readings
 from anyview.calibration.solving import Solution, mends_of, solve
 from anyview.cameras.calibration import Estimate
+from anyview.cameras.failures import Failure
 from anyview.episode import keys
 from anyview.episode.corrections import delayed
 from anyview.errors import AnyviewError
 from anyview.importers.source import Source
 
 _THOROUGH_EPISODES, _MOST_PROBES = 2, 3
-_FITTING = (TOO_LITTLE_MOTION, AMBIGUOUS, LOOSE_TERMS, IMPRECISE)  # Reasons for distrust that suggest no mistake.
+_FITTING = (
+    Failure.TOO_LITTLE_MOTION,
+    Failure.AMBIGUOUS,
+    Failure.LOOSE_TERMS,
+    Failure.IMPRECISE,
+)  # Reasons for distrust that suggest no mistake.
 _UNPROVEN = Diagnosis(False, "unexplained", "The data do not tell whether the camera moved or a joint's zero changed")
 
 
@@ -75,7 +78,7 @@ class _Inquiry:
         has_motion = source.whole_motion.base_from_ee is not None or source.whole_motion.joint_origins is not None
         self.stalled = stream_faults(source, self.workers) if has_motion else {}
         solution = self._first_look()
-        spans = ((name, x, group) for name, group in solution.found.groups() for x in group.pieces)
+        spans = ((name, x, group) for name, group in solution.found.groups() for x in group.segments)
         longest = {
             (name, x.episode): group.estimate for name, x, group in sorted(spans, key=lambda x: len(x[1].frames))
         }
@@ -114,7 +117,7 @@ class _Inquiry:
         source, explained = MendedSource(self.source, Mends(self.swaps)), {}
         owners = {(name, episode): owner for (owner, episode), name in self.swaps.items()}
         self.settled = {(owners.get(shot, shot[0]), shot[1]): [fault] for shot, fault in self.stalled.items()}
-        if self.modelled and source.given_offsets is None and not source.hypotheses[0].gain_std:
+        if self.modelled and source.given_offsets is None and not (source.hypotheses[0].gain_std or source.drives):
             explained = Survey(source, self.modelled).explain(self.settled)
         if self._finds_swaps({shot: Estimate(x.setup.base_from_camera) for shot, x in explained.items()}):
             return self._first_look()
@@ -144,8 +147,8 @@ class _Inquiry:
             replace(x, motion=delayed(x.motion, own.setup.terms[LATENCY]))
             for x in (exam.clip(episode), replace(exam, source=mended).clip(episode))
         )
-        examiner = Examiner(self.source.robot, None)
-        return examiner.plain_mistake(plain, stored, examiner.match(fitted, own.setup.base_from_camera))
+        checker = PoseChecker(self.source.robot, None)
+        return checker.plain_mistake(plain, stored, checker.match(fitted, own.setup.base_from_camera))
 
     def _second_look(self, solution: Solution) -> Solution:
         """Explain the rest from the poses that the search found, and search again if that changes anything."""
@@ -155,7 +158,7 @@ class _Inquiry:
         rest = {x for x in cameras for episode in range(len(source)) if (x, episode) not in known}
         # One pose with a lens of its own leaves nothing to choose.
         plain = all(keys.intrinsics(x) not in source.columns and len(found.cameras[x].groups) == 1 for x in rest)
-        if plain or source.given_offsets is not None:
+        if plain or source.given_offsets is not None or source.drives:
             return solution
         explained = Survey(MendedSource(source, Mends(self.swaps)), cameras).explain(self.settled, found)
         if not explained.keys() > solution.explained.keys():
@@ -198,7 +201,7 @@ class _Inquiry:
         exam = exam_for(solution.with_true_zeros(), camera, self.workers)
         if camera in found.cameras:  # A coarse method may have made up for a fault of a stream with the pose.
             groups = [x for x in found.cameras[camera].groups if x.estimate.trusted][:_MOST_PROBES]
-            if not any(x.spoils for group in groups for x in exam(group.pieces[0].episode)):
+            if not any(x.spoils for group in groups for x in exam(group.segments[0].episode)):
                 return replace(exam, source=source, found=found)
         return exam
 
@@ -221,7 +224,7 @@ class _Inquiry:
     def _look_harder(self, camera: str, exam: Exam | None, episodes: list[int], solution: Solution) -> Diagnosis | None:
         """Where no episode is right, the pose and a stream may both be wrong. Few are tried, as it is slow."""
         result = solution.found.cameras.get(camera)
-        if result is not None and all(x.estimate.reason in _FITTING for x in result.groups):
+        if result is not None and all(x.estimate.failure in _FITTING for x in result.groups):
             return None
         if exam is not None and self.source.has_depth(camera):
             tried = (x for episode in episodes[:_THOROUGH_EPISODES] for x in exam(episode, thorough=True))
@@ -240,7 +243,7 @@ class _Inquiry:
             if not self.calibrating or not assign_methods(self.source, [camera], self.marker)[1]:
                 require_sound(self.source, [camera])
                 if self.source.has_depth(camera) and self.marker is None:
-                    DepthFrames(self.source, camera).require_usable()
+                    DepthReader(self.source, camera).require_usable()
         except AnyviewError:
             if self.calibrating:
                 raise

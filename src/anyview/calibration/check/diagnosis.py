@@ -20,14 +20,15 @@ from anyview.calibration.check.faults import (
 from anyview.calibration.check.pictures import buffer_signature
 from anyview.calibration.icp.bodies import Body, known_body
 from anyview.calibration.icp.fit import Fitter
-from anyview.calibration.icp.frames import Sightings, shrink
+from anyview.calibration.icp.frames import DepthFrames, shrink
 from anyview.calibration.icp.locate import LEAST_POINTS, LEAST_TRAVEL, find, locate, unless_as_good
 from anyview.cameras.calibration import Estimate
+from anyview.cameras.failures import Failure
 from anyview.episode.kinematics import completed, holds_together
 from anyview.episode.motion import Motion
-from anyview.episode.validation import require_camera_poses, require_intrinsics, require_metres
-from anyview.errors import AnyviewError
+from anyview.episode.validation import CameraError, require_camera_poses, require_intrinsics, require_metres
 from anyview.geometry.poses import is_pose, pose_error, standard_errors
+from anyview.geometry.projection import in_camera_frame
 from anyview.robots.model import Robot
 
 ALLOWED = {"model": (0.01, 1.2), "gripper": (0.02, 3.0), "joint origins": (0.035, 3.0)}
@@ -65,7 +66,7 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
-class Examiner:
+class PoseChecker:
     robot: Robot | None
     hand: Body | None
     """In place of the body that the robot's model or joint origins give."""
@@ -74,7 +75,7 @@ class Examiner:
         motion = completed(clip.motion.take(clip.frames), self.robot)
         body = self.hand or known_body(motion, self.robot)
         assert body is not None
-        return Fitter(body, Sightings(*shrink(clip.depth, clip.intrinsics), motion))
+        return Fitter(body, DepthFrames(*shrink(clip.depth, clip.intrinsics), motion))
 
     def diagnose(self, clip: Clip, stored: np.ndarray | None, thorough: bool = False) -> Diagnosis:
         """With `thorough`, a stream's fault is looked for even if the stored pose is missing or wrong as well."""
@@ -87,7 +88,11 @@ class Examiner:
             return Diagnosis(True, clip=clip, pose=stored)
         if fitter is not None and stored is not None and rigid and _is_unrefuted(fitter, stored):
             return Diagnosis(False)
-        found = Estimate(None, "") if fitter is None or fitter.body.is_guess else locate(fitter.body, fitter.sightings)
+        found = (
+            Estimate(None, Failure.NO_FIT)
+            if fitter is None or fitter.body.is_guess
+            else locate(fitter.body, fitter.depth_frames)
+        )
         if fitter is not None and stored is not None and rigid:
             found = unless_as_good(fitter, found, [stored])
         own = (
@@ -105,9 +110,9 @@ class Examiner:
         for repair in [*sign_repairs(clip.motion), *common_repairs(clip), *decodings(clip)] if searched else ():
             if (
                 _usable(mended := repair.apply(clip))
-                and (other := self.fitter(mended)).sightings.motion.travel() > LEAST_TRAVEL
+                and (other := self.fitter(mended)).depth_frames.motion.travel() > LEAST_TRAVEL
             ):
-                estimate = find(other, *other.sightings.surface(other.sightings.moving), attempts=2)
+                estimate = find(other, *other.depth_frames.surface(other.depth_frames.moving), attempts=2)
                 if estimate.trusted:
                     return Diagnosis(False, repair.kind, repair.cause, mended, estimate.pose)
         if fitter is not None and stored is not None and rigid and _roughly_fits(fitter, stored):
@@ -142,15 +147,17 @@ class Examiner:
         mended = repair.apply(clip)
         fitter, (height, width) = self.fitter(mended), clip.depth.shape[1:]
         seen = fitter.facing(pose)[0]
-        frames, v, u = np.unravel_index(seen, fitter.sightings.depth.shape)
-        step = round(clip.intrinsics[0, 0] / self.fitter(clip).sightings.intrinsics[0, 0])
+        frames, v, u = np.unravel_index(seen, fitter.depth_frames.depth.shape)
+        step = round(clip.intrinsics[0, 0] / self.fitter(clip).depth_frames.intrinsics[0, 0])
         v, u = (v * step).clip(max=height - 1), (u * step).clip(max=width - 1)
         before, after = (
             np.c_[u, v, np.ones(len(u))] @ np.linalg.inv(x.intrinsics).T * x.depth[frames, v, u, None]
             for x in (clip, mended)
         )
         shifts = np.linalg.norm(after - before, axis=1)[before[:, 2] > 0]
-        hands = np.linalg.norm(fitter.sightings.motion.gripper() - self.fitter(clip).sightings.motion.gripper(), axis=1)
+        hands = np.linalg.norm(
+            fitter.depth_frames.motion.gripper() - self.fitter(clip).depth_frames.motion.gripper(), axis=1
+        )
         moved = max(np.median(shifts) if len(shifts) else 0.0, hands.max())
         body = fitter.body
         coarseness = body.slack + body.growth if body.kind == "model" else ALLOWED[body.kind][0]
@@ -166,7 +173,7 @@ class Examiner:
                 else 0.0
             )
         body, rough = fitter.body, fitter.evidence(pose)
-        moves = len(fitter.sightings) > 1 and fitter.sightings.motion.travel() > LEAST_TRAVEL
+        moves = len(fitter.depth_frames) > 1 and fitter.depth_frames.motion.travel() > LEAST_TRAVEL
         if (
             rough.confirmed.sum() < LEAST_POINTS
             or rough.agreement < 0.6
@@ -196,7 +203,7 @@ class Examiner:
         repairs = [*common_repairs(clip), *decodings(clip), *rare_repairs(clip)]
         if _usable(clip):
             places, z, _ = (fitter := self.fitter(clip)).facing(pose)
-            stored = fitter.sightings.depth.take(places)
+            stored = fitter.depth_frames.depth.take(places)
             repairs += depth_curves(stored[stored > 0].astype(float), z[stored > 0].astype(float))
         rough = []
         for repair in repairs:
@@ -266,8 +273,8 @@ def impossible(clip: Clip, stored: np.ndarray | None) -> Diagnosis | None:
     for kind, check in checks.items():
         try:
             check()
-        except AnyviewError as error:
-            cause = str(error).partition(": ")[2].removesuffix(".")
+        except CameraError as error:
+            cause = error.cause.removesuffix(".")
             return Diagnosis(False, kind, cause[0].upper() + cause[1:])
     return None
 
@@ -286,14 +293,14 @@ def consistent(motion: Motion, robot: Robot | None) -> tuple[Motion, Diagnosis |
 
 def _gaps_to_motion(fitter: Fitter, pose: np.ndarray) -> np.ndarray:
     """For each frame that should show the end effector, the metres from it to the nearest point that moves."""
-    sightings = fitter.sightings
+    depth_frames = fitter.depth_frames
     hands, (moving, frames) = (
-        (sightings.motion.gripper() - pose[:3, 3]) @ pose[:3, :3],
-        sightings.surface(sightings.moving),
+        in_camera_frame(depth_frames.motion.gripper(), pose),
+        depth_frames.surface(depth_frames.moving),
     )
     gaps = np.full(len(hands), np.inf)
     np.minimum.at(gaps, frames, np.linalg.norm(moving.points - hands[frames], axis=1))
-    return gaps[sightings.pixels(hands)[1] & (sightings.motion.travel() > 2 * LEAST_TRAVEL)]
+    return gaps[depth_frames.pixels(hands)[1] & (depth_frames.motion.travel() > 2 * LEAST_TRAVEL)]
 
 
 def _is_unrefuted(fitter: Fitter, pose: np.ndarray) -> bool:
@@ -306,10 +313,10 @@ def _is_unrefuted(fitter: Fitter, pose: np.ndarray) -> bool:
 
 def _roughly_fits(fitter: Fitter, pose: np.ndarray) -> bool:
     """Whether the arm is about where capsules between its joints' origins are, which may be all that they can say."""
-    if fitter.body.kind != "joint origins" or fitter.sightings.motion.travel() < LEAST_TRAVEL:
+    if fitter.body.kind != "joint origins" or fitter.depth_frames.motion.travel() < LEAST_TRAVEL:
         return False
     body = replace(fitter.body, growth=2 * _COARSENESS * fitter.body.growth)
-    evidence = Fitter(body, fitter.sightings).evidence(pose)
+    evidence = Fitter(body, fitter.depth_frames).evidence(pose)
     return bool(evidence.moving.sum() >= LEAST_POINTS and evidence.agreement > 0.7)
 
 

@@ -7,18 +7,18 @@ from itertools import pairwise
 import numpy as np
 
 from anyview.calibration.check.colour_diagnosis import diagnose_colour
-from anyview.calibration.check.diagnosis import Diagnosis, Examiner, consistent, impossible
+from anyview.calibration.check.diagnosis import Diagnosis, PoseChecker, consistent, impossible
 from anyview.calibration.check.faults import Clip
 from anyview.calibration.check.pictures import buffer_signature, picture_faults
 from anyview.calibration.check.stored_poses import diagnose_stored
 from anyview.calibration.check.wrist_diagnosis import diagnose_wrist
 from anyview.calibration.icp.bodies import Body, known_body, rough_gripper
-from anyview.calibration.icp.frames import Sightings, diverse_frames
+from anyview.calibration.icp.frames import DepthFrames, diverse_frames
 from anyview.calibration.methods.arm_depth import learned_body
-from anyview.calibration.methods.depth_reader import DepthFrames
+from anyview.calibration.methods.depth_reader import DepthReader
 from anyview.calibration.methods.method import stored_pose
 from anyview.calibration.methods.wrist_depth import WristDepth
-from anyview.calibration.segments import fits_throughout, locate_pieces, still_spans
+from anyview.calibration.segments import fits_throughout, locate_segments, still_spans
 from anyview.cameras.calibration import Calibration
 from anyview.episode import keys
 from anyview.episode.kinematics import completed
@@ -75,7 +75,8 @@ class Exam:
         elif poses is not None and (compared := list(self._against_found(episode, motion, poses))):
             results = compared
         elif source.mounts[camera] == "wrist":
-            results = [(clip, first, diagnose_wrist(clip, poses, source.robot, self.mount))]
+            carried = replace(clip, motion=clip.motion.carrying(camera, source.robot))
+            results = [(clip, first, diagnose_wrist(carried, poses, source.robot, self.mount))]
         elif clip.depth.any():
             results = list(self._static(episode, motion, poses, thorough))
         else:
@@ -94,7 +95,7 @@ class Exam:
         clip, stored = self.clip(episode), stored_pose(self.source, (self.camera, episode))
         if not clip.depth.any() or any(picture_faults(clip)) or buffer_signature(clip) is not None:
             return True
-        return stored is not None and Examiner(self.source.robot, self.hand).has_repair(clip, stored)
+        return stored is not None and PoseChecker(self.source.robot, self.hand).has_repair(clip, stored)
 
     def _is_found(self, episode: int) -> bool:
         result = None if self.found is None else self.found.cameras.get(self.camera)
@@ -130,7 +131,7 @@ class Exam:
     def _static(
         self, episode: int, motion: Motion, poses: np.ndarray | None, thorough: bool
     ) -> Iterator[tuple[Clip, np.ndarray | None, Diagnosis]]:
-        examiner, length = Examiner(self.source.robot, self.hand), len(motion)
+        checker, length = PoseChecker(self.source.robot, self.hand), len(motion)
         changes = np.zeros(0) if poses is None else np.abs(np.diff(poses, axis=0)).max((1, 2))
         steps = (np.flatnonzero(changes > 1e-3) + 1).tolist()
         if len(steps) > min(_MOST_STORED_POSES, length - 2) > 0:
@@ -139,13 +140,13 @@ class Exam:
             return
         for span in map(range, [0, *steps], [*steps, length]):
             clip, stored = self._clip(episode, motion, span), None if poses is None else poses[span.start]
-            diagnosis = examiner.diagnose(clip, stored, thorough)
+            diagnosis = checker.diagnose(clip, stored, thorough)
             if diagnosis.kind in (None, "unexplained", "pose_error") and impossible(clip, stored) is None:
                 whole = replace(
-                    DepthFrames(self.source, self.camera).read(episode, span),
+                    DepthReader(self.source, self.camera).read(episode, span),
                     motion=completed(motion.take(span), self.source.robot),
                 )
-                diagnosis = _moved(examiner.fitter(clip).body, whole, span, diagnosis) or diagnosis
+                diagnosis = _moved(checker.fitter(clip).body, whole, span, diagnosis) or diagnosis
             yield clip, stored, diagnosis
 
 
@@ -157,13 +158,13 @@ def exam_for(source: Source, camera: str, workers: int | None) -> Exam:
         return exam
     try:
         require_intrinsics(camera, source.columns[keys.intrinsics(camera)], source.size(camera))
-        DepthFrames(source, camera).require_usable()
+        DepthReader(source, camera).require_usable()
     except AnyviewError:
         return exam
     if source.mounts[camera] == "wrist":
         groups = WristDepth().solve(source, [camera], None, workers).cameras[camera].groups
         return replace(exam, mount=groups[0].estimate.pose if len(groups) == 1 and groups[0].estimate.trusted else None)
-    return replace(exam, hand=learned_body(DepthFrames(source, camera)) or exam.hand)
+    return replace(exam, hand=learned_body(DepthReader(source, camera)) or exam.hand)
 
 
 def _filled(poses: np.ndarray | None) -> np.ndarray | None:
@@ -173,15 +174,15 @@ def _filled(poses: np.ndarray | None) -> np.ndarray | None:
     return poses.astype(float) if (poses.any((1, 2)) & (poses != np.eye(4)).any((1, 2))).all() else None
 
 
-def _moved(body: Body, sightings: Sightings, span: range, diagnosis: Diagnosis) -> Diagnosis | None:
-    spans = still_spans(sightings)
-    steady = diagnosis.pose is not None and fits_throughout(body, sightings, diagnosis.pose)
+def _moved(body: Body, depth_frames: DepthFrames, span: range, diagnosis: Diagnosis) -> Diagnosis | None:
+    spans = still_spans(depth_frames)
+    steady = diagnosis.pose is not None and fits_throughout(body, depth_frames, diagnosis.pose)
     if body.is_guess or (steady and (len(spans) == 1 or body.kind == "model")):
         return None
-    pieces = [x for x in locate_pieces(body, sightings, 0) if x.estimate.trusted]
+    pieces = [x for x in locate_segments(body, depth_frames, 0) if x.estimate.trusted]
     for before, after in pairwise(pieces):
         assert before.estimate.pose is not None and after.estimate.pose is not None
-        metres, degrees = pose_error(after.estimate.pose, before.estimate.pose, sightings.motion.gripper().mean(0))
+        metres, degrees = pose_error(after.estimate.pose, before.estimate.pose, depth_frames.motion.gripper().mean(0))
         if metres > 0.01 or degrees > 1:
             cause = f"The camera moved at frame {span.start + after.frames.start}, by {degrees:.1f}°"
             return Diagnosis(False, "camera_moved", f"{cause}, and the stored pose did not", pose=before.estimate.pose)

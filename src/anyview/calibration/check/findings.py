@@ -185,7 +185,7 @@ def _of_absence(diagnosed: Diagnosed, camera: str) -> Iterator[Finding]:
             yield _finding("unverified", camera, everything, _NOTHING_VERIFIED)
     elif result is not None:
         if result.mount == "static" and not any(x.estimate.trusted for x in result.groups):
-            reason = max(result.groups, key=lambda x: len(x.pieces)).estimate.reason or ""
+            reason = max(result.groups, key=lambda x: len(x.segments)).estimate.reason or ""
             yield _finding("no_calibration", camera, everything, f"No pose is stored or found. {reason.rstrip('.')}")
     elif source.has_depth(camera) or source.mounts[camera] == "static" or not found.cameras:
         # Training needs no pose for a wrist camera with colour alone, beside cameras that were found.

@@ -9,8 +9,8 @@ import numpy as np
 
 from anyview.calibration.check.faults import LONGEST_LAG
 from anyview.calibration.icp.background import changed_share
-from anyview.calibration.methods.method import Recording
 from anyview.episode import keys
+from anyview.importers.source import Source
 
 _SHORTEST, _FEWEST_FRAMES = 0.4, 3  # Seconds and frames. Any camera repeats a picture now and then.
 _STEP = 0.02  # Metres of the hand's travel between two pictures that are compared.
@@ -30,7 +30,7 @@ class Stall:
     frames: range
 
 
-def find_stalls(recording: Recording, episode: int) -> list[Stall]:
+def find_stalls(recording: Source, episode: int) -> list[Stall]:
     """Return each stream's longest stall in an episode."""
     marks = recording.whole_motion.take(recording.rows(episode)).landmarks()
     shortest = max(round(_SHORTEST * (recording.fps or 0)), _FEWEST_FRAMES)
@@ -43,7 +43,7 @@ def find_stalls(recording: Recording, episode: int) -> list[Stall]:
 class _Pictures:
     """One camera's frames in an episode, reduced, and read once each."""
 
-    def __init__(self, recording: Recording, camera: str, episode: int) -> None:
+    def __init__(self, recording: Source, camera: str, episode: int) -> None:
         self.recording, self.camera, self.episode = recording, camera, episode
         self.keys = [keys.rgb(camera), keys.depth(camera)] if recording.has_depth(camera) else [keys.rgb(camera)]
         self._small: dict[tuple[str, int], np.ndarray] = {}
@@ -110,7 +110,7 @@ def _stalled_pictures(pictures: _Pictures, marks: np.ndarray, shortest: int) -> 
 
 
 def _stalled_state(
-    recording: Recording, episode: int, cameras: list[_Pictures], marks: np.ndarray, shortest: int
+    recording: Source, episode: int, cameras: list[_Pictures], marks: np.ndarray, shortest: int
 ) -> Iterator[Stall]:
     """A state that stands to the last bit while the pictures go on, and then jumps or ignores its commands."""
     rows, actions = recording.rows(episode), recording.columns.get(keys.ACTION)

@@ -24,7 +24,7 @@ def diagnose_stored(
     if found.cameras[camera].mount == "wrist":  # The stored poses follow the hand as it was recorded.
         seen = found.motion_seen(camera, motion).base_from_ee
         assert seen is not None
-        poses = motion.base_from_ee @ np.linalg.inv(seen) @ poses
+        poses = motion.carrying(camera, found.robot).base_from_ee @ np.linalg.inv(seen) @ poses
     for number, (span, group) in enumerate(_trusted_spans(found, camera, episode)):
         frame = span[len(span) // 2]
         at = hands[frame] if found.cameras[camera].mount == "wrist" else hands[span].mean(0)
@@ -41,5 +41,5 @@ def diagnose_stored(
 
 def _trusted_spans(found: Calibration, camera: str, episode: int) -> list[tuple[range, Group]]:
     groups = (group for group in found.cameras[camera].groups if group.estimate.trusted)
-    spans = [(piece.frames, group) for group in groups for piece in group.pieces if piece.episode == episode]
+    spans = [(segment.frames, group) for group in groups for segment in group.segments if segment.episode == episode]
     return sorted(spans, key=lambda pair: pair[0].start)

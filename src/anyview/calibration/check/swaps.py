@@ -4,21 +4,23 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from anyview.calibration.methods.method import Recording, Shot, stored_pose
+from anyview.calibration.methods.method import Shot, stored_pose
 from anyview.cameras.calibration import Estimate
+from anyview.cameras.failures import Failure
 from anyview.geometry.poses import pose_error
+from anyview.importers.source import Source
 
 # Metres at the hand, and degrees. A stored pose may be off besides, and a joint's zero moves a found one.
 _AS_STORED, _AS_USUAL = (0.2, 15.0), (0.12, 8.0)
 
 
-def find_swaps(recording: Recording, estimates: Mapping[Shot, Estimate], cameras: Sequence[str]) -> dict[Shot, str]:
+def find_swaps(recording: Source, estimates: Mapping[Shot, Estimate], cameras: Sequence[str]) -> dict[Shot, str]:
     """For each shot whose pictures are stored under another camera's name, that name. `cameras` are of one kind.
 
     A camera's place is its stored pose. Else it is where the first episode has it, if most episodes keep to those.
     """
     at, episodes = recording.whole_motion.gripper().mean(0), range(len(recording))
-    seen = [{x: estimates.get((x, episode), Estimate(None, "")) for x in cameras} for episode in episodes]
+    seen = [{x: estimates.get((x, episode), Estimate(None, Failure.NO_FIT)) for x in cameras} for episode in episodes]
     swaps = {}
     for episode, own in enumerate(seen):
         stored = {x: pose for x in cameras if (pose := stored_pose(recording, (x, episode))) is not None}

@@ -8,7 +8,7 @@ from anyview.calibration.check.conventions import conversions
 from anyview.calibration.check.diagnosis import Diagnosis, explain_pose, impossible
 from anyview.calibration.check.faults import Clip, common_repairs
 from anyview.calibration.check.pictures import buffer_signature
-from anyview.calibration.icp.frames import Sightings, shrink
+from anyview.calibration.icp.frames import DepthFrames, shrink
 from anyview.calibration.icp.wrist import TOLERANCE, keeps_mount, scene_stillness
 from anyview.episode.kinematics import completed
 from anyview.episode.motion import Motion
@@ -34,16 +34,16 @@ def diagnose_wrist(clip: Clip, poses: np.ndarray | None, robot: Robot | None, fo
         explained = explain_pose(mounts[0], found, found[:3, 3], fixed, TOLERANCE)
         if explained.verified:
             return replace(explained, clip=clip, pose=stored[0])
-    sightings = Sightings(*shrink(clip.depth, clip.intrinsics), motion)
-    if found is None and keeps_mount(sightings, mounts[0]):
+    depth_frames = DepthFrames(*shrink(clip.depth, clip.intrinsics), motion)
+    if found is None and keeps_mount(depth_frames, mounts[0]):
         return Diagnosis(True, clip=clip, pose=stored[0])
     if (stream := _stream_fault(clip, motion, mounts[0])).kind is not None:
         return replace(stream, pose=stored[0])
     if found is not None:
         return replace(explained, clip=clip, pose=hands[0] @ found)
     if fixed:
-        kind, cause, mount = fixed[int(np.argmax(scene_stillness(sightings, [x[2] for x in fixed])))]
-        if keeps_mount(sightings, mount):
+        kind, cause, mount = fixed[int(np.argmax(scene_stillness(depth_frames, [x[2] for x in fixed])))]
+        if keeps_mount(depth_frames, mount):
             return Diagnosis(False, kind, f"The pose {cause}", clip, hands[0] @ mount)
     return Diagnosis(False, "pose_error", "The scene does not stand still under this mount")
 
@@ -54,7 +54,7 @@ def _stream_fault(clip: Clip, motion: Motion, mount: np.ndarray) -> Diagnosis:
         return Diagnosis(False, signature.kind, signature.cause)
     repairs = [None, *(x for x in common_repairs(clip) if np.allclose(x.apply(clip).intrinsics[2], [0, 0, 1]))]
     clips = [clip if repair is None else repair.apply(clip) for repair in repairs]
-    views = [Sightings(*shrink(x.depth, x.intrinsics), motion) for x in clips]
+    views = [DepthFrames(*shrink(x.depth, x.intrinsics), motion) for x in clips]
     scores = [scene_stillness(x, [mount])[0] if abs(np.linalg.det(x.intrinsics)) > 1 else 0 for x in views]
     best = int(np.argmax(scores))
     if (repair := repairs[best]) is not None and scores[best] > 1.15 * scores[0] and keeps_mount(views[best], mount):

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from anyview.calibration.explain.setups import FOCAL, LATENCY, TWIST, ZEROS, Linearised, Setup
-from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Priors, View, adjust
-from anyview.calibration.methods.colour.camera import Camera, Term, terms_of
+from anyview.calibration.methods.colour.bundle import ArmParameters, Bundle, JointTerm, Priors, View, adjust
+from anyview.calibration.methods.colour.camera import CameraParameters, Term, terms_of
 from anyview.calibration.methods.colour.clips import Clip
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH
 from anyview.calibration.methods.colour.method import BASIS
 from anyview.calibration.methods.colour.priors import OVERCOUNT, Freedom, camera_prior, doubted
 from anyview.calibration.methods.colour.verdict import residual_of
-from anyview.calibration.methods.colour.video import LEAST_FRAMES, Segment, Video
+from anyview.calibration.methods.colour.video import LEAST_FRAMES, Stretch, Video
 from anyview.calibration.terms.adjustment import marginalised
 from anyview.calibration.terms.gaussian import Prior
 from anyview.cameras.lens import Lens
@@ -39,7 +39,7 @@ class ArmInColour:
     @classmethod
     def read(cls, video: Video, episode: int, found: Lens | None, centre: np.ndarray) -> ArmInColour | None:
         """Read an episode. None if its camera has neither stored intrinsics nor a lens that was `found`."""
-        segments = [Segment(episode, range(video.recording.length(episode)))]
+        segments = [Stretch(episode, range(video.recording.length(episode)))]
         if (given := video.given_terms(segments[0])) is not None:
             lens = np.array(given)
         elif found is not None and found.distortion is not None:
@@ -89,10 +89,10 @@ class ArmInColour:
         return True
 
     def _bundle(self, setup: Setup, clip: Clip) -> Bundle:
-        arm, terms = Arm.as_recorded(self.video.trajectory), self.lens.copy()
+        arm, terms = ArmParameters.as_recorded(self.video.trajectory), self.lens.copy()
         arm.terms[JointTerm.ZERO] = setup.terms[ZEROS]
         terms[[Term.FOCAL, Term.LATENCY]] += setup.terms[[FOCAL, LATENCY]]
-        return Bundle(arm, [View("", Camera(np.linalg.inv(setup.base_from_camera), terms), clip)])
+        return Bundle(arm, [View("", CameraParameters(np.linalg.inv(setup.base_from_camera), terms), clip)])
 
     def _setup(self, bundle: Bundle, start: Setup) -> Setup:
         camera, terms = bundle.views[0].camera, start.terms.copy()

@@ -7,10 +7,9 @@ import numpy as np
 from anyview.calibration.explain.setups import FOCAL, LATENCY, SCALE, TWIST, ZEROS, Linearised, Setup
 from anyview.calibration.icp.bodies import Body, model_body
 from anyview.calibration.icp.fit import Fitter, Matches
-from anyview.calibration.icp.frames import Sightings, diverse_frames
+from anyview.calibration.icp.frames import DepthFrames, diverse_frames
 from anyview.calibration.icp.locate import LEAST_POINTS
-from anyview.calibration.methods.depth_reader import DepthFrames
-from anyview.calibration.methods.method import Recording
+from anyview.calibration.methods.depth_reader import DepthReader
 from anyview.calibration.segments import VERIFIED_FRAMES, fits_throughout, still_spans
 from anyview.calibration.terms.adjustment import FINE, Equations, marginalised
 from anyview.calibration.terms.depth_views import RecordedDepth, arm_equations
@@ -18,6 +17,7 @@ from anyview.calibration.terms.gaussian import Prior, posterior
 from anyview.calibration.terms.kinematics import Correction, Kinematics
 from anyview.cameras.lens import zoomed
 from anyview.episode.sampling import evenly
+from anyview.importers.source import Source
 
 _FRAMES, _SCORED_FRAMES = 8, 3
 _ROUGH_PIXELS, _FINE_PIXELS = 800, 2400
@@ -38,11 +38,11 @@ class ArmInDepth:
 
     @classmethod
     def read(
-        cls, recording: Recording, kinematics: Kinematics, camera: str, episode: int, centre: np.ndarray
+        cls, recording: Source, kinematics: Kinematics, camera: str, episode: int, centre: np.ndarray
     ) -> ArmInDepth | None:
         """Read an episode. None if its camera moves."""
         assert recording.robot is not None
-        seen = DepthFrames(recording, camera).read(episode)
+        seen = DepthReader(recording, camera).read(episode)
         if not seen.depth.any() or len(still_spans(seen)) > 1:
             return None
         fitted, spread = (
@@ -95,5 +95,5 @@ def _correction(setup: Setup) -> Correction:
     return Correction(tuple(setup.terms[ZEROS]), setup.terms[LATENCY], float(np.exp(setup.terms[SCALE])))
 
 
-def _seen(frames: RecordedDepth, setup: Setup) -> Sightings:
+def _seen(frames: RecordedDepth, setup: Setup) -> DepthFrames:
     return replace(frames.corrected(_correction(setup)), intrinsics=zoomed(frames.intrinsics, setup.terms[FOCAL]))

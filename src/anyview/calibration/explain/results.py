@@ -10,16 +10,16 @@ from anyview.calibration.explain.setups import TWIST, ZEROS
 from anyview.calibration.explain.survey import Explanation, Explanations
 from anyview.calibration.icp.locate import MOST_ERRORS
 from anyview.calibration.methods.episodes import whole
-from anyview.calibration.methods.method import Recording
 from anyview.calibration.terms.gaussian import Prior, posterior
 from anyview.calibration.terms.posterior import ZERO
 from anyview.cameras.calibration import Estimate, Group, Measured
 from anyview.geometry.poses import standard_errors
+from anyview.importers.source import Source
 
 _MOST_SUMMED = 6  # More episodes of one task repeat the same errors.
 
 
-def kept_groups(recording: Recording, camera: str, explained: Explanations) -> list[Group]:
+def kept_groups(recording: Source, camera: str, explained: Explanations) -> list[Group]:
     """Return a group for each stored pose that is right, and of which the arm shows enough to vouch for it."""
     poses, groups = defaultdict[bytes, dict[int, Explanation]](dict), []
     for (name, episode), one in sorted(explained.items(), key=lambda x: x[0]):

@@ -17,9 +17,10 @@ from anyview.calibration.icp.locate import LEAST_TRAVEL
 from anyview.calibration.methods.colour.clips import trajectory_of
 from anyview.calibration.methods.colour.video import Video
 from anyview.calibration.methods.episodes import kinematics_of, spread
-from anyview.calibration.methods.method import Recording, Shot, stored_pose, stored_poses
+from anyview.calibration.methods.method import Shot, stored_pose, stored_poses
 from anyview.cameras.calibration import Calibration
 from anyview.geometry.poses import pose_error
+from anyview.importers.source import Source
 
 _SURVEYED, _MOST_ROUNDS, _MOST_KNOWN = 6, 4, 3
 _MOST_FAILURES = 2  # In a row, for one camera. After that its episodes get only the quick fit.
@@ -58,7 +59,7 @@ Explanations = dict[Shot, Explanation]
 class Survey:
     """One look at a recording."""
 
-    recording: Recording
+    recording: Source
     cameras: Sequence[str]
     """Fixed ones, which see an arm whose shapes are known."""
     _frames: dict[Shot, ArmFrames | None] = field(default_factory=dict)
@@ -188,7 +189,7 @@ class Survey:
             terms[ZEROS] = 0 if self._found.joint_offsets is None else self._found.joint_offsets.values
             terms[LATENCY] = 0 if result.latency is None else result.latency.value
             terms[SCALE] = 0 if result.depth_scale is None else np.log(result.depth_scale.value)
-            largest = max(result.groups, key=lambda x: (x.estimate.trusted, len(x.pieces)))
+            largest = max(result.groups, key=lambda x: (x.estimate.trusted, len(x.segments)))
             poses = (x.estimate.pose for x in dict.fromkeys((group, largest)) if x is not None)
             yield from (Setup(x, terms) for x in poses if x is not None)
 

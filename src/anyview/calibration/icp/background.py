@@ -7,7 +7,7 @@ import numpy as np
 
 from anyview.calibration.icp.bodies import background_body
 from anyview.calibration.icp.fit import Fit, Fitter
-from anyview.calibration.icp.frames import Sightings
+from anyview.calibration.icp.frames import DepthFrames
 from anyview.cameras.depth_edges import depth_edges, noise_at
 from anyview.robots.surfaces import average
 
@@ -31,7 +31,7 @@ class Shift:
     agreement: float
 
 
-def follow(before: Sightings, pose: np.ndarray, after: Sightings, arm: np.ndarray | bool = False) -> Shift:
+def follow(before: DepthFrames, pose: np.ndarray, after: DepthFrames, arm: np.ndarray | bool = False) -> Shift:
     """The camera's pose in the one frame of `after`, given its `pose` in the one frame of `before`.
 
     `arm` is the pixels of `before` to leave out, since the arm may have moved by itself.
@@ -50,7 +50,7 @@ def follow(before: Sightings, pose: np.ndarray, after: Sightings, arm: np.ndarra
     return Shift(fit, bool(gain > 0.04 and _edges_kept(before, after) < 0.6), new.agreement)
 
 
-def _edges_kept(before: Sightings, after: Sightings) -> float:
+def _edges_kept(before: DepthFrames, after: DepthFrames) -> float:
     """The share of the depth's edges that have one within a pixel in the other frame."""
     first, second = ((depth_edges(x.depth[0], 0, 1), depth_edges(x.depth[0], 1, 0)) for x in (before, after))
     near = [cv2.dilate(x.view(np.uint8), np.ones((3, 3), np.uint8)) for x in second]

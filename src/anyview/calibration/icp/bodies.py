@@ -30,7 +30,7 @@ class Body:
     """Metres by which the real surface may differ from this one, point by point."""
     growth: float = 0.0
     """Metres by which a whole part may be too thick or thin."""
-    doubt: float = 0.0
+    position_std: float = 0.0
     """The standard error, in metres, of where the whole body sits."""
     readings: float = np.inf
     """The most independent measurements that it can give. Errors in a rough shape repeat from pixel to pixel."""
@@ -108,9 +108,9 @@ def _skeleton(lengths: tuple[float, ...]) -> Body:
     return Body("joint origins", tuple(shape_surface(x, SPACING) for x in capsules), place, 0.008, 0.02, readings=150)
 
 
-def gripper_body(surface: Surface, slack: float, doubt: float = 0.0) -> Body:
+def gripper_body(surface: Surface, slack: float, position_std: float = 0.0) -> Body:
     """One rigid shape in the end effector's frame."""
-    return Body("gripper", (surface,), _on_hand, slack, doubt=doubt, readings=100)
+    return Body("gripper", (surface,), _on_hand, slack, position_std=position_std, readings=100)
 
 
 def _on_hand(motion: Motion) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from anyview.cameras.depth_edges import noise_at
+from anyview.geometry.least_squares import robust_weights
 from anyview.geometry.poses import exponential, shared_information
 from anyview.robots.surfaces import Surface, dot
 
@@ -19,7 +20,7 @@ _DAMPING = np.array([1 / 0.3**2] * 3 + [1 / 0.1**2] * 3)
 
 
 @dataclass(frozen=True, eq=False)
-class Glimpses:
+class PointClouds:
     """Points in their cameras' frames, and for each frame how its camera's holder stood to the rigid thing."""
 
     surface: Surface
@@ -32,7 +33,7 @@ class Glimpses:
     """Frames of one scene see the same thing."""
 
     @classmethod
-    def join(cls, parts: list[Glimpses], one_camera: bool) -> Glimpses:
+    def join(cls, parts: list[PointClouds], one_camera: bool) -> PointClouds:
         """The parts show scenes of their own to one camera, or else one thing to cameras of their own."""
         lengths = [len(part.cameras) for part in parts]
         frames = [part.frames + start for part, start in zip(parts, np.cumsum([0, *lengths]), strict=False)]
@@ -44,8 +45,8 @@ class Glimpses:
             *((0 * own, own) if one_camera else (own, 0 * own)),
         )
 
-    def take(self, points: np.ndarray) -> Glimpses:
-        return Glimpses(self.surface[points], self.frames[points], self.thing_from_holder, self.cameras, self.scenes)
+    def take(self, points: np.ndarray) -> PointClouds:
+        return PointClouds(self.surface[points], self.frames[points], self.thing_from_holder, self.cameras, self.scenes)
 
     def on_thing(self, poses: np.ndarray) -> Surface:
         """The points in the thing's frame, given each camera's holder_from_camera."""
@@ -80,8 +81,8 @@ class Agreement:
     pairs: Pairs | None = None
 
 
-def make_agree(
-    glimpses: Glimpses,
+def align_clouds(
+    clouds: PointClouds,
     poses: np.ndarray,
     centres: np.ndarray,
     reaches: tuple[float, ...],
@@ -95,13 +96,13 @@ def make_agree(
     """
     rng, count = np.random.default_rng(0), len(poses)
     lost = Agreement(poses, np.tile(np.eye(6), (count, 1, 1)))
-    owner, noise = glimpses.cameras[glimpses.frames], noise_at(glimpses.surface.points[:, 2])
-    apart = np.outer(glimpses.scenes[glimpses.frames], [_SCENE_GAP, 0, 0])
+    owner, noise = clouds.cameras[clouds.frames], noise_at(clouds.surface.points[:, 2])
+    apart = np.outer(clouds.scenes[clouds.frames], [_SCENE_GAP, 0, 0])
     steps = []
     for reach in reaches:
-        now = glimpses.on_thing(poses)
+        now = clouds.on_thing(poses)
         near = dot(now.points, now.points) < radius**2
-        half = (rng.permutation(len(glimpses.cameras)) % 2 == 0)[glimpses.frames]
+        half = (rng.permutation(len(clouds.cameras)) % 2 == 0)[clouds.frames]
         a, b = np.flatnonzero(near & half), np.flatnonzero(near & ~half)
         keys = np.concatenate([now.points + apart, (reach + 0.01) * now.normals], axis=1)
         nearest = cKDTree(keys[b], balanced_tree=False).query(keys[a], distance_upper_bound=2.5 * (reach + 0.01))[1]
@@ -112,7 +113,7 @@ def make_agree(
         # One Jacobian from each point's normal. Their product has no term in the normals' noise.
         jacobians = np.zeros((2, len(a), count, 6))
         for points, sign in [(a, 1), (b, -1)]:
-            carriers = glimpses.thing_from_holder[glimpses.frames[points], :3]
+            carriers = clouds.thing_from_holder[clouds.frames[points], :3]
             levers = np.einsum("nji,nj->ni", carriers[..., :3], now.points[points] - carriers[..., 3])
             pushes = np.einsum("nji,snj->sni", carriers[..., :3], now.normals[np.stack([a, b])])
             rows = np.concatenate([np.cross(levers - centres[owner[points]], pushes), pushes], axis=2)
@@ -120,7 +121,7 @@ def make_agree(
         first, second = jacobians.reshape(2, len(a), -1)
         errors = dot(now.points[a] - now.points[b], now.normals[a] + now.normals[b]) / 2
         variances = (noise[a] ** 2 + noise[b] ** 2) / 2
-        closeness = 1 / (1 + errors**2 / (reach**2 + 4 * variances)) ** 2
+        closeness = robust_weights(errors**2, reach**2 + 4 * variances)
         weights = closeness / (variances + reach**2 / 4) / 4  # Pairs share points, and neighbouring pixels their noise.
         information = shared_information(first * weights[:, None], second) + np.diag(np.tile(_DAMPING, count))
         # Noise in the normals slows ICP down. A tenth of that drag keeps the step steady.
@@ -141,6 +142,6 @@ def make_agree(
     path -= path.mean(0)
     poses = exponential(-path[-1], centres) @ poses
     blocks = spread * blocks + 4 * np.einsum("sci,scj->cij", path, path) / len(path)
-    frames = glimpses.frames[a], glimpses.frames[b]
+    frames = clouds.frames[a], clouds.frames[b]
     pairs = Pairs((now[a], now[b]), frames, (first, second), errors, weights / spread)
     return Agreement(poses, blocks, float(closeness.sum()), float(closeness.mean()), residual, pairs)

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from anyview.calibration.icp.bodies import Body
-from anyview.calibration.icp.frames import NOTHING, Sightings
+from anyview.calibration.icp.frames import NOTHING, DepthFrames
 from anyview.cameras.depth_edges import noise_at
+from anyview.geometry.least_squares import gauss_newton_step, robust_weights
 from anyview.geometry.poses import exponential, shared_information
 from anyview.robots.surfaces import Surface, dot
 
@@ -98,12 +99,12 @@ class Evidence:
 class Fitter:
     """A body, placed in each of some frames."""
 
-    def __init__(self, body: Body, sightings: Sightings, spacing: float | None = _EVIDENCE_SPACING) -> None:
+    def __init__(self, body: Body, depth_frames: DepthFrames, spacing: float | None = _EVIDENCE_SPACING) -> None:
         """`spacing` is that of the points which are held against the depth. With None, they all are."""
-        self.body, self.sightings = body, sightings
+        self.body, self.depth_frames = body, depth_frames
         self._sparse_body = body if spacing is None else body.thinned(spacing)
-        self.base_from_parts = body.place(sightings.motion)
-        self.gripper = sightings.motion.gripper().mean(0)
+        self.base_from_parts = body.place(depth_frames.motion)
+        self.gripper = depth_frames.motion.gripper().mean(0)
 
     @cached_property
     def _sparse(self) -> Surface:
@@ -118,22 +119,22 @@ class Fitter:
         seen = self._sparse.moved(np.linalg.inv(pose))
         frames, numbers = np.nonzero(dot(seen.points, seen.normals) < -0.3 * np.abs(seen.points[..., 2]))
         points = seen.points[frames, numbers]
-        pixels, inside = self.sightings.pixels(points)
-        return (frames * self.sightings.depth[0].size + pixels)[inside], points[inside, 2], numbers[inside]
+        pixels, inside = self.depth_frames.pixels(points)
+        return (frames * self.depth_frames.depth[0].size + pixels)[inside], points[inside, 2], numbers[inside]
 
     def evidence(self, pose: np.ndarray, motion: bool = True, fitted: bool = False) -> Evidence:
         """Hold the body against the depth. Without `motion`, it saves the work of finding what moves.
 
         A `fitted` pose is not blamed for one part of a model that is wrong, or that the sensor cannot see.
         """
-        sightings, (places, z, numbers) = self.sightings, self.facing(pose)
+        depth_frames, (places, z, numbers) = self.depth_frames, self.facing(pose)
         confirmed, refuted = self._test(places, z)
         if fitted and self.body.kind == "model":
             refuted = refuted & ~_odd_part(self._sparse_body.part_of[numbers], confirmed, refuted)
-        moving = confirmed & (motion and len(sightings) > 1 and sightings.moving.take(places))
-        frames = places // sightings.depth[0].size
-        kinds = confirmed, refuted, moving, sightings.nearest.take(places) >= NOTHING
-        return Evidence(*(np.bincount(frames[kind], minlength=len(sightings)) for kind in kinds))
+        moving = confirmed & (motion and len(depth_frames) > 1 and depth_frames.moving.take(places))
+        frames = places // depth_frames.depth[0].size
+        kinds = confirmed, refuted, moving, depth_frames.nearest.take(places) >= NOTHING
+        return Evidence(*(np.bincount(frames[kind], minlength=len(depth_frames)) for kind in kinds))
 
     def by_point(self, pose: np.ndarray) -> np.ndarray:
         """(2 n): how many frames bear each of the body's points out, and how many see through it."""
@@ -143,18 +144,18 @@ class Fitter:
         )
 
     def _test(self, places: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        depth, pixel = self.sightings.depth.take(places), z / abs(self.sightings.intrinsics[0, 0])
+        depth, pixel = self.depth_frames.depth.take(places), z / abs(self.depth_frames.intrinsics[0, 0])
         # From kilometres away, the noise that is expected would excuse any depth.
         margin = 2 * self.body.slack + self.body.growth / 2 + 2 * noise_at(z.clip(max=10)) + pixel
-        return np.abs(depth - z) < margin, (depth > 0) & (self.sightings.nearest.take(places) > z + margin)
+        return np.abs(depth - z) < margin, (depth > 0) & (self.depth_frames.nearest.take(places) > z + margin)
 
     def outline(self, pose: np.ndarray, reach: float) -> np.ndarray:
         """(t h w): the pixels that lie within about `reach` of the body's near side."""
-        depth, (places, z, _) = self.sightings.depth, self.facing(pose)
+        depth, (places, z, _) = self.depth_frames.depth, self.facing(pose)
         if len(z) == 0:
             return np.zeros(depth.shape, bool)
         reach += _EVIDENCE_SPACING
-        radius = int(min(reach * abs(self.sightings.intrinsics[0, 0]) / np.median(z), 30)) + 1
+        radius = int(min(reach * abs(self.depth_frames.intrinsics[0, 0]) / np.median(z), 30)) + 1
         box, near, far = np.ones((2 * radius + 1,) * 2, np.uint8), np.full_like(depth, 1e3), np.zeros_like(depth)
         near.flat[places] = far.flat[places] = z
         pairs = zip(depth, near, far, strict=True)
@@ -167,7 +168,7 @@ class Fitter:
         from its covariance.
         """
         body, lost = self.body, Fit(pose, np.eye(6))
-        seen, frames = self.sightings.surface(self.outline(pose, reaches[0]))
+        seen, frames = self.depth_frames.surface(self.outline(pose, reaches[0]))
         if len(seen) < 20:
             return lost
         picked = np.linspace(0, len(seen) - 1, min(len(seen), most_pixels)).astype(int)
@@ -198,9 +199,8 @@ class Fitter:
             # Depth noise lies along the ray, so a surface that is seen at a slant is measured better.
             slant = dot(rays, match.normals) / np.linalg.norm(rays, axis=1)
             variances = (noise_at(seen.points[found, 2]) * slant) ** 2 + (body.slack / 2) ** 2
-            weights = share / variances / (1 + errors**2 / (reach**2 + 4 * variances)) ** 2
-            information = (jacobian.T * weights) @ jacobian + np.diag(prior)
-            step = -np.linalg.solve(information, jacobian.T @ (weights * errors) + prior * np.append([0] * 6, change))
+            weights = share / variances * robust_weights(errors**2, reach**2 + 4 * variances)
+            step, information = gauss_newton_step(jacobian, errors, weights, prior, np.append(np.zeros(6), change))
             pose, change = exponential(step[:6], self.gripper) @ pose, change + step[6:]
 
         if body.kind in ("gripper", "background"):  # Their normals are measured too, with noise of their own.

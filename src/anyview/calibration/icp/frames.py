@@ -8,6 +8,7 @@ import numpy as np
 
 from anyview.cameras.depth_edges import noise_at
 from anyview.episode.motion import Frames, Motion
+from anyview.geometry.projection import in_picture, project
 from anyview.robots.surfaces import Surface, dot
 
 _FOCAL = 180.0  # Pixels. Finer depth is subsampled to about this, which is 5 mm a pixel at a metre.
@@ -24,7 +25,7 @@ def shrink(depth: np.ndarray, intrinsics: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 @dataclass(frozen=True, eq=False)
-class Sightings:
+class DepthFrames:
     depth: np.ndarray
     """(t h w) float32 metres, with 0 for none."""
     intrinsics: np.ndarray
@@ -33,11 +34,11 @@ class Sightings:
     def __len__(self) -> int:
         return len(self.depth)
 
-    def take(self, frames: Frames) -> Sightings:
-        return Sightings(self.depth[frames], self.intrinsics, self.motion.take(frames))
+    def take(self, frames: Frames) -> DepthFrames:
+        return DepthFrames(self.depth[frames], self.intrinsics, self.motion.take(frames))
 
     @classmethod
-    def join(cls, parts: list[Sightings]) -> Sightings:
+    def join(cls, parts: list[DepthFrames]) -> DepthFrames:
         depth = np.concatenate([part.depth for part in parts])
         return cls(depth, parts[0].intrinsics, Motion.join([part.motion for part in parts]))
 
@@ -84,12 +85,9 @@ class Sightings:
 
     def pixels(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For (*b 3) points in the camera's frame, the number of each one's pixel, and whether it has one."""
-        height, width = self.depth.shape[1:]
-        scaled = points @ self.intrinsics.T.astype(points.dtype)
-        z = scaled[..., 2].clip(min=1e-6)
-        u, v = np.rint(scaled[..., 0] / z), np.rint(scaled[..., 1] / z)
-        inside = (scaled[..., 2] > 0.05) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
-        return np.where(inside, v * width + u, 0).astype(np.intp), inside
+        pixels, depths = project(points, self.intrinsics)
+        inside, pixels = in_picture(pixels, depths, self.depth.shape[1:], 0.05), np.rint(pixels)
+        return np.where(inside, pixels[..., 1] * self.depth.shape[2] + pixels[..., 0], 0).astype(np.intp), inside
 
 
 def diverse_frames(motion: Motion, count: int) -> np.ndarray:
@@ -102,12 +100,12 @@ def diverse_frames(motion: Motion, count: int) -> np.ndarray:
     return np.sort(chosen)
 
 
-def arm_pixels(sightings: Sightings) -> tuple[Surface, np.ndarray]:
+def arm_pixels(depth_frames: DepthFrames) -> tuple[Surface, np.ndarray]:
     """What moves, if enough does. Else whatever is near and not on one of the scene's large planes."""
-    if len(sightings) > 1 and (sightings.moving & sightings.smooth).sum() > 50 * len(sightings):
-        return sightings.surface(sightings.moving)
-    rest, frames = sightings.surface(sightings.depth < 2.0)
-    rng, whole = np.random.default_rng(0), sightings.depth.size
+    if len(depth_frames) > 1 and (depth_frames.moving & depth_frames.smooth).sum() > 50 * len(depth_frames):
+        return depth_frames.surface(depth_frames.moving)
+    rest, frames = depth_frames.surface(depth_frames.depth < 2.0)
+    rng, whole = np.random.default_rng(0), depth_frames.depth.size
     for _ in range(3):
         if len(rest) < 100:
             break

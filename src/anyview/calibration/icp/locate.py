@@ -7,9 +7,10 @@ import numpy as np
 
 from anyview.calibration.icp.bodies import Body
 from anyview.calibration.icp.fit import Evidence, Fit, Fitter
-from anyview.calibration.icp.frames import Sightings, arm_pixels
+from anyview.calibration.icp.frames import DepthFrames, arm_pixels
 from anyview.calibration.icp.search import search, spread_starts
 from anyview.cameras.calibration import Estimate
+from anyview.cameras.failures import Failure
 from anyview.geometry.poses import exponential, pose_error, standard_errors
 from anyview.robots.surfaces import Surface
 
@@ -22,14 +23,6 @@ _BIAS = 2.0  # The fit shows only the part of a sensor's warp that the pose and 
 _EARNED = 1.15  # Times a guess's score, which a pose with six free numbers must reach to replace it.
 _NEAR = [0.15] * 3 + [0.04] * 3
 
-TOO_LITTLE_MOTION = "The arm barely moves. Record it moving 20 cm or more, in two directions, in the camera's view."
-OUT_OF_VIEW = "Too little of the arm is in view. Record it with the hand and wrist well inside the picture."
-NO_FIT = "No pose makes the depth agree with the arm. The robot's model, a unit or the intrinsics may be wrong."
-AMBIGUOUS = "More than one pose fits. Record the arm in more varied poses, with the wrist turning."
-LOOSE_TERMS = (
-    "The data do not tell the pose from the joints' zeros, the latency and the depth's scale. Record the arm in more "
-    "varied poses, with the wrist turning."
-)
 MOST_ERRORS = {
     "model": (0.0075, 0.75),
     "gripper": (0.015, 1.5),
@@ -44,7 +37,7 @@ MOST_ERRORS = {
 def widened(estimate: Estimate, uncertainty: tuple[float, float], basis: str) -> Estimate:
     """Give an estimate a larger uncertainty, and judge again whether to trust it."""
     loose = estimate.trusted and bool(np.greater(uncertainty, MOST_ERRORS[basis]).any())
-    return replace(estimate, uncertainty=uncertainty, reason=LOOSE_TERMS if loose else estimate.reason)
+    return replace(estimate, uncertainty=uncertainty, failure=Failure.LOOSE_TERMS if loose else estimate.failure)
 
 
 def tolerance(body: Body) -> tuple[float, float]:
@@ -53,15 +46,17 @@ def tolerance(body: Body) -> tuple[float, float]:
     return 2 * metres, 2 * degrees
 
 
-def locate(body: Body, sightings: Sightings, guesses: Sequence[np.ndarray] = (), attempts: int = _ATTEMPTS) -> Estimate:
+def locate(
+    body: Body, depth_frames: DepthFrames, guesses: Sequence[np.ndarray] = (), attempts: int = _ATTEMPTS
+) -> Estimate:
     """`guesses` only save time: one is taken if it proves right, and else the search starts from nothing."""
-    fitter = Fitter(body, sightings)
+    fitter = Fitter(body, depth_frames)
     for guess in guesses:
         if (estimate := confirm(fitter, guess)).trusted and fitter.evidence(guess).moving.sum() >= LEAST_POINTS:
             return unless_as_good(fitter, estimate, guesses)
-    if sightings.motion.travel() < LEAST_TRAVEL:
-        return Estimate(None, TOO_LITTLE_MOTION)
-    return unless_as_good(fitter, find(fitter, *sightings.surface(sightings.moving), attempts=attempts), guesses)
+    if depth_frames.motion.travel() < LEAST_TRAVEL:
+        return Estimate(None, Failure.TOO_LITTLE_MOTION)
+    return unless_as_good(fitter, find(fitter, *depth_frames.surface(depth_frames.moving), attempts=attempts), guesses)
 
 
 def unless_as_good(fitter: Fitter, estimate: Estimate, guesses: Sequence[np.ndarray]) -> Estimate:
@@ -75,13 +70,13 @@ def unless_as_good(fitter: Fitter, estimate: Estimate, guesses: Sequence[np.ndar
 def locate_near(fitter: Fitter, guess: np.ndarray) -> Estimate:
     """For a camera within 20° and 20 cm or so of `guess`. It needs no motion."""
     twists = np.random.default_rng(0).normal(0, _NEAR, (_STARTS // 3, 6))
-    return find(fitter, *arm_pixels(fitter.sightings), exponential(twists, guess[:3, 3]) @ guess, attempts=1)
+    return find(fitter, *arm_pixels(fitter.depth_frames), exponential(twists, guess[:3, 3]) @ guess, attempts=1)
 
 
 def confirm(fitter: Fitter, guess: np.ndarray) -> Estimate:
     """The estimate that lies within a centimetre or two of `guess`, if there is one."""
     if fitter.evidence(guess).agreement < 0.6:
-        return Estimate(None, NO_FIT)
+        return Estimate(None, Failure.NO_FIT)
     return _polish(fitter, fitter.refine(guess, (0.02, 0.01), 600, shapes=False).pose)
 
 
@@ -95,7 +90,7 @@ def find(
 ) -> Estimate:
     """Search for the pose that puts some of `arm` on the body: from `starts`, or else from everywhere."""
     if len(arm) < LEAST_POINTS:
-        return Estimate(None, OUT_OF_VIEW)
+        return Estimate(None, Failure.OUT_OF_VIEW)
     rng, body = np.random.default_rng(0), fitter.body
     found: list[tuple[Fit, Evidence]] = []
     for attempt in range(attempts):
@@ -114,7 +109,7 @@ def find(
     for rival, its in found:
         metres, degrees = pose_error(rival.pose, best.pose, fitter.gripper)
         if (metres > 0.04 or degrees > 6) and its.score > 0.9 * evidence.score:
-            return replace(estimate, reason=estimate.reason or AMBIGUOUS, rivalled=True)
+            return replace(estimate, failure=estimate.failure or Failure.AMBIGUOUS, rivalled=True)
     return estimate
 
 
@@ -132,33 +127,33 @@ def rough_poses(
 
 def judge(fitter: Fitter, fit: Fit) -> Estimate:
     evidence, (metres, degrees) = fitter.evidence_for(fit), tolerance(fitter.body)
-    own, reason = standard_errors(fit.covariance), None
+    own, failure = standard_errors(fit.covariance), None
     bias = _BIAS * fit.bias if fitter.body.kind == "model" else 0.0
     turn = np.degrees(bias / np.linalg.norm(fit.pose[:3, 3] - fitter.gripper))
-    uncertainty = float(np.linalg.norm([own[0], fitter.body.doubt, bias])), float(np.hypot(own[1], turn))
+    uncertainty = float(np.linalg.norm([own[0], fitter.body.position_std, bias])), float(np.hypot(own[1], turn))
     if evidence.confirmed.sum() < LEAST_POINTS and evidence.agreement > 0.6:
-        reason = OUT_OF_VIEW
+        failure = Failure.OUT_OF_VIEW
     elif not evidence.fits(fitter.body) or fit.residual > fitter.body.slack + 0.004:
-        reason = NO_FIT
+        failure = Failure.NO_FIT
     elif uncertainty[0] > metres / 2 or uncertainty[1] > degrees / 2:
-        reason = AMBIGUOUS
+        failure = Failure.AMBIGUOUS
     if fit.pixels == 0:
-        return Estimate(None, reason)
-    return Estimate(fit.pose, reason, fit.residual, uncertainty, evidence.agreement)
+        return Estimate(None, failure)
+    return Estimate(fit.pose, failure, fit.residual, uncertainty, evidence.agreement)
 
 
 def _polish(fitter: Fitter, pose: np.ndarray) -> Estimate:
     body = fitter.body
     if body.kind != "joint origins":
         steps = (3, 2, 1, 1) if body.kind == "model" else (3, 2, *[1] * 8)  # Noise in a learned shape slows ICP.
-        pixels = min(4000, 600 * len(fitter.sightings))
+        pixels = min(4000, 600 * len(fitter.depth_frames))
         return judge(fitter, fitter.refine(pose, tuple(body.slack * x for x in steps), pixels))
     # Capsules settle slowly, and their radius hardly shows in the depth. If the usual one is refuted, try a thin arm's.
     reaches = tuple(body.slack * x for x in (3, 3, 3, 2, 2, 2, 2, 2, 1, 1))
     usual = judge(fitter, fitter.refine(pose, reaches, 4000))
-    if usual.reason != NO_FIT:
+    if usual.failure is not Failure.NO_FIT:
         return usual
-    thin = Fitter(body.swollen(-body.growth), fitter.sightings)
+    thin = Fitter(body.swollen(-body.growth), fitter.depth_frames)
     estimate = judge(thin, thin.refine(pose, reaches, 4000))
     return estimate if estimate.trusted else usual
 

@@ -11,6 +11,7 @@ from itertools import product
 import cv2
 import numpy as np
 
+from anyview.geometry.least_squares import gauss_newton_step, robust_weights
 from anyview.geometry.poses import apart, exponential
 
 _SIDE = 96  # Pictures are shrunk to about this many pixels squared.
@@ -141,10 +142,9 @@ class _Overlay:
             rows[-1] += [across * near, down * near, along * near]
         jacobian = np.concatenate([np.stack(row, 1) / usual for row, usual in zip(rows, self._usual, strict=True)], 2)
         errors = np.concatenate([errors[..., 0], errors[..., 1]], axis=1)
-        weighted = jacobian * (np.tile(seen, 2) / (1 + errors**2) ** 2)[:, None]
-        information = weighted @ jacobian.swapaxes(1, 2) + 100 * np.eye(6)
-        twists = -1.5 * np.linalg.solve(information, weighted @ errors[..., None])[..., 0]  # Reweighting falls short.
-        return exponential(twists, np.zeros(3)) @ poses, information
+        weights = np.tile(seen, 2) * robust_weights(errors**2)
+        twists, information = gauss_newton_step(jacobian.mT, errors, weights, np.full(6, 100.0))
+        return exponential(1.5 * twists, np.zeros(3)) @ poses, information  # Reweighting falls short.
 
     def nudged(self, pose: np.ndarray, information: np.ndarray, metres: float) -> np.ndarray:
         """Six poses: each way along the three directions in which `pose` is least sure."""

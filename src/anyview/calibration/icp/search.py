@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from anyview.calibration.icp.bodies import Body
+from anyview.geometry.least_squares import gauss_newton_step, robust_weights
 from anyview.geometry.placement import rigid
 from anyview.geometry.poses import apart, exponential
 from anyview.robots.surfaces import Surface, dot
@@ -13,6 +14,7 @@ _NORMAL_WEIGHT = 0.06  # Metres that a radian between two normals counts as.
 # Starts kept, points a frame, iterations, and the robust scale in metres.
 _ROUNDS = ((1000, 16, 3, 0.08), (96, 24, 4, 0.04), (24, 48, 5, 0.02))
 _MOST_FRAMES = 4
+_DAMPING = np.array([0.0002] * 3 + [0.01] * 3)  # Of the turns and the shifts, for each unit of weight.
 
 
 def spread_starts(seen: np.ndarray, expected: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -78,15 +80,13 @@ def _fit(
         aside *= (1 - 0.6 * spacing / np.sqrt(dot(aside, aside) + 1e-12)).clip(min=0)[..., None]
         offset = aside + along[..., None] * match.normals
         squared = dot(offset, offset)
-        weights = 1 / (1 + squared / scale**2 + (1 - dot(now.normals, match.normals)))
+        weights = robust_weights(squared / scale**2 + (1 - dot(now.normals, match.normals)))
         if step == iterations:
             break
         distance = np.sqrt(squared + 1e-12)
         direction = offset / distance[..., None]
         centre = now.points.mean(1, keepdims=True)
         jacobian = np.concatenate([np.cross(now.points - centre, direction), direction], axis=2)
-        weighted = (jacobian * (weights**2)[..., None]).swapaxes(1, 2)
-        damping = np.diag([0.0002] * 3 + [0.01] * 3) * (weights**2).sum(1)[:, None, None]
-        twists = -np.linalg.solve(weighted @ jacobian + damping, weighted @ distance[..., None])[..., 0]
+        twists = gauss_newton_step(jacobian, distance, weights, _DAMPING * weights.sum(1, keepdims=True))[0]
         poses = exponential(twists, centre[:, 0]) @ poses
-    return poses, (weights**2).mean(1)
+    return poses, weights.mean(1)

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from anyview.calibration.icp.background import changed_share
-from anyview.calibration.icp.frames import Sightings, diverse_frames, shrink
+from anyview.calibration.icp.frames import DepthFrames, diverse_frames, shrink
 from anyview.calibration.icp.locate import KEYFRAMES
 from anyview.calibration.methods.episodes import spread
-from anyview.calibration.methods.method import Recording
 from anyview.calibration.terms.depth_views import RecordedDepth
 from anyview.calibration.terms.kinematics import Correction, Kinematics
-from anyview.cameras.calibration import Piece
+from anyview.cameras.calibration import Segment
 from anyview.episode import keys
 from anyview.episode.corrections import delayed, with_offsets
 from anyview.episode.motion import Motion
 from anyview.episode.validation import require_metres
 from anyview.errors import AnyviewError
+from anyview.importers.source import Source
 
 _FRAMES_A_READ = 32
 _MOST_FRAMES = 24
@@ -25,16 +25,18 @@ _LAGS = (0, 1, 2, 3, 4, 5, 6, -1, -2)  # Of equal scores, the first counts.
 
 
 @dataclass(frozen=True, eq=False)
-class DepthFrames:
-    recording: Recording
+class DepthReader:
+    recording: Source
     camera: str
     correction: Correction = field(default_factory=Correction)
 
     def motion(self, episode: int) -> Motion:
         recorded, offsets = self.recording.whole_motion.take(self.recording.rows(episode)), self.correction.offsets
-        return delayed(with_offsets(recorded, self.recording.robot, np.array(offsets)), self.correction.latency)
+        robot, on_wrist = self.recording.robot, self.recording.mounts[self.camera] == "wrist"
+        true = with_offsets(recorded, robot, np.array(offsets))
+        return delayed(true.carrying(self.camera, robot) if on_wrist else true, self.correction.latency)
 
-    def read(self, episode: int, frames: Sequence[int] | None = None) -> Sightings:
+    def read(self, episode: int, frames: Sequence[int] | None = None) -> DepthFrames:
         """Read these frames, or all. Depth is shrunk as it is read, so a long episode fits in memory."""
         recording, depths = self.recording, []
         frames = list(range(recording.length(episode)) if frames is None else frames)
@@ -44,21 +46,21 @@ class DepthFrames:
             assert footage.depth is not None
             depth, intrinsics = shrink(footage.depth, stored)
             depths.append(depth / self.correction.depth_scale)
-        return Sightings(np.concatenate(depths), intrinsics, self.motion(episode).take(frames))
+        return DepthFrames(np.concatenate(depths), intrinsics, self.motion(episode).take(frames))
 
-    def keyframes(self, piece: Piece) -> Sightings:
+    def keyframes(self, segment: Segment) -> DepthFrames:
         """Read the frames of a segment in which the arm stands most differently."""
-        chosen = diverse_frames(self.motion(piece.episode).take(piece.frames), KEYFRAMES)
-        return self.read(piece.episode, piece.frames.start + chosen)
+        chosen = diverse_frames(self.motion(segment.episode).take(segment.frames), KEYFRAMES)
+        return self.read(segment.episode, segment.frames.start + chosen)
 
-    def recorded(self, pieces: Sequence[Piece], kinematics: Kinematics) -> RecordedDepth:
+    def recorded(self, segments: Sequence[Segment], kinematics: Kinematics) -> RecordedDepth:
         """Read the frames of some segments in which the arm stands most differently, with no correction."""
-        pieces = spread(pieces, _MOST_FRAMES)
-        rows = np.concatenate([self.recording.rows(x.episode).start + np.array(x.frames) for x in pieces])
-        rows = rows[diverse_frames(kinematics.recorded.take(rows), min(KEYFRAMES * len(pieces), _MOST_FRAMES))]
+        segments = spread(segments, _MOST_FRAMES)
+        rows = np.concatenate([self.recording.rows(x.episode).start + np.array(x.frames) for x in segments])
+        rows = rows[diverse_frames(kinematics.recorded.take(rows), min(KEYFRAMES * len(segments), _MOST_FRAMES))]
         episodes, plain = np.searchsorted(kinematics.bounds, rows, "right") - 1, replace(self, correction=Correction())
         parts = [plain.read(x, rows[episodes == x] - kinematics.bounds[x]) for x in dict.fromkeys(episodes.tolist())]
-        return RecordedDepth(Sightings.join(parts).depth, parts[0].intrinsics, rows, kinematics)
+        return RecordedDepth(DepthFrames.join(parts).depth, parts[0].intrinsics, rows, kinematics)
 
     def rough_latency(self, episodes: Sequence[int]) -> float:
         """The whole number of frames by which the depth's rate of change best follows the hand's speed."""

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from tqdm import tqdm
 
-from anyview.calibration.methods.method import Recording
 from anyview.calibration.terms.kinematics import Kinematics
-from anyview.cameras.calibration import Estimate, Piece
+from anyview.cameras.calibration import Estimate, Segment
 from anyview.episode.sampling import evenly
+from anyview.importers.source import Source
 from anyview.workers import in_order, process_pool, worker_count
 
 _EPISODES_A_WORKER = 12  # Fewer do not repay the time that a process takes to start.
@@ -31,11 +31,11 @@ def spread[T](items: Sequence[T], count: int) -> list[T]:
     return [items[i] for i in evenly(len(items), count)]
 
 
-def kinematics_of(recording: Recording) -> Kinematics:
+def kinematics_of(recording: Source) -> Kinematics:
     bounds = np.cumsum([0, *map(recording.length, range(len(recording)))])
     return Kinematics(recording.whole_motion, recording.robot, bounds, recording.fps is not None)
 
 
-def whole(recording: Recording, episodes: Sequence[int]) -> list[Piece]:
+def whole(recording: Source, episodes: Sequence[int]) -> list[Segment]:
     """Each of these episodes as one segment."""
-    return [Piece(episode, range(recording.length(episode)), Estimate(None)) for episode in episodes]
+    return [Segment(episode, range(recording.length(episode)), Estimate(None)) for episode in episodes]

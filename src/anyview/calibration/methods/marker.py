@@ -9,13 +9,15 @@ import numpy as np
 from anyview.calibration.icp.frames import diverse_frames
 from anyview.calibration.markers import MARKER_CORNERS, find_marker
 from anyview.calibration.methods.episodes import each_episode, kinematics_of
-from anyview.calibration.methods.method import Input, Recording, missing
+from anyview.calibration.methods.method import Input, missing
 from anyview.calibration.targets.detections import Detections
 from anyview.calibration.targets.solve import solve_targets
+from anyview.calibration.views import OneArm
 from anyview.cameras.calibration import Calibration, JointOffsets
 from anyview.episode import keys
 from anyview.episode.episode import Mount
 from anyview.errors import require_range
+from anyview.importers.source import Source
 
 _FRAMES = 60
 
@@ -29,19 +31,21 @@ class Marker:
     def __post_init__(self) -> None:
         require_range("--marker, in metres,", self.side, 0.005, 1)
 
-    def lacks(self, recording: Recording, camera: str) -> list[Input]:
+    def lacks(self, recording: Source, camera: str) -> list[Input]:
         return missing(recording, camera, Input.INTRINSICS, Input.HAND_POSE)
 
     def solve(
-        self, recording: Recording, cameras: Sequence[str], offsets: JointOffsets | None, workers: int | None
+        self, recording: Source, cameras: Sequence[str], offsets: JointOffsets | None, workers: int | None
     ) -> Calibration:
+        if recording.robot is not None and recording.robot.arms:  # The first arm holds the marker.
+            recording = OneArm(recording, 0, recording.hypotheses, alone=False)
         detections, episodes = {}, range(len(recording))
         for camera in cameras:
             job = partial(self._detect, recording, camera)
             detections[camera] = Detections.join(list(each_episode(job, episodes, workers, f"Calibrating {camera}")))
         return solve_targets(detections, recording.mounts, kinematics_of(recording), self.side, offsets)
 
-    def _detect(self, recording: Recording, camera: str, episode: int) -> Detections:
+    def _detect(self, recording: Source, camera: str, episode: int) -> Detections:
         """Look for the marker in the frames of an episode in which the arm stands most differently."""
         rows = recording.rows(episode)
         frames = np.sort(diverse_frames(recording.whole_motion.take(rows), _FRAMES))

@@ -1,6 +1,6 @@
 """What a calibration method is, and what it sees of a source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from typing import Protocol
 
@@ -8,11 +8,9 @@ import numpy as np
 
 from anyview.cameras.calibration import Calibration, JointOffsets
 from anyview.episode import keys
-from anyview.episode.episode import Footage, Mount
-from anyview.episode.motion import Motion
+from anyview.episode.episode import Mount
 from anyview.geometry.poses import is_pose
-from anyview.robots.joint_map import Hypothesis
-from anyview.robots.model import Robot
+from anyview.importers.source import Source
 
 Shot = tuple[str, int]
 """A camera and an episode."""
@@ -27,47 +25,6 @@ class Input(Enum):
     MODEL = "Calibration from colour needs the joints and the robot's shapes. Name the robot with --robot."
 
 
-class Recording(Protocol):
-    """A source of episodes. It can be sent to a worker process."""
-
-    @property
-    def robot(self) -> Robot | None: ...
-
-    @property
-    def mounts(self) -> Mapping[str, Mount]:
-        """As far as the source says. A camera that nothing marks is listed as static."""
-
-    @property
-    def columns(self) -> Mapping[str, np.ndarray]:
-        """The numbers under their dataset keys, with a row a frame."""
-
-    @property
-    def whole_motion(self) -> Motion:
-        """The robot's state in every frame, as recorded."""
-
-    @property
-    def fps(self) -> float | None:
-        """None for stills."""
-
-    @property
-    def hypotheses(self) -> Sequence[Hypothesis]:
-        """The ways in which the joints may be read. `robot` and `whole_motion` follow the first."""
-
-    def use_hypothesis(self, hypothesis: Hypothesis) -> None: ...
-
-    def __len__(self) -> int:
-        """The number of episodes."""
-
-    def length(self, episode: int) -> int: ...
-
-    def rows(self, episode: int) -> slice: ...
-
-    def has_depth(self, camera: str) -> bool: ...
-
-    def pictures(self, episode: int, camera: str, frames: Sequence[int], colour: bool = True) -> Footage:
-        """These frames, undistorted if the user gave a lens."""
-
-
 class Method(Protocol):
     """One way to find cameras."""
 
@@ -75,11 +32,11 @@ class Method(Protocol):
     def mounts(self) -> tuple[Mount, ...]:
         """The kinds of camera that it takes."""
 
-    def lacks(self, recording: Recording, camera: str) -> list[Input]:
+    def lacks(self, recording: Source, camera: str) -> list[Input]:
         """What it would need for this camera that the recording does not have."""
 
     def solve(
-        self, recording: Recording, cameras: Sequence[str], offsets: JointOffsets | None, workers: int | None
+        self, recording: Source, cameras: Sequence[str], offsets: JointOffsets | None, workers: int | None
     ) -> Calibration:
         """Calibrate these cameras together, since they see one robot.
 
@@ -87,7 +44,7 @@ class Method(Protocol):
         """
 
 
-def missing(recording: Recording, camera: str, *inputs: Input) -> list[Input]:
+def missing(recording: Source, camera: str, *inputs: Input) -> list[Input]:
     """Those of `inputs` that the recording does not have for this camera."""
     robot, motion = recording.robot, recording.whole_motion
     has = {
@@ -99,7 +56,7 @@ def missing(recording: Recording, camera: str, *inputs: Input) -> list[Input]:
     return [x for x in inputs if not has[x]]
 
 
-def stored_pose(recording: Recording, shot: Shot) -> np.ndarray | None:
+def stored_pose(recording: Source, shot: Shot) -> np.ndarray | None:
     """Return the stored pose, if it is one and the same all through the episode and has intrinsics to go with it."""
     (camera, episode), columns = shot, recording.columns
     if keys.extrinsics(camera) not in columns or keys.intrinsics(camera) not in columns:
@@ -109,7 +66,7 @@ def stored_pose(recording: Recording, shot: Shot) -> np.ndarray | None:
     return poses[0] if steady and is_pose(poses[0]) and poses[0, :3, 3].any() else None
 
 
-def stored_poses(recording: Recording, shot: Shot) -> list[np.ndarray]:
+def stored_poses(recording: Source, shot: Shot) -> list[np.ndarray]:
     """Return the poses worth trying before a search: the shot's stored one, and then the other fixed cameras'."""
     others = (x for x, mount in recording.mounts.items() if x != shot[0] and mount == "static")
     return [pose for x in (shot[0], *others) if (pose := stored_pose(recording, (x, shot[1]))) is not None]

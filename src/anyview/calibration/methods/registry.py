@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from anyview.calibration.methods.arm_depth import ArmDepth
 from anyview.calibration.methods.colour.method import ArmColour
 from anyview.calibration.methods.marker import Marker
-from anyview.calibration.methods.method import Method, Recording
+from anyview.calibration.methods.method import Method
 from anyview.calibration.methods.wrist_depth import WristDepth
+from anyview.importers.source import Source
 
 METHODS: tuple[Method, ...] = (ArmDepth(), WristDepth(), ArmColour())
 
 
 def assign_methods(
-    recording: Recording, cameras: Sequence[str], marker: float | None = None
+    recording: Source, cameras: Sequence[str], marker: float | None = None
 ) -> tuple[dict[Method, list[str]], dict[str, str]]:
     """Give each camera the first method for which it has the inputs. With a `marker`'s side, that is the only one.
 

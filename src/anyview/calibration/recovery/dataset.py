@@ -15,27 +15,33 @@ from anyview.depth.source import DepthSource, PosedImage
 from anyview.episode import keys
 from anyview.episode.corrections import at_times
 from anyview.episode.motion import Motion
+from anyview.episode.units import as_millimetres
 from anyview.importers.source import Source
-from anyview.store.computed import Compute, ComputedStream
+from anyview.store.computed import Compute, ComputedStream, DatasetView
 from anyview.store.dataset import Dataset
+from anyview.store.episodes import EpisodeSource
 
 _CAMERA_KEYS = keys.rgb, keys.depth, keys.intrinsics, keys.extrinsics
 
 
 class PreparedDataset(Dataset):
-    """It has the true joints and hand poses, undistorted pictures with their intrinsics and poses, and depth.
+    """A dataset with what a recovered rig adds.
+
+    It has the true joints and hand poses, undistorted pictures with their intrinsics and poses, and depth.
 
     Pictures are computed when they are read. Episodes in which a camera has no trusted pose are `untrusted`.
     """
 
     def __init__(self, source: Source, rig: RecoveredRig, device: str = "cpu") -> None:
-        assert source.dataset is not None
-        vars(self).update(vars(source.dataset))
-        self.source, self.rig, self._stored, self._device = source, rig, source.dataset, device
+        stored = source.dataset or DatasetView(source.stored)
+        vars(self).update(vars(stored))
+        self.source, self.rig, self._stored, self._device = source, rig, stored, device
         self.columns, self.streams, self._untrusted = dict(self.columns), dict(self.streams), dict(self._untrusted)
         self.mounts = {name: rig.calibration.mounts.get(name, mount) for name, mount in source.mounts.items()}
         if source.applied is None:  # Otherwise `calibrate` has corrected them.
             self._correct_motion()
+        elif (hands := source.whole_motion.base_from_hands) is not None:
+            self.columns[keys.EE_POSES] = hands.astype(np.float32)
         recipe = f"{rig.digest()} {version('lerobot_policy_anyview')}{self._stored.variant()}"
         for name in self.mounts:
             recovered = name in rig.posed and not has_calibration(self._stored, name)
@@ -60,6 +66,9 @@ class PreparedDataset(Dataset):
     def digest(self, episodes: int | None = None) -> str:
         return self._stored.digest(episodes)
 
+    def task_and_lab(self, episode: int) -> tuple[str, str | None]:
+        return self._stored.task_and_lab(episode)
+
     def posed_images(self, cameras: Sequence[str], episode: int, frames: Sequence[int]) -> list[dict[str, PosedImage]]:
         """For each frame, the pictures of those cameras whose pose is trusted."""
         rows = self.bounds[episode] + np.asarray(frames)
@@ -79,8 +88,7 @@ class PreparedDataset(Dataset):
         motion = Motion.join(
             [self.rig.motion({k: x[self.rows(i)] for k, x in stored.items()}) for i in range(len(self))]
         )
-        found = {keys.JOINT_POSITIONS: motion.joint_positions, keys.EE_POSE: motion.base_from_ee}
-        self.columns |= {key: x for key, x in found.items() if x is not None}
+        self.columns |= motion.columns()
 
     def _add_calibration(self, name: str) -> None:
         """Untrusted frames get NaN for a pose, and a lens of the others'."""
@@ -89,10 +97,10 @@ class PreparedDataset(Dataset):
         poses = np.full((self.frame_count, 4, 4), np.nan, np.float32)
         for group in (x for x in result.groups if x.estimate.trusted):
             assert group.estimate.lens is not None and group.estimate.pose is not None
-            for piece in group.pieces:
-                rows, pose = self.bounds[piece.episode] + np.asarray(piece.frames), group.estimate.pose
+            for segment in group.segments:
+                rows, pose = self.bounds[segment.episode] + np.asarray(segment.frames), group.estimate.pose
                 if result.mount == "wrist":
-                    pose = self._seen(name, piece.episode, piece.frames).base_from_ee @ pose
+                    pose = self._seen(name, segment.episode, segment.frames).base_from_ee @ pose
                 intrinsics[rows], poses[rows] = group.estimate.lens.intrinsics, pose
         self.columns |= {keys.intrinsics(name): intrinsics, keys.extrinsics(name): poses}
         self._untrusted[name] = np.unique(self.episode_of(np.flatnonzero(np.isnan(poses[:, 0, 0])))).tolist()
@@ -103,27 +111,23 @@ class PreparedDataset(Dataset):
 
     def _seen(self, name: str, episode: int, frames: Sequence[int]) -> Motion:
         """The robot as these pictures show it."""
-        motion = Motion(*(self.columns.get(key) for key in (keys.EE_POSE, keys.JOINT_POSITIONS)))
-        return at_times(motion.take(self.rows(episode)), np.asarray(frames) - self.rig.latency(name))
+        motion = Motion.from_columns(self.columns).take(self.rows(episode))
+        motion = motion.carrying(name, self.rig.calibration.robot) if self.mounts[name] == "wrist" else motion
+        return at_times(motion, np.asarray(frames) - self.rig.latency(name))
 
     def _compute(self, key: str, name: str, compute: Compute, recipe: str) -> None:
         size = self.streams[keys.rgb(name)].size
         self.streams[key] = ComputedStream(key, size, key == keys.depth(name), compute, recipe)
 
     def _undistorted(self, key: str, name: str, episode: int, frames: Sequence[int]) -> np.ndarray:
-        pictures, result = self._stored.images(key, episode, frames), self.rig.calibration.cameras[name]
-        for picture, frame in zip(pictures, frames, strict=True):
-            group = result.group_at(episode, frame)
-            if group is not None and group.estimate.trusted and group.estimate.lens is not None:
-                picture[:] = group.estimate.lens.undistort(picture[None])[0]
-        return pictures
+        return self.rig.calibration.cameras[name].undistort(episode, frames, self._stored.images(key, episode, frames))
 
     def _measured(self, name: str, distorts: bool, episode: int, frames: Sequence[int]) -> np.ndarray:
         key = keys.depth(name)
         metres = (
             self._undistorted(key, name, episode, frames) if distorts else self._stored.images(key, episode, frames)
         )
-        return np.rint(metres * (1000 / self.rig.depth_scale(name))).clip(0, 2**16 - 1).astype(np.uint16)
+        return as_millimetres(metres / self.rig.depth_scale(name))
 
     @cached_property
     def depth_source(self) -> DepthSource:
@@ -138,7 +142,7 @@ class PreparedDataset(Dataset):
         return depth
 
 
-def has_calibration(dataset: Dataset, camera: str) -> bool:
+def has_calibration(dataset: EpisodeSource, camera: str) -> bool:
     return keys.intrinsics(camera) in dataset.columns and keys.extrinsics(camera) in dataset.columns
 
 

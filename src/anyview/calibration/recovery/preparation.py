@@ -13,15 +13,17 @@ from anyview.episode import keys
 from anyview.importers.source import Source
 from anyview.robots.joint_map import Hypothesis
 from anyview.robots.model import Robot
+from anyview.robots.registry import has_several_arms
 from anyview.store import layout
 from anyview.store.dataset import Dataset
+from anyview.store.episodes import EpisodeSource
 
 log = logging.getLogger(__name__)
 
 NO_DEPTH = "none"
 
 
-def to_estimate(dataset: Dataset, cameras: Sequence[str], depth: str | None) -> list[str]:
+def to_estimate(dataset: EpisodeSource, cameras: Sequence[str], depth: str | None) -> list[str]:
     """The cameras whose depth `--depth` asks for. By default, the fixed ones that measure none."""
     fixed = [] if depth == NO_DEPTH else [name for name in cameras if dataset.mounts[name] == "static"]
     return [name for name in fixed if depth is not None or not dataset.has_depth(name)]
@@ -36,7 +38,12 @@ def prepare(
     device: str = "cpu",
 ) -> Dataset:
     """A `PreparedDataset`, or the dataset itself if it has all that is needed and a live robot would too."""
-    if not needs.poses or not (lacks_something(stored, needs) or known or _is_corrected(stored)):
+    if not needs.poses:
+        return stored
+    lacks_hands = keys.EE_POSES not in stored.columns and has_several_arms(
+        robot or stored.notes.robot, stored.robot_type
+    )
+    if not (lacks_something(stored, needs) or lacks_hands or known or _is_corrected(stored)):
         return stored
     source = open_source(stored, robot, known)
     workers = workers if known is None else 1  # Another process could not name the checkpoint's robot.

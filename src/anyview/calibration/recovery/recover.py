@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from anyview.calibration.calibrate import calibrate_source
-from anyview.calibration.readings import settle_joints
 from anyview.calibration.recovery.dataset import PreparedDataset, has_calibration
 from anyview.calibration.recovery.rig import RecoveredRig, Reference
+from anyview.calibration.search import settle_joints
 from anyview.calibration.summary import episodes_in_words, summary_lines
 from anyview.cameras.calibration import Calibration, CameraResult, JointOffsets
 from anyview.cameras.storage import as_document
@@ -23,7 +23,7 @@ from anyview.episode.corrections import hand_link
 from anyview.episode.sampling import evenly
 from anyview.errors import AnyviewError
 from anyview.importers.source import Source
-from anyview.store.dataset import Dataset
+from anyview.store.episodes import EpisodeSource
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Needs:
     """Use a camera however few of its episodes are trusted, and raise an error where calibration does."""
 
 
-def lacks_something(dataset: Dataset, needs: Needs) -> bool:
+def lacks_something(dataset: EpisodeSource, needs: Needs) -> bool:
     return bool(needs.depth) or not all(has_calibration(dataset, name) for name in needs.poses)
 
 
@@ -56,8 +56,7 @@ def recover(
     source: Source, needs: Needs, known: RecoveredRig | None = None, workers: int | None = None, device: str = "cpu"
 ) -> RecoveredRig:
     """Find what can be found, and say in `findings` what could not. A `known` rig's robot and workspace are kept."""
-    assert source.dataset is not None
-    digest, findings = source.dataset.digest(), list[str]()
+    digest, findings = source.stored.digest(), list[str]()
     kept = known.calibration.cameras if known is not None and known.dataset == digest else {}
     calibration = _calibrate(source, needs, known, kept, workers, findings)
     posed = [x for x in needs.poses if x in calibration.cameras and _is_usable(source, x, calibration, needs, findings)]
@@ -77,8 +76,7 @@ def _calibrate(
     workers: int | None,
     findings: list[str],
 ) -> Calibration:
-    assert source.dataset is not None
-    stored = [x for x in needs.poses if has_calibration(source.dataset, x)]
+    stored = [x for x in needs.poses if has_calibration(source.stored, x)]
     before = source.applied or (None if known is None else known.calibration)
     cameras = dict(kept if source.applied is None else source.applied.cameras)
     offsets = None if before is None else before.joint_offsets
@@ -101,7 +99,7 @@ def _calibrate(
         return Calibration()
     if before is None:
         return replace(found, robot=source.robot, joint_map=source.joint_map)
-    robot = before.robot or source.robot
+    robot = before.robot if before.robot is not None and before.robot.placed else source.robot
     return replace(before, cameras=cameras | found.cameras, robot=robot, skipped=found.skipped)
 
 
@@ -132,7 +130,7 @@ def _reported_hand(source: Source, calibration: Calibration) -> str | None:
 def _references(source: Source, name: str, result: CameraResult) -> list[Reference]:
     """The last picture from each of the camera's latest places."""
     trusted = (group for group in result.groups if group.estimate.trusted)
-    ends = sorted((max((int(x.episode), x.frames[-1]) for x in group.pieces) for group in trusted), reverse=True)
+    ends = sorted((max((int(x.episode), x.frames[-1]) for x in group.segments) for group in trusted), reverse=True)
     return [Reference(name, e, t, source.pictures(e, name, [t]).rgb[0]) for e, t in ends[:_MOST_REFERENCES]]
 
 

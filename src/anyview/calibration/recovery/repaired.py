@@ -15,6 +15,7 @@ from anyview.calibration.check.faults import FLIPS
 from anyview.cameras.calibration import Calibration
 from anyview.cameras.storage import load_calibration, save_calibration
 from anyview.episode import keys
+from anyview.episode.units import as_millimetres
 from anyview.errors import AnyviewError
 from anyview.files import read_json, require_version, write_json
 from anyview.store.computed import ComputedStream
@@ -112,5 +113,4 @@ class RepairedDataset(Dataset):
         pictures = retouch(self.stored.images(retouch.key, self._episodes[episode], frames))
         if not self.streams[key].is_depth:
             return np.ascontiguousarray(pictures)
-        millimetres = np.rint(pictures * 1000)
-        return np.where(millimetres < 2**16, millimetres, 0).astype(np.uint16)
+        return as_millimetres(pictures)

@@ -20,6 +20,7 @@ from anyview.depth.source import DepthSource, PosedImage
 from anyview.depth.workspace import Workspace
 from anyview.episode import keys
 from anyview.episode.corrections import with_offsets
+from anyview.episode.kinematics import all_hands
 from anyview.episode.motion import Motion
 from anyview.errors import AnyviewError
 from anyview.files import read_json, require_version, write_json
@@ -73,7 +74,8 @@ class RecoveredRig:
         true = with_offsets(Motion(hands if self.hand else None, joints.astype(float)), holder, offsets)
         assert true.joint_positions is not None
         hands = true.base_from_ee if self.hand else robot.base_from_ee(true.joint_positions)
-        return Motion(None if hands is None else hands.astype(np.float32), true.joint_positions.astype(np.float32))
+        columns = Motion(hands, true.joint_positions, None, all_hands(true, robot)).columns()
+        return Motion.from_columns({key: x.astype(np.float32) for key, x in columns.items()})
 
     def latency(self, camera: str) -> float:
         """In frames. It is never below zero, since a live robot's future is not known."""

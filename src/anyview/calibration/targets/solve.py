@@ -14,13 +14,13 @@ from anyview.calibration.targets.view import Residuals, TargetView
 from anyview.calibration.terms.adjustment import View, adjust
 from anyview.calibration.terms.kinematics import Correction, Kinematics
 from anyview.calibration.terms.posterior import Terms
-from anyview.cameras.calibration import Calibration, Estimate, Group, JointOffsets, Piece
+from anyview.cameras.calibration import Calibration, Estimate, Group, JointOffsets, Segment
+from anyview.cameras.failures import Failure
 from anyview.episode.episode import Mount
 from anyview.episode.sampling import evenly
 
 BASIS = "marker"
 _POOLED_STRETCHES, _MOST_DETECTIONS = 8, 200
-_MOVED = "The camera or the marker moved somewhere in these frames."
 
 
 def solve_targets(
@@ -75,14 +75,14 @@ class _Solver:
     @property
     def groups(self) -> list[Group]:
         """Frames around a move have no pose, unless only the target moved."""
-        groups = [replace(group, pieces=list(group.pieces)) for group, _ in self._pooled]
-        group_of = {piece: group for group in groups for piece in group.pieces}
+        groups = [replace(group, segments=list(group.segments)) for group, _ in self._pooled]
+        group_of = {segment: group for group in groups for segment in group.segments}
         for before, after in pairwise(sorted(group_of, key=lambda x: (x.episode, x.frames.start))):
             if before.episode == after.episode and (gap := range(before.frames.stop, after.frames.start)):
                 if (group := group_of[before]) is not group_of[after]:
-                    groups.append(group := Group(Estimate(None, _MOVED), [], BASIS))
-                group.pieces.append(Piece(before.episode, gap, group.estimate, whole=False))
-        return [replace(x, pieces=_merged(x.pieces)) for x in groups]
+                    groups.append(group := Group(Estimate(None, Failure.MOVED_MARKER), [], BASIS))
+                group.segments.append(Segment(before.episode, gap, group.estimate, whole=False))
+        return [replace(x, segments=_merged(x.segments)) for x in groups]
 
     @cached_property
     def _pooled(self) -> list[tuple[Group, TargetView | None]]:
@@ -93,7 +93,7 @@ class _Solver:
             if stretch.estimate.trusted and stretch.view is not None:
                 group = agreeing_group(trusted, stretch.estimate, stretch.view.centre)
             group = group or Group(stretch.estimate, [], BASIS)
-            group.pieces += self._pieces(stretch)
+            group.segments += self._segments(stretch)
             members.setdefault(group, []).append(stretch)
         pooled = []
         for group, own in members.items():
@@ -134,23 +134,23 @@ class _Solver:
         view.trusted = estimate.trusted
         return view, residuals, estimate
 
-    def _pieces(self, stretch: _Stretch) -> list[Piece]:
-        pieces = []
+    def _segments(self, stretch: _Stretch) -> list[Segment]:
+        segments = []
         for episode, (start, stop) in enumerate(pairwise(self.kinematics.bounds.tolist())):
             if frames := range(max(stretch.rows.start, start) - start, min(stretch.rows.stop, stop) - start):
-                pieces.append(Piece(episode, frames, stretch.estimate, whole=len(frames) == stop - start))
-        return pieces
+                segments.append(Segment(episode, frames, stretch.estimate, whole=len(frames) == stop - start))
+        return segments
 
 
 def _start(stretch: _Stretch) -> int:
     return stretch.rows.start
 
 
-def _merged(pieces: Sequence[Piece]) -> list[Piece]:
+def _merged(segments: Sequence[Segment]) -> list[Segment]:
     """In order, with those that adjoin as one."""
-    merged: list[Piece] = []
-    for piece in sorted(pieces, key=lambda x: (x.episode, x.frames.start)):
-        if merged and (merged[-1].episode, merged[-1].frames.stop) == (piece.episode, piece.frames.start):
-            piece = replace(piece, frames=range(merged.pop().frames.start, piece.frames.stop))
-        merged.append(piece)
+    merged: list[Segment] = []
+    for segment in sorted(segments, key=lambda x: (x.episode, x.frames.start)):
+        if merged and (merged[-1].episode, merged[-1].frames.stop) == (segment.episode, segment.frames.start):
+            segment = replace(segment, frames=range(merged.pop().frames.start, segment.frames.stop))
+        merged.append(segment)
     return merged

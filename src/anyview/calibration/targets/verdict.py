@@ -1,9 +1,12 @@
 """Whether to trust a pose from a target, and where in its frames the camera or the target moved."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from anyview.calibration.targets.view import Residuals, TargetView, equations_of
 from anyview.cameras.calibration import Estimate
+from anyview.cameras.failures import Failure
 from anyview.geometry.poses import standard_errors
 
 LEAST_VIEWS = 5
@@ -19,20 +22,24 @@ _LEAST_JUMP = 0.002  # Metres.
 def judge(view: TargetView, residuals: Residuals, width: float) -> Estimate:
     """The estimate of a view that has been refined. `width` is the target's stated size."""
     uncertainty = standard_errors(equations_of(residuals).pose_terms[0])
-    share, reason, (focal, std) = float((residuals.misses < _MOST_MISS).mean()), None, _focal_error(residuals)
+    share, (focal, std) = float((residuals.misses < _MOST_MISS).mean()), _focal_error(residuals)
+    estimate = Estimate(view.pose, None, float(np.median(residuals.misses)), uncertainty, share)
     if abs(focal) > max(_FOCAL_OFF, _CLEARLY * std) and share >= _LEAST_SHARE / 2:
-        reason = f"The focal length seems {np.exp(focal):.2f} times the given one. Measure it with `anyview lens`."
-    elif share < _LEAST_SHARE:
-        reason = "No pose fits. The marker may have slipped, or the joints' units or the intrinsics be wrong."
-    elif np.greater(uncertainty, _MOST_STD).any():
-        reason = "The marker moves too little. Record it turning by 30° about two axes, in many places."
-    elif abs(view.size - 1) > _MOST_RESIZED:
-        reason = f"The marker seems {width * view.size:.3f} m wide, not {width:.3g} m. Measure its black square."
-    return Estimate(view.pose, reason, float(np.median(residuals.misses)), uncertainty, share)
+        cause = f"The focal length seems {np.exp(focal):.2f} times the given one. Measure it with `anyview lens`."
+        return replace(estimate, failure=Failure.DIAGNOSED, cause=cause)
+    if share < _LEAST_SHARE:
+        return replace(estimate, failure=Failure.NO_MARKER_FIT)
+    if np.greater(uncertainty, _MOST_STD).any():
+        return replace(estimate, failure=Failure.STILL_MARKER)
+    if abs(view.size - 1) > _MOST_RESIZED:
+        cause = f"The marker seems {width * view.size:.3f} m wide, not {width:.3g} m. Measure its black square."
+        return replace(estimate, failure=Failure.DIAGNOSED, cause=cause)
+    return estimate
 
 
 def too_few(count: int) -> Estimate:
-    return Estimate(None, f"The marker shows in {count} different poses. Record it large and sharp in 15 or more.")
+    cause = f"The marker shows in {count} different poses. Record it large and sharp in 15 or more."
+    return Estimate(None, Failure.STILL_MARKER, cause=cause)
 
 
 def first_after_move(residuals: Residuals) -> int | None:

@@ -19,6 +19,7 @@ from anyview.calibration.targets.detections import Detections
 from anyview.calibration.terms.adjustment import Equations, View
 from anyview.calibration.terms.kinematics import Correction, Kinematics
 from anyview.episode.motion import Motion
+from anyview.geometry.least_squares import gauss_newton_step
 from anyview.geometry.placement import rigid
 from anyview.geometry.poses import GENERATORS, exponential
 
@@ -87,7 +88,7 @@ class TargetView(View):
         for _ in range(_STEPS):
             residuals = self._residuals(seen, carriers, rates)
             jacobian, errors = residuals.whitened(residuals.by_own)
-            step = -np.linalg.solve(jacobian.T @ jacobian + np.eye(jacobian.shape[1]) / _FREE**2, jacobian.T @ errors)
+            step = gauss_newton_step(jacobian, errors, np.ones(len(errors)), np.full(jacobian.shape[1], _FREE**-2.0))[0]
             if np.abs(step).max() < _CONVERGED:
                 break
             self.pose, self.size = exponential(step[:6], self.centre) @ self.pose, self.size * np.exp(step[6])

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from anyview.calibration.icp.bodies import Body
-from anyview.calibration.icp.consistency import Glimpses, make_agree
+from anyview.calibration.icp.consistency import PointClouds, align_clouds
 from anyview.calibration.icp.fit import Fitter, Matches
-from anyview.calibration.icp.frames import Sightings
-from anyview.calibration.icp.wrist import wrist_glimpses
+from anyview.calibration.icp.frames import DepthFrames
+from anyview.calibration.icp.wrist import wrist_clouds
 from anyview.calibration.terms.adjustment import FINE, Equations, View
 from anyview.calibration.terms.kinematics import Correction, Kinematics
 from anyview.episode.motion import Motion
@@ -34,9 +34,9 @@ class RecordedDepth:
     rows: np.ndarray
     kinematics: Kinematics
 
-    def corrected(self, correction: Correction) -> Sightings:
+    def corrected(self, correction: Correction) -> DepthFrames:
         motion = self.kinematics.motion(self.rows, correction)
-        return Sightings(self.depth / correction.depth_scale, self.intrinsics, motion)
+        return DepthFrames(self.depth / correction.depth_scale, self.intrinsics, motion)
 
 
 @dataclass(eq=False)
@@ -92,11 +92,11 @@ class SceneView(View):
 
     def linearise(self, correction: Correction, reach: float) -> Equations | None:
         count = 2 * (_FINE_PIXELS if reach <= FINE else _ROUGH_PIXELS)
-        glimpses = Glimpses.join([wrist_glimpses(x.corrected(correction), count) for x in self.episodes], True)
-        agreement = make_agree(glimpses, self.pose[None], self.centre[None], (reach, reach / 2), near_centres=True)
+        clouds = PointClouds.join([wrist_clouds(x.corrected(correction), count) for x in self.episodes], True)
+        agreement = align_clouds(clouds, self.pose[None], self.centre[None], (reach, reach / 2), near_centres=True)
         if (pairs := agreement.pairs) is None:
             return None
-        rows, hands = np.concatenate([x.rows for x in self.episodes]), glimpses.thing_from_holder
+        rows, hands = np.concatenate([x.rows for x in self.episodes]), clouds.thing_from_holder
         flows = self.episodes[0].kinematics.rates(rows, correction, _hands) @ np.linalg.inv(hands)
         lenses, self.pose = (hands @ self.pose)[:, :3, 3], agreement.poses[0]
         velocities = [

@@ -40,14 +40,20 @@ class Kinematics:
         return [] if self.robot is None or self.recorded.joint_positions is None else self.robot.joints
 
     def arm(self) -> list[int]:
-        """The numbers of the joints that turn the hand, from the base outwards."""
+        """Return the numbers of the joints that turn a hand, arm after arm and from the base outwards."""
         if self.robot is None or not self.joints:
             return []
+        if self.robot.arms:
+            return [joint for own in self.robot.arm_joints() for joint in own]
         names = [link.name for link in self.robot.chain()]
         if self.recorded.base_from_ee is not None:
             sample = self.recorded.take(evenly(len(self.recorded), _FRAMES_TO_FIND_HAND))
             names = names[: names.index(hand_link(sample, self.robot)) + 1]
         return [i for i, joint in enumerate(self.joints) if joint.name in names and joint.joint == "revolute"]
+
+    def azimuths(self) -> list[int]:
+        """Return those of the arms' joints whose zeros pass for a turn of a fixed camera, or of a placed base."""
+        return self.robot.azimuth_joints() if self.robot is not None and self.robot.arms else self.arm()[:1]
 
     def motion(self, rows: np.ndarray, correction: Correction) -> Motion:
         """The robot as the pictures in these rows show it."""

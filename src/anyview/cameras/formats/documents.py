@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.cameras.formats.entry import CAMERAS_VERSION, Entry
+from anyview.cameras.formats.entry import CAMERAS_VERSION, FileEntry
 from anyview.cameras.formats.frames import frame_entry
 from anyview.cameras.formats.matrices import keyed_poses
 from anyview.cameras.formats.numbers import as_lens, number, numbers, pinhole, quaternion_pose
@@ -26,12 +26,12 @@ _DISTORTION = ("distortion_coefficients", "dist_coeffs", "distcoeffs", "distorti
 _SIDES = {"left": "1|l|left", "right": "2|r|right"}
 
 
-def read_document(document: Any) -> list[Entry]:
+def read_document(document: Any) -> list[FileEntry]:
     """Keys are matched whatever their case. A camera that is nested in sections is named after them."""
     sections = list(islice(_sections(document, ()), _MOST_SECTIONS + 1))
     if len(sections) > _MOST_SECTIONS:
         raise AnyviewError(f"It has over {_MOST_SECTIONS} sections.")
-    entries, taken, by_path = list[Entry](), set[tuple[str, ...]](), dict(sections)
+    entries, taken, by_path = list[FileEntry](), set[tuple[str, ...]](), dict(sections)
     for path, fields in sections:
         if not any(path[:i] in taken for i in range(len(path))):
             found = _entries("/".join(path) or "camera", fields, by_path.get(path[:-1], {}))
@@ -40,7 +40,7 @@ def read_document(document: Any) -> list[Entry]:
     return entries or keyed_poses(sections if not isinstance(by_path.get((), {}).get("cameras"), list) else [])
 
 
-def _with_depth_unit(entry: Entry, sections: list[Fields]) -> Entry:
+def _with_depth_unit(entry: FileEntry, sections: list[Fields]) -> FileEntry:
     """A RealSense's `depth_scale` is beside its lens, or in a section around it. In our own JSON, it is a section."""
     stated = next((x["depth_scale"] for x in reversed(sections) if isinstance(x.get("depth_scale"), str)), "null")
     if stated == "null" or entry.lens is None:
@@ -57,7 +57,7 @@ def _sections(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
             yield from _sections(value, (*path, key.strip()))
 
 
-def _entries(name: str, fields: Fields, parent: Fields) -> list[Entry]:
+def _entries(name: str, fields: Fields, parent: Fields) -> list[FileEntry]:
     if isinstance(fields.get("cameras"), list):
         if number(fields.get("format_version", 1), "format_version") > CAMERAS_VERSION:
             raise AnyviewError(f"Its format version is past {CAMERAS_VERSION}. Upgrade anyview.")
@@ -90,7 +90,7 @@ def _one_side(fields: Fields, marks: str) -> Fields:
     return {} if scalar else own
 
 
-def _camera_info(name: str, fields: Fields) -> Entry:
+def _camera_info(name: str, fields: Fields) -> FileEntry:
     """ROS's file and message, and what OpenCV's samples write."""
     distortion = _first(fields, _DISTORTION)
     distortion = None if distortion is None else numbers(distortion, "the distortion")
@@ -112,19 +112,19 @@ def _camera_info(name: str, fields: Fields) -> Entry:
         matrix = matrix.T
     if rectified is not None and not np.allclose(rectified, matrix):
         notes.append("K is for the raw images. For rectified ones, pass --rectified, which takes P.")
-    return Entry(name, as_lens(name, matrix, _size(fields), distortion, model), rectified=rectified, notes=notes)
+    return FileEntry(name, as_lens(name, matrix, _size(fields), distortion, model), rectified=rectified, notes=notes)
 
 
-def _kalibr(name: str, fields: Fields) -> Entry:
+def _kalibr(name: str, fields: Fields) -> FileEntry:
     if fields["camera_model"] != "pinhole":
         raise AnyviewError(f"Camera {name!r} has Kalibr's model {fields['camera_model']}; anyview reads pinhole.")
     width, height = numbers(fields["resolution"], "the resolution", 2)
     distortion, model = numbers(fields.get("distortion_coeffs", []), "the distortion"), fields.get("distortion_model")
     matrix = pinhole(*numbers(fields["intrinsics"], "the intrinsics", 4))
-    return Entry(name, as_lens(name, matrix, (height, width), distortion, model))
+    return FileEntry(name, as_lens(name, matrix, (height, width), distortion, model))
 
 
-def _realsense(name: str, fields: Fields, parent: Fields) -> Entry:
+def _realsense(name: str, fields: Fields, parent: Fields) -> FileEntry:
     centre = ("ppx", "ppy") if "ppx" in fields else ("cx", "cy")
     matrix = pinhole(*(number(fields[key], key) for key in ("fx", "fy", *centre)))
     distortion = _first(fields, _DISTORTION)
@@ -135,10 +135,10 @@ def _realsense(name: str, fields: Fields, parent: Fields) -> Entry:
     if between is not None:  # librealsense lists a rotation column by column.
         turn, shift = numbers(between["rotation"], "the rotation", 9), numbers(between["translation"], "the shift", 3)
         between = rigid(turn.reshape(3, 3).T, shift)
-    return Entry(name, as_lens(name, matrix, _size(fields), distortion, model), colour_from_depth=between)
+    return FileEntry(name, as_lens(name, matrix, _size(fields), distortion, model), colour_from_depth=between)
 
 
-def _easy_handeye(name: str, fields: Fields) -> Entry:
+def _easy_handeye(name: str, fields: Fields) -> FileEntry:
     settings = fields.get("parameters", fields)
     kind = str(settings["calibration_type"] if "calibration_type" in settings else settings["eye_on_hand"]).lower()
     mounts = {"eye_in_hand": True, "true": True, "yes": True, "eye_on_base": False, "false": False, "no": False}
@@ -153,18 +153,18 @@ def _easy_handeye(name: str, fields: Fields) -> Entry:
     return frame_entry(name, pose, parent, settings["tracking_base_frame"], "wrist" if mounts[kind] else "static")
 
 
-def _droid_rig(name: str, fields: Fields) -> Entry:
+def _droid_rig(name: str, fields: Fields) -> FileEntry:
     pose = droid_pose(fields["pose"])
     offset = float(np.linalg.norm(pose[:3, 3]))
     near = offset < _WRIST_OFFSET
     note = f"DROID does not mark wrist cameras. This is taken for {'one' if near else 'a fixed one'}, since its offset"
     notes = [f"{note} of {offset:.2f} m is {'under' if near else 'over'} {_WRIST_OFFSET} m."]
-    return Entry(name, None, pose, "optical", mount="wrist" if near else "static", notes=notes)
+    return FileEntry(name, None, pose, "optical", mount="wrist" if near else "static", notes=notes)
 
 
-def _droid_episode(name: str, fields: Fields) -> Entry:
+def _droid_episode(name: str, fields: Fields) -> FileEntry:
     notes = ["This is the left lens."] + ["The camera moves; this is its pose at the first step."] * (name == "wrist")
-    return Entry(name, None, droid_pose(fields[f"{name}_cam_extrinsics"]), "optical", mount="static", notes=notes)
+    return FileEntry(name, None, droid_pose(fields[f"{name}_cam_extrinsics"]), "optical", mount="static", notes=notes)
 
 
 def droid_pose(values: Any) -> np.ndarray:
@@ -172,7 +172,7 @@ def droid_pose(values: Any) -> np.ndarray:
     return rigid(Rotation.from_euler("xyz", pose[3:]).as_matrix(), pose[:3])
 
 
-def _own_cameras(document: Fields) -> Iterator[Entry]:
+def _own_cameras(document: Fields) -> Iterator[FileEntry]:
     """One entry for each camera of our own JSON. Of a camera that was moved, it is the last place that is trusted."""
     by_name = defaultdict(list)
     for camera in document["cameras"]:
@@ -190,7 +190,7 @@ def _last_frame(camera: Fields) -> tuple[float, float]:
     return max(((episode, stop) for episode, _, stop in spans), default=(0, 0))
 
 
-def _own(camera: Fields, document: Fields) -> Entry:
+def _own(camera: Fields, document: Fields) -> FileEntry:
     """Read one camera of the JSON that `camera`, `lens` and `calibrate` print."""
     fields = {key.lower(): value for key, value in camera.items() if value != "null"}
     lens: Lens | None = _camera_info(fields["name"], fields).lens if "k" in fields else None
@@ -199,7 +199,7 @@ def _own(camera: Fields, document: Fields) -> Entry:
     offsets = {name: _term(x, f"{name}'s offset") for name, x in document.get("joint_offsets", {}).items()}
     scale = document.get("depth_scale", {}).get(fields["name"], "null")
     unit = None if "depth_unit" not in fields else number(fields["depth_unit"], "depth_unit")
-    return Entry(
+    return FileEntry(
         fields["name"],
         lens,
         pose,

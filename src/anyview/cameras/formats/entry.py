@@ -30,7 +30,7 @@ _OPEN = {
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class FileEntry:
     name: str
     lens: Lens | None = None
     stored: np.ndarray | None = None

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.cameras.formats.entry import Entry
+from anyview.cameras.formats.entry import FileEntry
 from anyview.cameras.formats.numbers import number, quaternion_pose
 from anyview.cameras.settings import Axes
 from anyview.episode.episode import Mount
@@ -18,22 +18,24 @@ HAND = re.compile(r"wrist|tool|(?<![a-z])(ee|eef|tcp)(?![a-z])|hand|flange|gripp
 _BASE = re.compile(r"base|world|link_?0$")
 
 
-def frame_entry(name: str, parent_from_child: np.ndarray, parent: str, child: str, mount: Mount | None = None) -> Entry:
+def frame_entry(
+    name: str, parent_from_child: np.ndarray, parent: str, child: str, mount: Mount | None = None
+) -> FileEntry:
     """By ROS's REP 103, a frame named `optical` has z forward, and a camera's `link` has x forward."""
     axes: Axes | None = "optical" if "optical" in child.lower() else "ros" if child.lower().endswith("link") else None
     mount = mount or ("wrist" if HAND.search(parent.lower()) else "static" if _BASE.search(parent.lower()) else None)
     notes = [f"The pose is that of frame {child} in frame {parent}."]
     if axes == "ros":
         notes.append(f"By its name, {child} has ROS body axes, which are turned. Its offset to the lens is not known.")
-    return Entry(name, None, parent_from_child, axes, mount=mount, notes=notes, parent=parent.lstrip("/"))
+    return FileEntry(name, None, parent_from_child, axes, mount=mount, notes=notes, parent=parent.lstrip("/"))
 
 
-def read_xml_launch(root: Element) -> list[Entry]:
+def read_xml_launch(root: Element) -> list[FileEntry]:
     nodes = [x for x in root.iter("node") if PUBLISHER in (x.get("type"), x.get("exec"))]
     return _named([node.get("args", "").split() for node in nodes])
 
 
-def read_python_launch(text: str) -> list[Entry]:
+def read_python_launch(text: str) -> list[FileEntry]:
     """The file is parsed, never run."""
     calls = [
         {x.arg: x.value for x in node.keywords} for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)
@@ -42,7 +44,7 @@ def read_python_launch(text: str) -> list[Entry]:
     return _named([list(map(str, ast.literal_eval(node["arguments"]))) for node in nodes])
 
 
-def _named(publishers: list[list[str]]) -> list[Entry]:
+def _named(publishers: list[list[str]]) -> list[FileEntry]:
     entries = []
     for words in publishers:
         if words and words[0].startswith("--"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyview.cameras.formats.entry import Entry
+from anyview.cameras.formats.entry import FileEntry
 from anyview.cameras.formats.frames import HAND
 from anyview.cameras.formats.numbers import numbers
 from anyview.episode.episode import Mount
@@ -21,14 +21,14 @@ _MOUNTS: dict[str, Mount] = {
 _ROUGHLY = 0.1  # Tells a pose from a projection. A pose is then held to the usual tolerance.
 
 
-def pose_entry(name: str, matrix: np.ndarray) -> Entry:
+def pose_entry(name: str, matrix: np.ndarray) -> FileEntry:
     """The entry of a 3×4 or 4×4 matrix."""
     pose = matrix if len(matrix) == 4 else np.vstack([matrix, [0, 0, 0, 1]])
     notes = ["A plain matrix is taken to be in the base's frame, unless --mount wrist says otherwise."]
-    return Entry(name, None, pose, direction=None, mount="static", notes=notes)
+    return FileEntry(name, None, pose, direction=None, mount="static", notes=notes)
 
 
-def keyed_poses(sections: Sequence[tuple[tuple[str, ...], dict[str, Any]]]) -> list[Entry]:
+def keyed_poses(sections: Sequence[tuple[tuple[str, ...], dict[str, Any]]]) -> list[FileEntry]:
     """Find the poses under any key of a document's sections. Each is named by its key, if there are several."""
     found = {
         "/".join((*path, key)): (matrix, fields)
@@ -41,7 +41,7 @@ def keyed_poses(sections: Sequence[tuple[tuple[str, ...], dict[str, Any]]]) -> l
         entry = pose_entry(key if len(found) > 1 else "camera", matrix)
         words = (re.sub(r"\W", "_", x.lower()) for x in fields.values() if isinstance(x, str))
         if (mount := next((_MOUNTS[x] for x in words if x in _MOUNTS), None)) or HAND.search(key.lower()):
-            entry = Entry(entry.name, None, entry.stored, direction=None, mount=mount)
+            entry = FileEntry(entry.name, None, entry.stored, direction=None, mount=mount)
         entries.append(entry)
     return entries
 

@@ -13,7 +13,7 @@ import numpy as np
 import yaml
 
 from anyview.cameras.formats.documents import read_document
-from anyview.cameras.formats.entry import Entry
+from anyview.cameras.formats.entry import FileEntry
 from anyview.cameras.formats.frames import PUBLISHER, read_python_launch, read_xml_launch
 from anyview.cameras.formats.matrices import pose_entry
 from anyview.cameras.formats.numbers import as_lens, number, pinhole
@@ -26,7 +26,7 @@ _ZED_SIZES = {"2K": (1242, 2208), "FHD": (1080, 1920), "HD": (720, 1280), "VGA":
 _ZED_SIZES |= {"FHD1200": (1200, 1920), "SVGA": (600, 960)}
 
 
-def read_calibration(path: Path) -> list[Entry]:
+def read_calibration(path: Path) -> list[FileEntry]:
     if path.stat().st_size > _MOST_BYTES:
         raise AnyviewError(f"{path} is over {_MOST_BYTES // 2**20} MiB, which is too large for a calibration file.")
     try:
@@ -42,7 +42,7 @@ def read_calibration(path: Path) -> list[Entry]:
     return entries
 
 
-def _read_text(path: Path) -> list[Entry]:
+def _read_text(path: Path) -> list[FileEntry]:
     best = charset_normalizer.from_bytes(
         path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
     ).best()
@@ -89,7 +89,7 @@ def _as_document(element: ElementTree.Element) -> Any:
     return {child.tag: _as_document(child) for child in element} if len(element) else (element.text or "").strip()
 
 
-def _zed(text: str) -> list[Entry]:
+def _zed(text: str) -> list[FileEntry]:
     file = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     file.read_file(line.strip() for line in text.splitlines())
     entries = []
@@ -98,7 +98,9 @@ def _zed(text: str) -> list[Entry]:
             matrix = pinhole(*(number(file[name][key], key) for key in ("fx", "fy", "cx", "cy")))
             distortion = np.array([number(file[name].get(key, "0"), key) for key in ("k1", "k2", "p1", "p2", "k3")])
             lens = as_lens(name, matrix, _ZED_SIZES.get(match[1]), distortion, "plumb_bob")
-            entries.append(Entry(name, lens, notes=["This is for raw images. The ZED SDK's are rectified already."]))
+            entries.append(
+                FileEntry(name, lens, notes=["This is for raw images. The ZED SDK's are rectified already."])
+            )
     return entries
 
 
@@ -116,10 +118,10 @@ def _rows(text: str) -> np.ndarray:
     return np.array(rows)
 
 
-def _matrix(matrix: np.ndarray) -> Entry:
+def _matrix(matrix: np.ndarray) -> FileEntry:
     if matrix.shape not in ((3, 3), (3, 4), (4, 4)) or matrix.dtype.kind not in "fiu":
         raise AnyviewError(f"It holds {matrix.dtype} of shape {matrix.shape}, not 3×3 intrinsics or a 3×4 or 4×4 pose.")
     matrix = np.array(matrix, float)
     if matrix.shape == (3, 3):
-        return Entry("camera", as_lens("camera", matrix))
+        return FileEntry("camera", as_lens("camera", matrix))
     return pose_entry("camera", matrix)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from anyview.cameras.camera import read_given
+from anyview.cameras.files import read_cameras
 from anyview.cameras.lens import Lens, rescaled
 from anyview.episode import keys
 from anyview.episode.episode import Episode, Mount
@@ -36,7 +36,7 @@ class DroidReader(Reader):
             require_choice("camera", name, _MOUNTS)
         self._mounts = {name: mount for name, mount in _MOUNTS.items() if self.keeps(name)}
         self._corrections = Corrections(settings.corrections)
-        self._lenses = {name: x.lens for name, x in read_given(settings, list(self._mounts)).items() if x.lens}
+        self._lenses = {name: x.lens for name, x in read_cameras(settings, list(self._mounts)).items() if x.lens}
         for name in (name for name, lens in self._lenses.items() if lens.distorts):
             raise SettingsError(f"The lens given for {name} distorts, but DROID's videos are rectified. Give their K.")
         if not (self._corrections.has_lenses or self._lenses):

@@ -11,10 +11,11 @@ import numpy as np
 from anyview.cameras.lens import Lens, resize
 from anyview.depth.stereo_matching import stereo_depth
 from anyview.episode.episode import Mount
+from anyview.episode.units import as_metres
 from anyview.errors import AnyviewError
 from anyview.importers.reader import SettingsError
 from anyview.importers.settings import ImportSettings
-from anyview.store.streams import STRICT, as_metres
+from anyview.store.streams import STRICT
 
 _SIZE = (180, 320)
 # In metres: the baseline and the nearest distance that is matched, of a ZED 2 and of the ZED Mini on the wrist.

@@ -13,7 +13,7 @@ from anyview.encoders.fusion import build_fusion
 from anyview.encoders.narrow import NarrowBackbone
 from anyview.encoders.pointing import pointing_loss
 from anyview.episode import keys
-from anyview.episode.observation import pointed_at
+from anyview.episode.batch import pointed_at
 from anyview.policies.act.configuration_act import AnyviewACTConfig
 from anyview.policies.backbones import cnn_tower, load_resnet
 from anyview.policies.host import Host, stacked_into
@@ -38,7 +38,7 @@ class AnyviewACTPolicy(Host, ACTPolicy):
         attention = weights[0][:, :2, :, -sum(cells) :].float().mean(2).clamp(min=_LEAST_WEIGHT).log()
         maps = [x.unflatten(2, grid) for x, grid in zip(attention.split(cells, dim=2), grids, strict=True)]
         each = [
-            pointing_loss(own, picture, pointed_at(batch), self._tower.stride)
+            pointing_loss(own, picture, pointed_at(batch, picture.arm)[:, :2], self._tower.stride)
             for own, picture in zip(maps[:: len(maps) // len(pictures)], pictures.values(), strict=True)
         ]
         aux_loss = torch.stack(each).mean()

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from anyview.encoders.clouds import TokenPool
 from anyview.encoders.fusion import EXTRA_TOKENS
 from anyview.encoders.geometries import Picture, unstack
-from anyview.encoders.spotter import Spots, Spotter
+from anyview.encoders.spatial_attention import AttentionReadout, SpatialAttentionEncoder
 from anyview.episode import keys
-from anyview.episode.observation import pointed_at
+from anyview.episode.batch import pointed_at
 from anyview.policies.compact.configuration_compact import CompactConfig
 from anyview.policies.host import ChunkHost
 
@@ -36,11 +36,11 @@ class CompactPolicy(ChunkHost, PreTrainedPolicy):
             config.geometry.encoder,
             (config.widths, config.maps, config.summary),
         )
-        self.spotter = Spotter(0 if encoder in EXTRA_TOKENS else channels, *shape, encoder)
-        self.apart: Spotter | TokenPool | None = None
+        self.spotter = SpatialAttentionEncoder(0 if encoder in EXTRA_TOKENS else channels, *shape, encoder)
+        self.apart: SpatialAttentionEncoder | TokenPool | None = None
         """Reads the map, where the colour's spotter does not."""
         if encoder == "tower-concat":
-            self.apart = Spotter(channels, *shape)
+            self.apart = SpatialAttentionEncoder(channels, *shape)
         elif encoder in EXTRA_TOKENS:
             self.apart = TokenPool(encoder, config.widths[0], config.maps)
         width = self.spotter.width + (0 if self.apart is None else self.apart.width)
@@ -76,7 +76,10 @@ class CompactPolicy(ChunkHost, PreTrainedPolicy):
         losses = {"action_loss": (errors.mean(2) * real).sum() / real.numel()}
         loss = losses["action_loss"]
         if self.config.aux_weight and keys.GRASP_POINT in batch:
-            each = [Spotter.pointing_loss(spot, pointed_at(batch)) for spot in spots]
+            each = [
+                SpatialAttentionEncoder.pointing_loss(spot, pointed_at(batch, spot.picture.arm)[:, : self.config.maps])
+                for spot in spots
+            ]
             losses["aux_loss"] = torch.stack(each).mean()
             loss = loss + self.config.aux_weight * losses["aux_loss"]
         return loss, {name: value.item() for name, value in losses.items()}
@@ -88,9 +91,9 @@ class CompactPolicy(ChunkHost, PreTrainedPolicy):
         low, high = self.levels
         return torch.where(high > low, torch.where(output > 0, high, low), output)
 
-    def _run(self, batch: dict[str, Tensor], pictures: list[Picture]) -> tuple[Tensor, list[Spots]]:
+    def _run(self, batch: dict[str, Tensor], pictures: list[Picture]) -> tuple[Tensor, list[AttentionReadout]]:
         spots = [self.spotter(x if self.apart is None else Picture(x.rgb, x.camera)) for x in pictures]
-        if isinstance(self.apart, Spotter):
+        if isinstance(self.apart, SpatialAttentionEncoder):
             spots += [self.apart(replace(x, rgb=torch.zeros_like(x.rgb))) for x in pictures]
         inputs = [spot.features for spot in spots]
         if isinstance(self.apart, TokenPool):

@@ -15,7 +15,7 @@ from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
 from anyview.errors import AnyviewError, require_range
 from anyview.policies.config import ChunkConfig, cosine_schedule
-from anyview.policies.flowmatch.poses import Poses
+from anyview.policies.flowmatch.poses import Poses, by_arm, by_step
 from anyview.store.dataset import Dataset
 from anyview.store.events import keypose_rows
 
@@ -95,7 +95,7 @@ class FlowmatchConfig(ChunkConfig):
     decays: bool = False
     """Warm the learning rate up and let it decay, in place of holding it."""
     pose_range: list[list[float]] = field(default_factory=list)
-    """The lowest and highest pose vector in the data, which the flow sees as -1 and 1."""
+    """The lowest and highest pose vector in the data, arm after arm, which the flow sees as -1 and 1."""
     gripper_levels: list[list[float]] = field(default_factory=list)
     """Each gripper's lowest and highest command."""
     switches: list[bool] = field(default_factory=list)
@@ -129,38 +129,41 @@ class FlowmatchConfig(ChunkConfig):
                 """with --set action_spec '{"space": "ee_delta", "frame": "base", "rate": 20, "gripper": [6]}'."""
             )
         spaces = [("ee_delta", "base"), ("ee_delta", "ee"), ("ee_absolute", "base")]
-        if (spec.space, spec.frame) not in spaces or sorted([*self.pose_entries, *spec.gripper]) != list(range(count)):
+        arms = self.geometry.arms
+        if (spec.space, spec.frame) not in spaces or len(spec.pose_entries(count)) != arms or len(spec.gripper) % arms:
             raise AnyviewError(
-                f"Policy flowmatch needs one arm's end-effector actions, six entries and the gripper's, but these are "
-                f"{count} entries in {spec}. Use --policy compact or act."
+                f"Policy flowmatch needs end-effector actions, six entries and the gripper's for each of the {arms} "
+                f"arms whose pose is known, but these are {count} entries in {spec}. Use --policy compact or act."
             )
         return spec
 
     @property
-    def pose_entries(self) -> list[int]:
-        gripper = () if self.action_spec is None else self.action_spec.gripper
-        return [i for i in range(6 + len(gripper)) if i not in gripper]
+    def pose_entries(self) -> list[list[int]]:
+        """Each arm's."""
+        return self.spec.pose_entries(self.output_features[keys.ACTION].shape[0])
 
     def adopt(self, dataset: Dataset) -> dict[str, np.ndarray]:
-        if keys.EE_POSE not in dataset.columns:
-            raise AnyviewError(f"Policy flowmatch turns actions into poses, so the dataset needs {keys.EE_POSE}.")
-        spec, actions, poses = self.spec, dataset.columns[keys.ACTION], dataset.columns[keys.EE_POSE]
+        if (key := self.geometry.hand_key) not in dataset.columns:
+            raise AnyviewError(f"Policy flowmatch turns actions into poses, so the dataset needs {key}.")
+        spec, actions, arms = self.spec, dataset.columns[keys.ACTION], self.geometry.arms
+        poses = dataset.columns[key].reshape(-1, arms, 4, 4)
         rows = np.arange(0, dataset.frame_count, 1 + dataset.frame_count // _SAMPLED_FRAMES)
         last = dataset.bounds[dataset.episode_of(rows) + 1] - 1
-        now = Poses.from_matrices(torch.tensor(poses[rows, None]).float())
+        now = Poses.from_hands(torch.tensor(poses[rows]).float())
         labels = {}
         if self.keyposes:
             ahead = keypose_rows(dataset, spec.gripper)
             labels = {KEYPOSE: poses[ahead], KEYPOSE_ACTION: actions[ahead]}
-            targets = Poses.from_matrices(torch.tensor(poses[ahead[rows], None]).float())
-            moves = np.linalg.solve(poses[rows], poses[np.minimum(rows + 1, last)])
+            targets = Poses.from_hands(torch.tensor(poses[ahead[rows]]).float())
+            moves = np.linalg.solve(poses[rows], poses[np.minimum(rows + 1, last)]).reshape(-1, 4, 4)
             sizes = np.linalg.norm(moves[:, :3, 3], axis=1), Rotation.from_matrix(moves[:, :3, :3]).magnitude()
             metres, radians = np.quantile(sizes, 0.9, axis=1).clip(min=1e-3).tolist()
             self.speeds = metres, radians
         else:
             chunks = actions[np.minimum(rows[:, None] + self.action_delta_indices, last[:, None])]
-            targets = Poses.from_actions(torch.tensor(chunks[..., self.pose_entries]).float(), now, spec)
-        low, high = targets.as_vectors(now if self.relative else None).flatten(0, 1).aminmax(dim=0)
+            targets = Poses.from_actions(by_arm(torch.tensor(chunks[..., self.pose_entries]).float()), now, spec)
+        vectors = by_step(targets.as_vectors(now if self.relative else None), arms)
+        low, high = vectors.flatten(2).flatten(0, 1).aminmax(dim=0)
         centre, half = (low + high) / 2, ((high - low) / 2).clamp(min=_LEAST_HALF_RANGE)
         self.pose_range = [(centre - half).tolist(), (centre + half).tolist()]
         commands = [np.unique(actions[:, i]).tolist() for i in spec.gripper]

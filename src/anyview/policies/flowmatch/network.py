@@ -56,6 +56,7 @@ class FlowNetwork(nn.Module):
     def __init__(self, config: FlowmatchConfig, state_size: int, download: bool) -> None:
         super().__init__()
         self.config, width, cameras = config, config.width, len(config.cameras)
+        arms = config.geometry.arms
 
         def layers(count: int, conditioned: bool = True) -> nn.ModuleList:
             return nn.ModuleList(Layer(width, config.heads, conditioned) for _ in range(count))
@@ -66,15 +67,17 @@ class FlowNetwork(nn.Module):
         backbone = config.backbone
         self.eyes = Narrow(config.narrow_widths, width) if backbone is None else Pyramid(backbone, width, download)
         self.words, self.to_words = Words(width), Layer(width, config.heads, conditioned=False)
-        self.gripper_tokens = nn.Parameter(torch.randn(_GRIPPER_TOKENS, width))
-        self.state = mlp(POSE + state_size, width)
+        self.gripper_tokens = nn.Parameter(torch.randn(arms * _GRIPPER_TOKENS, width))
+        self.state = mlp(arms * POSE + state_size, width)
         self.gripper_layers = layers(config.gripper_layers, conditioned=False)
-        self.from_gripper, self.from_time = mlp(_GRIPPER_TOKENS * width, width), mlp(2 * len(_TIME_RATES), width)
+        self.from_gripper, self.from_time = mlp(arms * _GRIPPER_TOKENS * width, width), mlp(2 * len(_TIME_RATES), width)
         self.from_pose = nn.Linear(POSE, width)
-        self.order = nn.Parameter(torch.randn(1 if config.keyposes else config.chunk_size, width))
+        self.order = nn.Parameter(torch.randn(arms * (1 if config.keyposes else config.chunk_size), width))
         self.cross_layers, self.shared_layers = layers(config.cross_layers), layers(config.shared_layers)
         self.position_layers, self.rotation_layers = layers(config.own_layers), layers(config.own_layers)
-        commands = len(config.spec.gripper) * (1 + config.keyposes)  # A keypose has one for the way and one for there.
+        commands = (
+            len(config.spec.gripper) // arms * (1 + config.keyposes)
+        )  # A keypose has one for the way and one for there.
         self.to_position, self.to_rotation = mlp(width, 3 + commands), mlp(width, POSE - 3)
         # Last, so that every geometry starts the parts that they share from the same weights.
         self.from_image = nn.Linear(10, cameras * width) if config.geometry.kind == "rgb" else None
@@ -95,12 +98,12 @@ class FlowNetwork(nn.Module):
         pictures: Mapping[str, Picture],
         tasks: Sequence[str],
         state: Float[Tensor, "b s"],
-        gripper: Float[Tensor, "b 3"],
+        grippers: Float[Tensor, "b arms 3"],
     ) -> Scene:
         views, kept = zip(*(self._tokens(name, picture) for name, picture in pictures.items()), strict=True)
         features, table = _join([view.features for view in views]), self._table(views)
         tokens = (self.gripper_tokens + self.state(state).unsqueeze(1)).unsqueeze(1)
-        here = self._rotary(gripper[:, None, None].expand(-1, 1, _GRIPPER_TOKENS, -1))
+        here = self._rotary(grippers.repeat_interleave(_GRIPPER_TOKENS, dim=1).unsqueeze(1))
         for layer in self.gripper_layers:
             tokens = layer(tokens, None, here, features, table)
         words, word_mask = self.words(tasks)
@@ -113,7 +116,10 @@ class FlowNetwork(nn.Module):
         metres: Float[Tensor, "b draws t 3"],
         time: Float[Tensor, "b draws"],
     ) -> tuple[Float[Tensor, "b draws t 9"], Float[Tensor, "b draws t grippers"], Float[Tensor, "b draws cameras d"]]:
-        """The flow's output, the grippers' logits and the cameras' summaries. `metres` is where the noisy poses are."""
+        """The flow's output, the grippers' logits and the cameras' summaries. `metres` is where the noisy poses are.
+
+        `t` runs over the steps, and within each over the arms, which so attend to each other.
+        """
         angles = time.unsqueeze(2) * time.new_tensor(_TIME_RATES)
         condition = scene.condition.unsqueeze(1) + self.from_time(torch.cat([angles.sin(), angles.cos()], dim=2))
         tokens, own = self.from_pose(noisy) + self.order + condition.unsqueeze(2), self._rotary(metres)

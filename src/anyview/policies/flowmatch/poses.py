@@ -16,14 +16,16 @@ POSE = 9
 
 @dataclass(frozen=True, eq=False)
 class Poses:
-    """A sequence for each sample, in the base frame."""
+    """A sequence in the base frame for each arm of each sample. `b` runs over the samples, then the arms."""
 
     position: Float[Tensor, "b t 3"]
     rotation: Float[Tensor, "b t 3 3"]
 
     @classmethod
-    def from_matrices(cls, base_from_ee: Float[Tensor, "b t 4 4"]) -> Poses:
-        return cls(base_from_ee[..., :3, 3], base_from_ee[..., :3, :3])
+    def from_hands(cls, base_from_hands: Float[Tensor, "samples arms 4 4"]) -> Poses:
+        """Make a sequence of one pose for each arm."""
+        poses = base_from_hands.reshape(-1, 1, 4, 4)
+        return cls(poses[..., :3, 3], poses[..., :3, :3])
 
     @classmethod
     def from_actions(cls, moves: Float[Tensor, "b t 6"], now: Poses, spec: ActionSpec) -> Poses:
@@ -69,3 +71,13 @@ class Poses:
         done = (torch.arange(1, steps + 1, device=shift.device) / needed).clamp(max=1)
         turns = roma.rotvec_to_rotmat(done.unsqueeze(2) * turn)
         return Poses(now.position + done.unsqueeze(2) * shift, matmul(turns, now.rotation)), done
+
+
+def by_arm(values: Float[Tensor, "samples t arms n"]) -> Float[Tensor, "b t n"]:
+    """Give each arm a sequence of its own, as `Poses` has them."""
+    return values.transpose(1, 2).flatten(0, 1)
+
+
+def by_step(values: Float[Tensor, "b t n"], arms: int) -> Float[Tensor, "samples t arms n"]:
+    """Undo `by_arm`."""
+    return values.unflatten(0, (-1, arms)).transpose(1, 2)

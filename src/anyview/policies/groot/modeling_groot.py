@@ -78,7 +78,10 @@ class AnyviewGrootPolicy(Host, GrootPolicy):
         if self.config.geometry.kind == "rgb":
             yield encoded, None
             return
-        backbone, gripper = self._groot_model.backbone.model.config, batch[keys.EE_POSE][:, :3, 3]
+        backbone, gripper = (
+            self._groot_model.backbone.model.config,
+            batch[self.config.geometry.hand_key][..., :3, 3].reshape(len(batch[keys.STATE]), -1, 3).mean(1),
+        )
         rows, columns = (encoded["image_grid_thw"][0, 1:] // backbone.vision_config.spatial_merge_size).tolist()
         placement = Placement(
             [self._places(pictures[name], (rows, columns)) for name in self._order],

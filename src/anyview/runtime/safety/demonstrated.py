@@ -54,7 +54,7 @@ class Demonstrations:
 def demonstrated_limits(shown: Demonstrations) -> Limits:
     actions, drive = shown.columns[keys.ACTION].astype(float), _drive(shown)
     changes = np.abs(shown.changes(actions))
-    if turn := drive.turn:
+    for turn in drive.turns:
         now, before = actions[shown.later][:, turn], actions[shown.later - 1][:, turn]
         changes[:-1, turn] = np.abs(nearest_rotvec(now, before) - before)
     step = changes.max(0)
@@ -103,7 +103,7 @@ def _with_margins(shown: Limits) -> Limits:
     drive, action, state, reach = shown.drive, shown.action, shown.state, shown.reach
     margin, step = np.zeros(drive.size), action.step.copy()
     margin[drive.arm] = _WIDER * (action.high - action.low)[drive.arm]
-    margin[drive.turn] = np.inf
+    margin[[entry for turn in drive.turns for entry in turn]] = np.inf
     low, high = action.low - margin, action.high + margin
     if drive.relative:
         step[:] = np.inf  # The range is the speed cap, and a stop must not be put off.
@@ -129,8 +129,7 @@ def _plausible(state: Bounds, action: Bounds, drive: Drive) -> Bounds:
         if (largest := np.abs([low[own], high[own]]).max(initial=0)) < _MOST_DEGREES:
             far[own] = _FAR if largest > _MOST_RADIANS else np.radians(_FAR)  # The unit's rough size is enough.
     # An entry that is no motor's may add up the speeds of several.
-    tied = np.isin(np.arange(len(far)), [x.index for _, x in gauges])
-    step = np.maximum(3 * state.step, far / 2) * np.where(tied, 1, 2)
+    step = np.maximum(3 * state.step, far / 2) * np.where(drive.tied(len(far)), 1, 2)
     for own in ([x.index] for entry, x in gauges if entry not in drive.arm):
         far[own] += np.maximum(width, np.abs(high))[own]
     return Bounds(low - far, high + far, step, state.names)
@@ -210,9 +209,12 @@ def _grip_gauge(shown: Demonstrations, entry: int) -> Gauge:
 
 def _joints(shown: Demonstrations, drive: Drive) -> dict[int, Gauge]:
     """The joint that each of the arm's entries moves in step with, and by how much."""
-    if drive.spec is not None and (drive.space, drive.spec.frame, len(drive.arm)) == ("ee_delta", "base", 6):
-        known = keys.EE_POSE in shown.columns and np.isfinite(shown.columns[keys.EE_POSE]).all()
-        return {entry: Gauge(keys.EE_POSE, 4 * axis + 3) for axis, entry in enumerate(drive.arm[:3] * int(known))}
+    if drive.spec is not None and (drive.space, drive.spec.frame) == ("ee_delta", "base") and drive.hands:
+        poses = shown.columns.get(drive.hand_key)
+        if poses is None or not np.isfinite(poses).all() or poses[0].size != 16 * len(drive.hands):
+            return {}
+        places = ((own[axis], 16 * arm + 4 * axis + 3) for arm, own in enumerate(drive.hands) for axis in range(3))
+        return {entry: Gauge(drive.hand_key, index) for entry, index in places}
     joints, found = shown.columns.get(keys.JOINT_POSITIONS), {}
     if joints is None or not drive.space.startswith("joint") or not np.isfinite(joints).all():
         return {}
@@ -246,7 +248,7 @@ def _reach(shown: Demonstrations, drive: Drive) -> Bounds | None:
     low, high = np.full(drive.size, -np.inf), np.full(drive.size, np.inf)
     for entry, gauge in drive.joints.items():
         seen = shown.columns[gauge.key].reshape(shown.bounds[-1], -1)[:, gauge.index]
-        if shown.robot is None or gauge.key == keys.EE_POSE:
+        if shown.robot is None or gauge.key == drive.hand_key:
             room = _ROOM + LAG * (1 + 2 * _WIDER) * np.abs(shown.columns[keys.ACTION][:, entry]).max()
             least, most = seen.min() - room, seen.max() + room
         else:

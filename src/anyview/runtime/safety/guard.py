@@ -95,7 +95,7 @@ def in_steps(limits: Limits, observation: Observation) -> np.ndarray:
     if limits.state is None or keys.STATE not in observation:
         return np.empty(0)
     drive, bounds = limits.drive, limits.state
-    tied = np.isin(np.arange(len(bounds.step)), [x.index for x in drive.gauges.values()])
+    tied = drive.tied(len(bounds.step))
     units = np.where(np.isfinite(bounds.step), bounds.step / np.where(tied, 3, 6), (bounds.high - bounds.low) / 20)
     grippers = [x.index for entry, x in drive.gauges.items() if entry not in drive.arm]
     return np.delete(observation[keys.STATE] / units.clip(min=1e-9), grippers)

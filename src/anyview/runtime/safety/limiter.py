@@ -60,8 +60,8 @@ class Limiter:
         if np.shape(action) != last.shape or not np.isfinite(action).all():
             raise AnyviewError(f"An action is {drive.size} finite numbers, not {np.ravel(action).tolist()}.")
         command = np.clip(np.asarray(action, float), bounds.low, bounds.high)
-        if drive.turn and np.isfinite(last[drive.turn]).all():
-            command[drive.turn] = nearest_rotvec(command[drive.turn], last[drive.turn])
+        for turn in (x for x in drive.turns if np.isfinite(last[x]).all()):
+            command[turn] = nearest_rotvec(command[turn], last[turn])
         command = np.fmin(np.fmax(command, last - bounds.step), last + bounds.step)  # These two pass over NaN.
         if drive.relative and (reach := self.limits.reach) is not None:
             lag = LAG * bounds.high
@@ -94,7 +94,7 @@ class Limiter:
         bad, drive = ~((bounds.low <= state) & (state <= bounds.high)), self._drive
         bounded = drive.space.endswith("absolute") or np.isfinite(self._joints).any()
         if self._state is not None and bounded:  # What is no motor's then follows from commands within the limits.
-            bad &= np.isin(np.arange(len(bad)), [x.index for x in drive.gauges.values()])
+            bad &= drive.tied(len(bad))
         if not bad.any():
             return None
         entry, unit = int(bad.argmax()), f", in {self.limits.unit}" * bool(self.limits.unit)

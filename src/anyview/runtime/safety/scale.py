@@ -4,6 +4,7 @@ import numpy as np
 
 from anyview.calibration.glance import near_depth, sampled_depth
 from anyview.episode import keys
+from anyview.episode.observation import gripper_positions
 from anyview.runtime.chunks import UnsafeError
 from anyview.runtime.safety.outlook import Outlook
 from anyview.runtime.safety.watch import Observation
@@ -14,9 +15,9 @@ _FROM_HAND, _FROM_TRAINING = 2.2, 3.0  # By what factor the nearest things may b
 def require_plausible_depth(name: str, observation: Observation, outlook: Outlook, stands: bool) -> None:
     """The nearest things that a standing camera sees are about as far as the hand. Otherwise training tells."""
     sample = sampled_depth(observation[keys.depth(name)])
-    near, pose, hand = near_depth(sample), observation.get(keys.extrinsics(name)), observation.get(keys.EE_POSE)
-    if stands and pose is not None and hand is not None:
-        distance = float(np.linalg.norm(pose[:3, 3] - hand[:3, 3]))
+    near, pose, hands = near_depth(sample), observation.get(keys.extrinsics(name)), gripper_positions(observation)
+    if stands and pose is not None and hands is not None:
+        distance = float(np.linalg.norm(pose[:3, 3] - hands, axis=1).min())
         least, most = distance / _FROM_HAND, _FROM_HAND * max(distance, (outlook.depth or (0.5, 0))[0])
     elif outlook.depth is not None:
         least, most = outlook.depth[0] / _FROM_TRAINING, _FROM_TRAINING * outlook.depth[1]

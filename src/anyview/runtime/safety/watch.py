@@ -9,6 +9,8 @@ import numpy as np
 from anyview.calibration.glance import Glance, are_widespread, has_stood, near_depth, sampled_depth
 from anyview.calibration.methods.colour.scene import Scene, match_scenes
 from anyview.episode import keys
+from anyview.episode.observation import gripper_positions
+from anyview.geometry.projection import in_picture, project
 from anyview.runtime.safety.outlook import NEW_POSE, SAME_PLACE, Outlook, differ
 
 Observation = Mapping[str, np.ndarray]
@@ -80,15 +82,12 @@ class Watch:
         return stream.frozen
 
     def _shows_hand(self, observation: Observation) -> bool | None:
-        needed = keys.intrinsics(self.name), keys.extrinsics(self.name), keys.EE_POSE
-        if any(key not in observation for key in needed):
+        """Whether every hand is in the picture, or none is. Otherwise nothing is known of the one that moved."""
+        intrinsics, pose = (observation.get(key(self.name)) for key in (keys.intrinsics, keys.extrinsics))
+        if intrinsics is None or pose is None or (grippers := gripper_positions(observation)) is None:
             return None
-        intrinsics, pose, hand = (observation[key] for key in needed)
-        (u, v, z), (height, width, _) = (
-            intrinsics @ pose[:3, :3].T @ (hand[:3, 3] - pose[:3, 3]),
-            observation[keys.rgb(self.name)].shape,
-        )
-        return bool(0 < u < z * width and 0 < v < z * height)
+        shown = in_picture(*project(grippers, intrinsics, pose), observation[keys.rgb(self.name)].shape)
+        return bool(shown[0]) if shown.all() == shown.any() else None
 
     def _moved(self, observation: Observation, glance: Glance, state: np.ndarray, steps: int) -> str | None:
         rules, anchor, rgb = self._rules, self._anchor, observation[keys.rgb(self.name)]

@@ -22,7 +22,7 @@ from anyview.sim.cluttered.shading import (
     transformed,
 )
 from anyview.sim.cluttered.solids import Batch, Solid, batch, link_solids, primitive
-from anyview.sim.lens import camera_rays, project
+from anyview.sim.lens import camera_rays, project_distorted
 from anyview.sim.rig import SimCamera
 from anyview.sim.rough_model import misshapen
 from anyview.sim.tasks.task import BOX, CYLINDER, SPHERE, Task
@@ -145,7 +145,7 @@ class ClutteredWorld:
         camera_from_base, light = np.linalg.inv(base_from_camera), self.layout.light
         poses = camera_from_base @ base_from_solids
         points = transformed(solids, poses)
-        window = _window(project(camera, points, SAMPLES), solids.faces, camera.size, SAMPLES)
+        window = _window(project_distorted(camera, points, SAMPLES), solids.faces, camera.size, SAMPLES)
         vectors = camera_from_base[:3, :3] @ light.towards, camera_from_base[:3, 2], light.ambient, light.direct
         lamp, up, ambient, direct = map(tuple, vectors)
         lighting = Lighting(lamp, up, ambient, direct, (self._map_from_base @ base_from_camera)[None])
@@ -154,7 +154,11 @@ class ClutteredWorld:
         layer = shade(*samples, *surfaces, lighting, 1 / camera.intrinsics[0, 0])
         if not self._gives_depth:
             return layer, window, None
-        return layer, window, _window(project(camera, points), solids.faces, camera.size).depth_within(camera.size)
+        return (
+            layer,
+            window,
+            _window(project_distorted(camera, points), solids.faces, camera.size).depth_within(camera.size),
+        )
 
     def _shadows(self, base_from_casters: np.ndarray) -> ShadowMap:
         scaled = transformed(self._casters, self._map_from_base @ base_from_casters)

@@ -8,7 +8,7 @@ import numpy as np
 
 from anyview.episode.actions import ActionSpec
 from anyview.sim.arm import ACTIONS
-from anyview.sim.robosuite.recipe import Recipe
+from anyview.sim.robosuite.spec import EnvSpec
 
 _USUAL_ARM = {"type": "OSC_POSE"}
 _USUAL_STEP = [0.05] * 3 + [0.5] * 3
@@ -25,7 +25,7 @@ class Controls:
     in_world: bool = False
 
     @classmethod
-    def of(cls, recipe: Recipe, size: int, gripper: tuple[int, ...] | None = None) -> Controls:
+    def of(cls, recipe: EnvSpec, size: int, gripper: tuple[int, ...] | None = None) -> Controls:
         """For actions of `size` entries. A running environment knows its `gripper` entries; a file does not say."""
         names, config = [f"action{i}" for i in range(size)], recipe.options.get("controller_configs") or _USUAL_ARM
         robots = recipe.options.get("robots", "")
@@ -61,7 +61,7 @@ class Controls:
         return world_from_base[:3, :3] if self.in_world else np.eye(3)
 
 
-def _gripper_of(recipe: Recipe, config: Mapping[str, Any], size: int) -> tuple[int, ...]:
+def _gripper_of(recipe: EnvSpec, config: Mapping[str, Any], size: int) -> tuple[int, ...]:
     """On a mobile base, robosuite has the gripper just before the mode. RoboCasa has it after the arm."""
     order = config.get("composite_controller_specific_configs", {}).get("body_part_ordering", [])
     robots = str(recipe.options.get("robots"))

@@ -15,8 +15,8 @@ from anyview.sim.rig import SimCamera
 from anyview.sim.robosuite import launch
 from anyview.sim.robosuite.controls import Controls
 from anyview.sim.robosuite.filmed import FilmedScene
-from anyview.sim.robosuite.recipe import FILE_SUFFIXES, Recipe
 from anyview.sim.robosuite.scene import Scene
+from anyview.sim.robosuite.spec import FILE_SUFFIXES, EnvSpec
 from anyview.sim.settings import SimSettings
 from anyview.sim.tasks.lift import SPREAD, Lift, pick_up
 
@@ -33,8 +33,8 @@ class RobosuiteEnv(FilmedScene):
 
     def __init__(self, name: str, cameras: Sequence[SimCamera], settings: SimSettings) -> None:
         from_file = name.lower().endswith(FILE_SUFFIXES)
-        named = Recipe("Lift" if name == WIDE_LIFT else name)
-        self._recipe = recipe = Recipe.read(Path(name).expanduser()) if from_file else named
+        named = EnvSpec("Lift" if name == WIDE_LIFT else name)
+        self._recipe = recipe = EnvSpec.read(Path(name).expanduser()) if from_file else named
         self.inner = launch.launch(recipe)
         """robosuite's own environment."""
         if name == WIDE_LIFT:
@@ -89,7 +89,7 @@ class RobosuiteEnv(FilmedScene):
         success = self.inner._check_success()
         return bool(success["task"] if isinstance(success, dict) else success)
 
-    def _as_running(self) -> Recipe:
+    def _as_running(self) -> EnvSpec:
         """With the robots and the controller that robosuite chose where none was named."""
         robots = self.inner.robots
         config = getattr(robots[0], "composite_controller_config", None) or robots[0].controller_config

@@ -15,7 +15,7 @@ import mujoco
 import numpy as np
 
 from anyview.errors import AnyviewError, require_choice
-from anyview.sim.robosuite.recipe import Recipe
+from anyview.sim.robosuite.spec import EnvSpec
 
 INSTALL = "Install it in an environment of its own, with the extra `robosuite`."
 _HEADLESS = {"has_renderer": False, "has_offscreen_renderer": False, "use_camera_obs": False, "ignore_done": True}
@@ -23,7 +23,7 @@ _NOT_OPTIONS = ("env_lang", "lang", "camera_names", "camera_heights", "camera_wi
 _MOST_RESETS = 50
 
 
-def launch(recipe: Recipe) -> Any:
+def launch(recipe: EnvSpec) -> Any:
     """It draws nothing itself. robosuite and what is built on it print as they load, so that goes to stderr."""
     if find_spec("robosuite") is None:
         raise AnyviewError(f"Task robosuite:{recipe.name} needs robosuite. {INSTALL}")

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from anyview.calibration.methods.colour.camera import Camera, Term, twist_derivatives
+from anyview.calibration.methods.colour.camera import CameraParameters, Term, twist_derivatives
 from anyview.calibration.methods.colour.clips import Clip, Trajectory
 from anyview.calibration.methods.colour.contours import Contours, Marks, find_contours
 from anyview.calibration.methods.colour.equations import HELD, Equations, Rows
@@ -29,7 +29,7 @@ class JointTerm(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Arm:
+class ArmParameters:
     """The recorded joints, and what the fit adds to them."""
 
     trajectory: Trajectory
@@ -37,7 +37,7 @@ class Arm:
     """(JointTerm joints)."""
 
     @classmethod
-    def as_recorded(cls, trajectory: Trajectory) -> Arm:
+    def as_recorded(cls, trajectory: Trajectory) -> ArmParameters:
         return cls(trajectory, np.zeros((len(JointTerm), trajectory.joints.shape[1])))
 
     @property
@@ -45,11 +45,14 @@ class Arm:
         """The last joint's zero."""
         return float(self.terms[JointTerm.ZERO, self.trajectory.arm[-1]])
 
-    def rolled(self, angle: float) -> Arm:
+    def rolled(self, angle: float) -> ArmParameters:
         """The same, with the last joint's zero further round by this angle, and within half a turn of none."""
         terms = self.terms.copy()
         terms[JointTerm.ZERO, self.trajectory.arm[-1]] = (self.roll + angle + np.pi) % (2 * np.pi) - np.pi
         return replace(self, terms=terms)
+
+    def with_zeros(self, zeros: np.ndarray) -> ArmParameters:
+        return replace(self, terms=np.stack([zeros, *self.terms[1:]]))
 
     def levers(self, rows: np.ndarray, latency: float) -> np.ndarray:
         """How each joint moves with each of its terms, (t JointTerm joints)."""
@@ -69,16 +72,16 @@ class View:
     """One pose of a camera. Views of one name share their terms."""
 
     name: str
-    camera: Camera
+    camera: CameraParameters
     clip: Clip
 
-    def contours(self, arm: Arm, width: int) -> Contours:
+    def contours(self, arm: ArmParameters, width: int) -> Contours:
         mesh = arm.trajectory.rough_mesh if width <= _ROUGH_WIDTH else arm.trajectory.mesh
         return find_contours(mesh, arm.poses(self.clip.rows, self.camera.latency), self.camera, self.clip, width)
 
-    def through(self, terms: np.ndarray, arm: Arm) -> View:
+    def through(self, terms: np.ndarray, arm: ArmParameters) -> View:
         """The same frames through another lens, from where the hand keeps its place and size in the picture."""
-        hand = arm.trajectory.robot.base_from_ee(arm.joints(self.clip.rows, 0))[:, :, 3].mean(0)
+        hand = arm.trajectory.robot.base_from_hands(arm.joints(self.clip.rows, 0))[..., 3].mean((0, 1))
         anchor, zoom = (self.camera.camera_from_base @ hand)[:3], terms[Term.FOCAL] - self.camera.terms[Term.FOCAL]
         twist = np.r_[0, 0, 0, anchor[:2] / max(anchor[2], 0.05) * np.expm1(-zoom), zoom]
         return replace(self, camera=replace(self.camera.moved(twist, anchor), terms=terms))
@@ -95,7 +98,7 @@ class Priors:
 
 @dataclass(eq=False)
 class Bundle:
-    arm: Arm
+    arm: ArmParameters
     views: list[View]
     contours: list[Contours] = field(default_factory=list)
     """Each view's, before the last step."""

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from anyview.cameras.calibration import Estimate
 from anyview.cameras.lens import Lens
 from anyview.geometry.placement import rigid
 
@@ -33,7 +34,7 @@ class Term(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Camera:
+class CameraParameters:
     camera_from_base: np.ndarray
     terms: np.ndarray
 
@@ -87,7 +88,7 @@ class Camera:
         by_term[:, Term.K1], by_term[:, Term.K2] = outward * squared * (1 + k1 * squared), outward * squared**2
         return np.c_[by_ray, -(by_ray * rays).sum(1)] / points[:, 2:], by_term
 
-    def moved(self, twist: np.ndarray, anchor: np.ndarray) -> Camera:
+    def moved(self, twist: np.ndarray, anchor: np.ndarray) -> CameraParameters:
         """Turn the scene about `anchor`, a point in the camera's frame, and shift it, as `twist_derivatives` says."""
         turn = Rotation.from_rotvec(twist[:3]).as_matrix()
         place = (anchor + anchor[2] * np.append(twist[3:5], 0)) * np.exp(twist[5])
@@ -120,3 +121,13 @@ def terms_of(intrinsics: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     terms[[Term.FOCAL, Term.ASPECT]] = np.log([intrinsics[0, 0] / size[1], intrinsics[1, 1] / intrinsics[0, 0]])
     terms[[Term.CENTRE_X, Term.CENTRE_Y]] = (intrinsics[:2, 2] - (np.array(size[::-1]) - 1) / 2) / size[1]
     return terms
+
+
+def parameters_of(estimate: Estimate, latency: float = 0.0) -> CameraParameters:
+    """Turn an estimate that has a pose and a lens back into the fit's numbers."""
+    lens = estimate.lens
+    assert estimate.pose is not None and lens is not None and lens.size is not None
+    terms = terms_of(lens.intrinsics, lens.size)
+    k1, k2 = (0.0, 0.0) if lens.distortion is None else lens.distortion[:2]
+    terms[[Term.K1, Term.K2, Term.LATENCY]] = k1, k2 - k1**2 / 2, latency
+    return CameraParameters(np.linalg.inv(estimate.pose), terms)

@@ -7,10 +7,10 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from anyview.calibration.methods.method import Recording
 from anyview.cameras.lens import resize
 from anyview.episode import keys
 from anyview.episode.motion import Frames
+from anyview.importers.source import Source
 from anyview.robots.joint_map import Hypothesis
 from anyview.robots.mesh import RobotMesh, robot_mesh
 from anyview.robots.model import Robot
@@ -50,9 +50,12 @@ class Trajectory:
     @cached_property
     def arm(self) -> np.ndarray:
         """The numbers of the joints that have a zero to fit: those that turn, and are not fingers."""
-        chain = {link.name for link in self.robot.chain()}
-        turning = [i for i, x in enumerate(self.robot.joints) if x.joint == "revolute" and x.name in chain]
-        return np.array(turning, int)
+        return np.array([joint for own in self.robot.arm_joints() for joint in own], int)
+
+    @cached_property
+    def rolls(self) -> list[int]:
+        """The number of each arm's last joint."""
+        return [own[-1] for own in self.robot.arm_joints()]
 
     @cached_property
     def middle(self) -> np.ndarray:
@@ -67,8 +70,9 @@ class Trajectory:
 
     def landmarks(self, rows: np.ndarray, latency: float = 0.0) -> np.ndarray:
         """(t n) metres that say how the arm stands: their distance is about how far the hand's points are apart."""
-        hand = self.robot.base_from_ee(self.at(rows, latency))
-        return np.concatenate([hand[:, :3, 3], *(_HAND * self.size * hand[:, :3, i] for i in (0, 2))], axis=1)
+        hands = self.robot.base_from_hands(self.at(rows, latency))[..., :3, :]
+        marks = np.concatenate([hands[..., 3], *(_HAND * self.size * hands[..., i] for i in (0, 2))], axis=2)
+        return marks.reshape(len(rows), -1)
 
     def speed(self, rows: np.ndarray, latency: float) -> np.ndarray:
         """How far each joint moves in a frame, at that time."""
@@ -118,7 +122,7 @@ class Clip:
         return cls(*(np.concatenate(x) for x in zip(*((y.rgb, y.rows, y.scenes) for y in clips), strict=True)))
 
 
-def trajectory_of(recording: Recording, hypothesis: Hypothesis, offsets: np.ndarray | float = 0.0) -> Trajectory:
+def trajectory_of(recording: Source, hypothesis: Hypothesis, offsets: np.ndarray | float = 0.0) -> Trajectory:
     """The joints under this reading. Frames between which the arm jumps are stills, whatever rate is stated."""
     joint_map, columns = hypothesis.joint_map, recording.columns
     joints = columns[keys.JOINT_POSITIONS].astype(float) if joint_map is None else joint_map(columns[keys.STATE])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import correlate1d
 
 from anyview.calibration.methods.colour import edges
-from anyview.calibration.methods.colour.camera import Camera
+from anyview.calibration.methods.colour.camera import CameraParameters
 from anyview.calibration.methods.colour.clips import Clip
 from anyview.geometry.raster import rasterise
 from anyview.robots.mesh import RobotMesh
@@ -66,7 +66,9 @@ class Contours(Marks):
         return float(self.support()[self.moving].sum() / max(self.evidence, 1))
 
 
-def find_contours(mesh: RobotMesh, base_from_links: np.ndarray, camera: Camera, clip: Clip, width: int) -> Contours:
+def find_contours(
+    mesh: RobotMesh, base_from_links: np.ndarray, camera: CameraParameters, clip: Clip, width: int
+) -> Contours:
     """Draw the model in each frame, `width` pixels wide, and search across its outline."""
     pictures = clip.scaled(width)
     size, found = (pictures.shape[1], pictures.shape[2]), []
@@ -91,7 +93,7 @@ def find_contours(mesh: RobotMesh, base_from_links: np.ndarray, camera: Camera, 
 
 
 def draw(
-    mesh: RobotMesh, camera_from_links: np.ndarray, camera: Camera, size: tuple[int, int]
+    mesh: RobotMesh, camera_from_links: np.ndarray, camera: CameraParameters, size: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's z-depth and face, through the camera's lens."""
     return rasterise(camera.project(mesh.placed(camera_from_links), size), mesh.faces, size)

@@ -6,35 +6,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from anyview.calibration.methods.colour.bundle import Arm
+from anyview.calibration.methods.colour.bundle import ArmParameters, JointTerm
 from anyview.calibration.methods.colour.clips import trajectory_of
 from anyview.calibration.methods.colour.locate import CERTAIN, Location, Locator
 from anyview.calibration.methods.colour.pooling import SEARCH_FRAMES, Placement, Pool
 from anyview.calibration.methods.colour.priors import OVERCOUNT, Freedom
 from anyview.calibration.methods.colour.rig import fit_rig
-from anyview.calibration.methods.colour.video import Segment, Video
+from anyview.calibration.methods.colour.video import Stretch, Video
 from anyview.calibration.methods.episodes import spread
-from anyview.calibration.methods.method import Recording
 from anyview.errors import AnyviewError
+from anyview.importers.source import Source
 from anyview.robots.joint_map import Hypothesis, RoughFit
 
 log = logging.getLogger(__name__)
 
 _EPISODES, _SCALE_FRAMES = 3, 36
 _AS_GOOD = 0.9  # Of the best score. An SO-101's degrees and ±100 look alike, but for the roll.
-_ANY_GAIN, _LEAST_GAIN_STD = 0.25, 0.01
+ANY_GAIN, _LEAST_GAIN_STD = 0.25, 0.01
 _DECISIVE = 3.0  # In log likelihood.
 
 
-def settle_hypothesis(recording: Recording, cameras: Sequence[str]) -> None:
+def settle_hypothesis(recording: Source, cameras: Sequence[str]) -> None:
     """Take the reading under which the model lies best on the arm, and say so. Refuse if it does under none."""
     hypotheses = list(recording.hypotheses)
-    arms = [Arm.as_recorded(trajectory_of(recording, x)) for x in hypotheses]
+    arms = [ArmParameters.as_recorded(trajectory_of(recording, x)) for x in hypotheses]
     videos = [Video(recording, x, arms[0].trajectory) for x in cameras if recording.mounts[x] == "static"]
     videos = [x for x in videos if not x.moves_with_arm()] or videos
     best: tuple[Video, dict[Hypothesis, Location]] | None = None
     for episode, video in ((x, video) for x in spread(range(len(recording)), _EPISODES) for video in videos):
-        segment: Segment = max(video.segments(episode), key=lambda x: x.still * len(x.frames))
+        segment: Stretch = max(video.segments(episode), key=lambda x: x.still * len(x.frames))
         given, clips = video.given_terms(segment), video.flow_clips([segment], SEARCH_FRAMES)
         found: dict[Hypothesis, Location] = {}
         for hypothesis, arm in zip(hypotheses, arms, strict=True):
@@ -61,7 +61,7 @@ def settle_hypothesis(recording: Recording, cameras: Sequence[str]) -> None:
         units = " or ".join(x.joint_map.unit for x in likely if x.joint_map is not None)
         log.info("The arm moves too little to tell %s, so each joint's scale is fitted.", units)
         either = replace(loosest.joint_map, unit=units)
-        recording.use_hypothesis(replace(_with_rough_fit(loosest, video, found), joint_map=either, gain_std=_ANY_GAIN))
+        recording.use_hypothesis(replace(_with_rough_fit(loosest, video, found), joint_map=either, gain_std=ANY_GAIN))
         return
     others = " or ".join(str(x) for x in hypotheses if x is not likely[0])
     log.info("The pictures show %s, rather than %s.", likely[0], others)
@@ -69,15 +69,16 @@ def settle_hypothesis(recording: Recording, cameras: Sequence[str]) -> None:
 
 
 def _with_rough_fit(hypothesis: Hypothesis, video: Video, found: dict[Hypothesis, Location]) -> Hypothesis:
-    camera, roll = found[hypothesis].camera, found[hypothesis].arm.roll if hypothesis.free_roll else 0.0
-    return replace(hypothesis, rough_fit=RoughFit(video.camera, camera.camera_from_base, camera.terms, roll))
+    camera, arm = found[hypothesis].camera, found[hypothesis].arm
+    zeros = ArmParameters.as_recorded(arm.trajectory).rolled(arm.roll * hypothesis.free_roll).terms[JointTerm.ZERO]
+    return replace(hypothesis, rough_fit=RoughFit(video.camera, camera.camera_from_base, camera.terms, zeros))
 
 
 def _by_scales(video: Video, close: list[Hypothesis], start: Hypothesis, location: Location) -> list[Hypothesis]:
     """Fit each joint's scale over several episodes, and keep the readings that may have those scales."""
-    freedom, recording = Freedom(True, _ANY_GAIN, start.free_roll), video.recording
+    freedom, recording = Freedom(True, ANY_GAIN, start.free_roll), video.recording
     own = Video(recording, video.camera, location.arm.trajectory)
-    known = Placement(own, location, given=video.given_terms(Segment(0, range(1))))
+    known = Placement(own, location, given=video.given_terms(Stretch(0, range(1))))
     pool = Pool(own, location.arm, freedom, [known])
     for episode in spread(range(len(recording)), 2 * _EPISODES):
         pool.add(episode)

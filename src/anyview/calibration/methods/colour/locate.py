@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Priors, View, adjust
-from anyview.calibration.methods.colour.camera import Camera, Term
+from anyview.calibration.methods.colour.bundle import ArmParameters, Bundle, JointTerm, Priors, View, adjust
+from anyview.calibration.methods.colour.camera import CameraParameters, Term
 from anyview.calibration.methods.colour.clips import Clip
 from anyview.calibration.methods.colour.contours import Contours
 from anyview.calibration.methods.colour.priors import Freedom, camera_prior
@@ -33,8 +33,8 @@ _NAME = "camera"
 class Location:
     """A camera that is good to about a pixel, with the arm's terms under which it was found."""
 
-    camera: Camera
-    arm: Arm
+    camera: CameraParameters
+    arm: ArmParameters
     score: float
     agreement: float
     focal_std: float
@@ -47,14 +47,14 @@ class Location:
 
 @dataclass(frozen=True, eq=False)
 class Locator:
-    arm: Arm
+    arm: ArmParameters
     freedom: Freedom | None
     """None holds the arm as it is."""
     given: tuple[float, ...] | None
     clip: Clip
     later: Clip | None
 
-    def locate(self, guesses: Sequence[Camera] = (), seed: int = 0) -> Location | None:
+    def locate(self, guesses: Sequence[CameraParameters] = (), seed: int = 0) -> Location | None:
         """The best camera, which may not be `found`. None if nothing moves."""
         starts = [self._start(x) for x in guesses]
         fits = _best_first([self._free(x, _MIDDLE[1:] + _CLOSE) for x in starts[:1]])
@@ -72,17 +72,17 @@ class Locator:
         rivalled = any(_turn(x, best) > _RIVAL_TURN and _lines(x).score > _RIVAL_SCORE * lines.score for x in fits)
         return Location(best.views[0].camera, best.arm, lines.score, lines.agreement, focal_std, rivalled)
 
-    def _start(self, camera: Camera) -> Bundle:
+    def _start(self, camera: CameraParameters) -> Bundle:
         return Bundle(self.arm, [View(_NAME, camera, self.clip)])
 
-    def _searched(self, seed: int) -> list[Camera]:
+    def _searched(self, seed: int) -> list[CameraParameters]:
         terms = np.zeros(len(Term)) if self.given is None else np.array(self.given)
         trajectory = self.arm.trajectory
         corrected = replace(trajectory, joints=trajectory.joints + self.arm.terms[JointTerm.ZERO])
         focal, cameras = None if self.given is None else np.exp(terms[Term.FOCAL]), []
         for guess in search(corrected if self.arm.terms.any() else trajectory, self.clip, self.later, focal, seed):
             terms[[Term.FOCAL, Term.LATENCY]] = np.log(guess.focal), guess.latency
-            cameras.append(Camera(np.linalg.inv(guess.base_from_camera), terms.copy()))
+            cameras.append(CameraParameters(np.linalg.inv(guess.base_from_camera), terms.copy()))
         return cameras[:_GUESSES]
 
     def _shaken(self, bundle: Bundle, seed: int) -> list[Bundle]:
@@ -108,7 +108,7 @@ class Locator:
         prior = camera_prior(self.given, self.arm.trajectory.fps, {Term.FOCAL, Term.LATENCY})
         return Priors({_NAME: replace(prior, mean=np.where(prior.std > 0, prior.mean, bundle.views[0].camera.terms))})
 
-    def _priors(self, arm: Arm, free: set[Term]) -> Priors:
+    def _priors(self, arm: ArmParameters, free: set[Term]) -> Priors:
         camera = camera_prior(self.given, arm.trajectory.fps, free)
         return Priors({_NAME: camera}, None if self.freedom is None else self.freedom.prior(arm, fine=False))
 
@@ -117,7 +117,7 @@ class Locator:
 
     def _rolled(self, bundle: Bundle) -> Bundle:
         """Try the last joint's zero all the way round, where it may be anywhere."""
-        if self.freedom is None or not self.freedom.roll:
+        if self.freedom is None or not self.freedom.searches_roll(bundle.arm):
             return bundle
         turned, view = [], bundle.views[0]
         few = [replace(view, clip=view.clip.take(slice(None, None, 2)))]

@@ -7,48 +7,45 @@ from itertools import groupby
 import numpy as np
 from tqdm import tqdm
 
-from anyview.calibration.icp.locate import TOO_LITTLE_MOTION
-from anyview.calibration.methods.colour.bundle import Arm, JointTerm
-from anyview.calibration.methods.colour.camera import Camera
+from anyview.calibration.methods.colour.bundle import ArmParameters, JointTerm
+from anyview.calibration.methods.colour.camera import CameraParameters
 from anyview.calibration.methods.colour.clips import trajectory_of
 from anyview.calibration.methods.colour.locate import Locator
 from anyview.calibration.methods.colour.pooling import SEARCH_FRAMES, Placement, Pool
 from anyview.calibration.methods.colour.priors import Freedom
 from anyview.calibration.methods.colour.rig import Rig, fit_rig
-from anyview.calibration.methods.colour.verdict import NO_FIT
-from anyview.calibration.methods.colour.video import Segment, Video
+from anyview.calibration.methods.colour.video import Stretch, Video
 from anyview.calibration.methods.episodes import spread, whole
-from anyview.calibration.methods.method import Input, Recording, missing
-from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Piece
+from anyview.calibration.methods.method import Input, missing
+from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Segment
+from anyview.cameras.failures import Failure
 from anyview.episode.episode import Mount
+from anyview.importers.source import Source
 from anyview.robots.joint_map import Hypothesis, RoughFit
 
 BASIS = "colour"
 _SAMPLED_EPISODES = 10  # They give the lenses and the zeros. The others only add poses.
-_ON_THE_WRIST = (
-    "The whole picture moves with the arm, so this camera is on the wrist. Colour alone does not calibrate such a "
-    "camera; it needs depth or the printed marker."
-)
-_CARRIED = "The camera is being moved in these frames."
 
 
 class ArmColour:
     mounts: tuple[Mount, ...] = ("static",)
 
-    def lacks(self, recording: Recording, camera: str) -> list[Input]:
+    def lacks(self, recording: Source, camera: str) -> list[Input]:
         return missing(recording, camera, Input.MODEL)
 
     def solve(
-        self, recording: Recording, cameras: Sequence[str], offsets: JointOffsets | None, workers: int | None
+        self, recording: Source, cameras: Sequence[str], offsets: JointOffsets | None, workers: int | None
     ) -> Calibration:
         hypothesis = recording.hypotheses[0]
-        arm = Arm.as_recorded(trajectory_of(recording, hypothesis, 0.0 if offsets is None else offsets.values))
+        arm = ArmParameters.as_recorded(
+            trajectory_of(recording, hypothesis, 0.0 if offsets is None else offsets.values)
+        )
         freedom = Freedom(zeros=False) if offsets else Freedom(True, hypothesis.gain_std, hypothesis.free_roll)
         if (rough_fit := hypothesis.rough_fit) is not None and freedom.roll:
-            arm = arm.rolled(rough_fit.roll)
+            arm = arm.with_zeros(rough_fit.zeros)
         videos = [Video(recording, camera, arm.trajectory) for camera in cameras]
         rig, pools = _survey([x for x in videos if not _on_wrist(x, arm, freedom)], arm, freedom, rough_fit)
-        on_wrist = Group(Estimate(None, _ON_THE_WRIST), whole(recording, range(len(recording))), BASIS)
+        on_wrist = Group(Estimate(None, Failure.ON_THE_WRIST), whole(recording, range(len(recording))), BASIS)
         found = Calibration({camera: CameraResult("wrist", [replace(on_wrist)]) for camera in cameras})
         for pool in pools:
             camera, sample = pool.video.camera, set(_sample(recording))
@@ -57,7 +54,7 @@ class ArmColour:
                 pool.add(episode)
         rig = rig or fit_rig([x for pool in pools for x in pool.placements][: 2 * _SAMPLED_EPISODES], freedom)
         for pool in pools:
-            groups = sorted((_group(x, rig) for x in pool.placements), key=lambda x: x.pieces[0].episode)
+            groups = sorted((_group(x, rig) for x in pool.placements), key=lambda x: x.segments[0].episode)
             latency = None if rig is None else rig.latency(pool.video.camera)
             found.cameras[pool.video.camera] = CameraResult("static", groups, latency)
         if rig is not None and offsets is None and any(x.estimate.trusted for _, x in found.groups()):
@@ -66,26 +63,28 @@ class ArmColour:
         return found
 
 
-def _sample(recording: Recording) -> list[int]:
+def _sample(recording: Source) -> list[int]:
     return spread(range(len(recording)), _SAMPLED_EPISODES)
 
 
-def _on_wrist(video: Video, arm: Arm, freedom: Freedom) -> bool:
+def _on_wrist(video: Video, arm: ArmParameters, freedom: Freedom) -> bool:
     """Before a bare wall, a fixed camera's picture changes wherever there is anything to see. It shows the arm, too."""
     if not video.moves_with_arm():
         return False
     longest = max(_sample(video.recording), key=video.recording.length)
-    segment = Segment(longest, range(video.recording.length(longest)))
+    segment = Stretch(longest, range(video.recording.length(longest)))
     location = Locator(arm, freedom, video.given_terms(segment), *video.flow_clips([segment], SEARCH_FRAMES)).locate()
     return location is None or not location.found
 
 
 def _survey(
-    videos: Sequence[Video], arm: Arm, freedom: Freedom, rough_fit: RoughFit | None
+    videos: Sequence[Video], arm: ArmParameters, freedom: Freedom, rough_fit: RoughFit | None
 ) -> tuple[Rig | None, list[Pool]]:
     """Sort the sample roughly, fit it together, and sort it again strictly. If that changes it, once more."""
     guesses = (
-        {} if rough_fit is None else {rough_fit.camera: [Camera(rough_fit.camera_from_base, rough_fit.camera_terms)]}
+        {}
+        if rough_fit is None
+        else {rough_fit.camera: [CameraParameters(rough_fit.camera_from_base, rough_fit.camera_terms)]}
     )
     pools, rig = [_sorted(Pool(video, arm, freedom, guesses=guesses.get(video.camera, ()))) for video in videos], None
     for _ in range(2):
@@ -105,25 +104,31 @@ def _sorted(pool: Pool) -> Pool:
     return pool
 
 
-def _partition(pools: Sequence[Pool]) -> list[set[frozenset[Segment]]]:
+def _partition(pools: Sequence[Pool]) -> list[set[frozenset[Stretch]]]:
     return [{frozenset(x.segments) for x in pool.placements if x.found} for pool in pools]
 
 
 def _group(placement: Placement, rig: Rig | None) -> Group:
     if placement.estimate is None and placement.found and rig is not None:
         rig.refine(placement)
-    reason = NO_FIT if placement.location else TOO_LITTLE_MOTION if placement.segments[0].still else _CARRIED
-    estimate, pieces = placement.estimate or Estimate(None, reason), []
-    segments = sorted(placement.segments, key=lambda x: (x.episode, x.frames.start))
-    for episode, own in groupby(segments, lambda x: x.episode):
+    failure = (
+        Failure.NO_FIT_IN_COLOUR
+        if placement.location
+        else Failure.TOO_LITTLE_MOTION
+        if placement.segments[0].still
+        else Failure.CARRIED
+    )
+    estimate, segments = placement.estimate or Estimate(None, failure), []
+    stretches = sorted(placement.segments, key=lambda x: (x.episode, x.frames.start))
+    for episode, own in groupby(stretches, lambda x: x.episode):
         frames = np.concatenate([x.frames for x in own])
         for run in np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1):
             is_whole = len(run) == placement.video.recording.length(episode)
-            pieces.append(Piece(episode, range(run[0], run[-1] + 1), estimate, is_whole))
-    return Group(estimate, pieces, BASIS)
+            segments.append(Segment(episode, range(run[0], run[-1] + 1), estimate, is_whole))
+    return Group(estimate, segments, BASIS)
 
 
-def _with_gains(hypothesis: Hypothesis, arm: Arm) -> Hypothesis:
+def _with_gains(hypothesis: Hypothesis, arm: ArmParameters) -> Hypothesis:
     """The reading of the joints that takes in the gains that were fitted."""
     gains = np.zeros(arm.terms.shape[1])
     gains[arm.trajectory.arm] = arm.terms[JointTerm.GAIN, arm.trajectory.arm].round(9)

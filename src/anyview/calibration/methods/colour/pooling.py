@@ -7,13 +7,13 @@ from functools import cache
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.calibration.methods.colour.bundle import Arm, Bundle, Priors, View, adjust
-from anyview.calibration.methods.colour.camera import Camera, Term
+from anyview.calibration.methods.colour.bundle import ArmParameters, Bundle, Priors, View, adjust
+from anyview.calibration.methods.colour.camera import CameraParameters, Term
 from anyview.calibration.methods.colour.clips import Clip
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH, Location, Locator
 from anyview.calibration.methods.colour.priors import Freedom
 from anyview.calibration.methods.colour.scene import Match, Scene, match_scenes
-from anyview.calibration.methods.colour.video import LEAST_FRAMES, Segment, Video
+from anyview.calibration.methods.colour.video import LEAST_FRAMES, Stretch, Video
 from anyview.calibration.terms.gaussian import Prior
 from anyview.cameras.calibration import Estimate
 from anyview.geometry.placement import rigid
@@ -36,7 +36,7 @@ class Placement:
 
     video: Video
     location: Location | None
-    segments: list[Segment] = field(default_factory=list)
+    segments: list[Stretch] = field(default_factory=list)
     scene: Scene | None = None
     """Its latest background, while it may yet gain segments."""
     given: tuple[float, ...] | None = None
@@ -52,10 +52,10 @@ class Pool:
     def __init__(
         self,
         video: Video,
-        arm: Arm,
+        arm: ArmParameters,
         freedom: Freedom | None,
         known: Sequence[Placement] = (),
-        guesses: Sequence[Camera] = (),
+        guesses: Sequence[CameraParameters] = (),
     ) -> None:
         """Without `freedom`, the arm's terms are settled. The `known` placements start with no segments.
 
@@ -82,10 +82,10 @@ class Pool:
             if not placement.found and len(placement.segments) in _RETRIES:
                 placement.location = self._locate(placement.segments, [])
 
-    def _place(self, segment: Segment, scene: Scene) -> Placement:
+    def _place(self, segment: Stretch, scene: Scene) -> Placement:
         """The arm decides, since a camera may ride on the robot's cart. Where it says little, the background does."""
         clip, given = self.video.clip([segment], LEAST_FRAMES), self.video.given_terms(segment)
-        guesses: list[tuple[bool, int, Camera]] = []
+        guesses: list[tuple[bool, int, CameraParameters]] = []
         for placement, match in self._candidates(given, scene if segment.still else None):
             unmoved = match is not None and not match.shift
             if placement.location is None or not placement.found:
@@ -114,7 +114,7 @@ class Pool:
         candidates = [x for x in dict.fromkeys(unmoved + self._known + self._recent) if x.given == given]
         return ((x, match(x)) for x in sorted(candidates, key=lambda x: not x.found))
 
-    def _locate(self, segments: Sequence[Segment], guesses: Sequence[Camera]) -> Location | None:
+    def _locate(self, segments: Sequence[Stretch], guesses: Sequence[CameraParameters]) -> Location | None:
         clips = self.video.flow_clips(segments, SEARCH_FRAMES)
         locator = Locator(self._arm, self._freedom, self.video.given_terms(segments[0]), *clips)
         return locator.locate(
@@ -134,7 +134,7 @@ def _agrees(location: Location, clip: Clip, slack: float, least_agreement: float
     return fitted.shift <= slack * max(_SAME_PIXELS, _SAME_SHAPES * size) and lines.agreement >= least_agreement
 
 
-def _turned(camera: Camera, match: Match) -> Camera:
+def _turned(camera: CameraParameters, match: Match) -> CameraParameters:
     """The camera, turned on the spot as the background says."""
     before, after = (camera.rays(x, match.size) for x in (match.before, match.after))
     turn = Rotation.align_vectors(*(x / np.linalg.norm(x, axis=1, keepdims=True) for x in (after, before)))[0]

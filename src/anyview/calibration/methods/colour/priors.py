@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Priors
+from anyview.calibration.methods.colour.bundle import ArmParameters, Bundle, JointTerm, Priors
 from anyview.calibration.methods.colour.camera import Term
 from anyview.calibration.terms.gaussian import Prior, posterior
 
@@ -32,16 +32,21 @@ class Freedom:
     roll: bool = False
     """Whether the last joint's zero may be anywhere."""
 
-    def prior(self, arm: Arm, fine: bool) -> Prior:
+    def searches_roll(self, arm: ArmParameters) -> bool:
+        """Tell whether to try the last joint's zero all the way round. Several arms have had that done one by one."""
+        return self.roll and len(arm.trajectory.rolls) == 1
+
+    def prior(self, arm: ArmParameters, fine: bool) -> Prior:
         """The first joint's zero is held, since turning the camera about the base has the same effect."""
         joints, kinds = arm.trajectory.arm, [x.joint for x in arm.trajectory.robot.joints]
         mean, std = np.zeros_like(arm.terms), np.zeros_like(arm.terms)
         if fine:
             std[JointTerm.ZERO], std[JointTerm.GAIN] = [_FINGER_STDS[x] for x in kinds], _FINGER_GAIN_STD
             std[:, joints] = [[0], [0], [_BACKLASH_STD]]
-        std[JointTerm.ZERO, joints[1:]], std[JointTerm.GAIN, joints] = _ZERO_STD * self.zeros, self.gain_std
+        free = np.setdiff1d(joints, arm.trajectory.robot.azimuth_joints())
+        std[JointTerm.ZERO, free], std[JointTerm.GAIN, joints] = _ZERO_STD * self.zeros, self.gain_std
         if self.roll:
-            roll = JointTerm.ZERO, joints[-1]
+            roll = JointTerm.ZERO, arm.trajectory.rolls
             mean[roll], std[roll] = arm.terms[roll], _ROLL_STEP
         return Prior(mean, std)
 
@@ -75,7 +80,8 @@ def only_shown_faults(bundle: Bundle, priors: Priors, freedom: Freedom) -> tuple
     """
     prior, joints = bundle.prior(priors), bundle.arm.trajectory.arm
     by_joint = bundle.arm_columns().reshape(bundle.arm.terms.shape)
-    of_arm = [by_joint[JointTerm.ZERO, joints[: -1 if freedom.roll else None]], *by_joint[JointTerm.GAIN :, joints]]
+    zeroed = np.setdiff1d(joints, bundle.arm.trajectory.rolls) if freedom.roll else joints
+    of_arm = [by_joint[JointTerm.ZERO, zeroed], *by_joint[JointTerm.GAIN :, joints]]
     kinds = [(columns, 0.0) for columns in of_arm]
     kinds += [(bundle.camera_columns(name)[list(x)], odds) for name in bundle.names for x, odds in _LENS_ODDS.items()]
     focals = [bundle.camera_columns(name)[[Term.FOCAL]] for name in bundle.names]

@@ -5,21 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from anyview.calibration.methods.colour.bundle import Arm, Bundle, JointTerm, Priors, View, adjust
+from anyview.calibration.methods.colour.bundle import ArmParameters, Bundle, JointTerm, Priors, View, adjust
 from anyview.calibration.methods.colour.camera import Term
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH, Location
 from anyview.calibration.methods.colour.pooling import Placement
 from anyview.calibration.methods.colour.priors import Freedom, camera_prior, centred, doubted, only_shown_faults
-from anyview.calibration.methods.colour.verdict import (
-    CLEAR_AGREEMENT,
-    ODD_LENS,
-    covariance_of,
-    judge,
-    with_rival_lenses,
-)
+from anyview.calibration.methods.colour.verdict import CLEAR_AGREEMENT, covariance_of, judge, with_rival_lenses
 from anyview.calibration.methods.colour.video import WIDTH
 from anyview.calibration.terms.gaussian import Prior, posterior
 from anyview.cameras.calibration import JointOffsets, Measured
+from anyview.cameras.failures import Failure
 from anyview.episode.sampling import evenly
 
 _ALL_FRAMES, _FEWEST_FRAMES, _MOST_FRAMES = 160, 14, 72  # In all views together, and in one.
@@ -47,7 +42,7 @@ class Rig:
     """How well the pictures pin each zero down, whether or not it was then held."""
 
     @property
-    def arm(self) -> Arm:
+    def arm(self) -> ArmParameters:
         return self.bundle.arm
 
     def refine(self, placement: Placement) -> None:
@@ -95,7 +90,7 @@ class Rig:
             camera, focal = self.lenses[view.name].video.camera, self.bundle.camera_columns(view.name)[Term.FOCAL]
             names |= {focal: f"{camera}'s focal length", self.bundle.twist_columns(number)[5]: f"{camera}'s distance"}
             loose += [focal] if deviations[focal] > _LOOSE_FOCAL else []
-            hidden.append((zeros[self.arm.trajectory.arm[0]], f"{camera}'s azimuth"))
+            hidden += [(zeros[x], f"{camera}'s azimuth") for x in self.arm.trajectory.robot.azimuth_joints()[:1]]
         tied = np.abs(self.covariance) > _TIED * np.outer(deviations, deviations)
         pairs = [(names[i], names[j]) for i in loose for j in names if tied[i, j] and (i < j or j not in loose)]
         return list(dict.fromkeys(hidden + pairs))
@@ -121,7 +116,7 @@ def fit_rig(placements: Sequence[Placement], freedom: Freedom, most_frames: int 
         frames = int(np.clip(share, _FEWEST_FRAMES, most_frames))
         views.append(_view(placement, name, _location(lenses[name]).camera.terms, frames))
     cameras = {name: doubted(camera_prior(x.given, arm.trajectory.fps)) for name, x in lenses.items()}
-    start = _best_roll(Bundle(arm, views), cameras, freedom) if freedom.roll else Bundle(arm, views)
+    start = _best_roll(Bundle(arm, views), cameras, freedom) if freedom.searches_roll(arm) else Bundle(arm, views)
     bundle, priors, doubt = _fit(start, Priors(cameras, freedom.prior(start.arm, True), shapes=True), freedom)
     covariance = with_rival_lenses(bundle, priors, covariance_of(bundle, priors, doubt))
     for number, placement in enumerate(found):
@@ -191,7 +186,7 @@ def _record(
     name = bundle.views[number].name
     usual = next((x for x, other in lenses.items() if other.video is placement.video), name)
     if lens is not None and name != usual and estimate.trusted and (estimate.agreement or 0) < CLEAR_AGREEMENT:
-        estimate = replace(estimate, reason=ODD_LENS)
+        estimate = replace(estimate, failure=Failure.ODD_LENS)
     placement.estimate = replace(estimate, lens=lens)
     placement.location = replace(location, camera=camera, arm=bundle.arm, agreement=estimate.agreement or 0.0)
 

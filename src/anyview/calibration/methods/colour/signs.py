@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from anyview.calibration.methods.colour.bundle import Arm
+from anyview.calibration.methods.colour.bundle import ArmParameters
 from anyview.calibration.methods.colour.clips import trajectory_of
 from anyview.calibration.methods.colour.locate import CERTAIN, Locator
 from anyview.calibration.methods.colour.priors import Freedom
 from anyview.calibration.methods.colour.verdict import CLEAR_AGREEMENT
 from anyview.calibration.methods.colour.video import Video
-from anyview.calibration.methods.method import Recording
+from anyview.importers.source import Source
 
 _FRAMES = 8
 _LEAST_TURN = np.radians(5)  # A joint that turns less looks much the same either way.
 _CLEARLY = 1.25  # Times the next best score.
 
 
-def wrong_sign(recording: Recording, camera: str, episode: int) -> int | None:
+def wrong_sign(recording: Source, camera: str, episode: int) -> int | None:
     """Return the number of the one joint with whose sign changed the model lies on the arm, if there is one."""
     hypothesis = recording.hypotheses[0]
     trajectory = trajectory_of(recording, hypothesis)
@@ -30,7 +30,9 @@ def wrong_sign(recording: Recording, camera: str, episode: int) -> int | None:
     found = {}
     for joint in (None, *(int(x) for x in trajectory.arm if turning[x])):
         joints = trajectory.joints * np.where(np.arange(len(turning)) == joint, -1, 1)
-        location = Locator(Arm.as_recorded(replace(trajectory, joints=joints)), freedom, given, *clips).locate()
+        location = Locator(
+            ArmParameters.as_recorded(replace(trajectory, joints=joints)), freedom, given, *clips
+        ).locate()
         if location is not None:
             found[joint] = location
             if location.agreement >= CLEAR_AGREEMENT:

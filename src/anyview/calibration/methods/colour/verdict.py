@@ -4,27 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from anyview.calibration.icp.locate import AMBIGUOUS, OUT_OF_VIEW
 from anyview.calibration.methods.colour.bundle import Bundle, JointTerm, Priors, adjust, chain_rule
-from anyview.calibration.methods.colour.camera import Camera, Term
+from anyview.calibration.methods.colour.camera import CameraParameters, Term
 from anyview.calibration.methods.colour.contours import Contours, Marks
 from anyview.calibration.methods.colour.equations import HELD
 from anyview.calibration.methods.colour.locate import JUDGING_WIDTH
 from anyview.calibration.terms.gaussian import posterior
 from anyview.cameras.calibration import Estimate
+from anyview.cameras.failures import Failure
 
-NO_FIT = (
-    "No camera makes the robot's model lie on the arm in the pictures. Check that --robot names this arm, and record "
-    "it moving 20 cm or more, in two directions, with the hand and wrist in view."
-)
-IMPRECISE = (
-    "The pictures leave the camera's distance open. Record the arm in more varied poses, towards the camera and away, "
-    "with more of it in view."
-)
-ODD_LENS = (
-    "This pose needs another lens than the camera has elsewhere, and the arm shows too poorly to bear that out. Record "
-    "it with the hand and wrist in view."
-)
 _LEAST_AGREEMENT = 0.4
 CLEAR_AGREEMENT, _RIVAL_AGREEMENT = 0.65, 0.85  # The second is a share of the fit's own.
 _CLEAN_AGREEMENT = 0.75  # Below it, things that the model lacks pull at the fit, as halves of real video show.
@@ -68,22 +56,22 @@ def judge(bundle: Bundle, number: int, covariance: np.ndarray, rivalled: bool) -
     lines = view.contours(bundle.arm, JUDGING_WIDTH)
     estimate = Estimate(view.camera.base_from_camera, agreement=lines.agreement, rivalled=rivalled)
     if lines.agreement < _LEAST_AGREEMENT:
-        return replace(estimate, reason=NO_FIT)
+        return replace(estimate, failure=Failure.NO_FIT_IN_COLOUR)
     if not len(rates := _fingertip_derivatives(bundle, number)):
-        return replace(estimate, reason=OUT_OF_VIEW)
+        return replace(estimate, failure=Failure.OUT_OF_VIEW)
     own = covariance[np.ix_(columns, columns)] * max(_CLEAN_AGREEMENT / lines.agreement, 1) ** 4
     backlash = bundle.arm.terms[JointTerm.BACKLASH]  # It is fitted, but stays in the joints that a policy gets.
     play = np.square(rates[..., -len(backlash) :] @ backlash).sum(1)
     metres = float(np.sqrt(np.median(np.einsum("tai,ij,taj->t", rates, own, rates) + play)))
     return replace(
         estimate,
-        reason=AMBIGUOUS if rivalled else IMPRECISE if metres > _MOST_STD else None,
+        failure=Failure.AMBIGUOUS if rivalled else Failure.IMPRECISE if metres > _MOST_STD else None,
         residual=residual_of(lines, view.camera),
         uncertainty=(metres, float(np.degrees(np.sqrt(np.trace(own[:3, :3]))))),
     )
 
 
-def residual_of(lines: Contours, camera: Camera) -> float:
+def residual_of(lines: Contours, camera: CameraParameters) -> float:
     """Return the median distance of the clear edges from the outline, in metres."""
     pixels = np.abs(lines.places[np.arange(len(lines)), lines.strengths.argmax(1)])
     misses = pixels * lines.points[:, 2] / camera.pinhole(lines.size)[0][0]
@@ -96,11 +84,13 @@ def _fingertip_derivatives(bundle: Bundle, number: int) -> np.ndarray:
     Errors that cancel, such as a turn of the camera and a shift of its principal point, therefore count as none.
     """
     view, arm, robot = bundle.views[number], bundle.arm, bundle.arm.trajectory.robot
-    camera, size, link = view.camera, view.clip.size, [x.name for x in robot.links].index(robot.end_effector)
-    points = (camera.camera_from_base @ arm.poses(view.clip.rows, camera.latency)[:, link])[:, :3, 3]
+    camera, size, names = view.camera, view.clip.size, [x.name for x in robot.links]
+    tips = [names.index(x.end_effector) for x in robot.each_arm()]
+    points = (camera.camera_from_base @ arm.poses(view.clip.rows, camera.latency)[:, tips])[..., :3, 3].reshape(-1, 3)
     scaled = camera.project(points, size)
-    frames = np.flatnonzero(((scaled[:, :2] > 0) & (scaled[:, :2] < scaled[:, 2:] * size[::-1])).all(1))
-    marks, rates = Marks(frames, np.full(len(frames), link), points := points[frames]), []
+    shown = np.flatnonzero(((scaled[:, :2] > 0) & (scaled[:, :2] < scaled[:, 2:] * size[::-1])).all(1))
+    frames, hands = np.divmod(shown, len(tips))
+    marks, rates = Marks(frames, np.array(tips)[hands], points := points[shown]), []
     for direction, focal in zip(np.eye(2), camera.pinhole(size)[0], strict=True):
         by_point, by_lens = camera.derivatives(points, np.tile(direction, (len(frames), 1)), size)
         rates.append(chain_rule(bundle, number, marks, by_point, by_lens) * points[:, 2:] / focal)

@@ -6,13 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from anyview.calibration.methods.colour.camera import Camera, terms_of
+from anyview.calibration.methods.colour.camera import CameraParameters, terms_of
 from anyview.calibration.methods.colour.clips import Clip, Trajectory
 from anyview.calibration.methods.colour.scene import Scene, match_scenes, persistence
 from anyview.calibration.methods.episodes import spread
-from anyview.calibration.methods.method import Recording, stored_poses
+from anyview.calibration.methods.method import stored_poses
 from anyview.cameras.lens import resize
 from anyview.episode import keys
+from anyview.importers.source import Source
 
 WIDTH = 640
 """Larger pictures are reduced to this. The model's shapes are not true to less than a pixel of it."""
@@ -29,7 +30,7 @@ _WRIST_EPISODES, _WRIST_PERSISTENCE = 4, 0.5
 
 
 @dataclass(frozen=True)
-class Segment:
+class Stretch:
     """Frames of an episode between two moves of the camera."""
 
     episode: int
@@ -39,33 +40,33 @@ class Segment:
 
 
 class Video:
-    def __init__(self, recording: Recording, camera: str, trajectory: Trajectory) -> None:
+    def __init__(self, recording: Source, camera: str, trajectory: Trajectory) -> None:
         self.recording, self.camera, self.trajectory = recording, camera, trajectory
         self.size = (0, 0)
         """Of the pictures as they are stored."""
         self._cache: dict[tuple[int, int], np.ndarray] = {}
-        self._segments: dict[int, list[Segment]] = {}
+        self._segments: dict[int, list[Stretch]] = {}
         self._read(0, [0])
 
-    def given_terms(self, segment: Segment) -> tuple[float, ...] | None:
+    def given_terms(self, segment: Stretch) -> tuple[float, ...] | None:
         """The camera's terms, if the recording has its intrinsics."""
         intrinsics = self.recording.columns.get(keys.intrinsics(self.camera))
         return None if intrinsics is None else tuple(terms_of(intrinsics[self._rows(segment)[0]], self.size))
 
-    def stored_cameras(self, segment: Segment) -> list[Camera]:
+    def stored_cameras(self, segment: Stretch) -> list[CameraParameters]:
         """The cameras that the recording's own poses suggest, which only save a search."""
         poses, terms = stored_poses(self.recording, (self.camera, segment.episode)), self.given_terms(segment)
-        return [] if terms is None else [Camera(np.linalg.inv(x), np.array(terms)) for x in poses]
+        return [] if terms is None else [CameraParameters(np.linalg.inv(x), np.array(terms)) for x in poses]
 
     def scene(self, episode: int, frame: int) -> Scene:
         return Scene(self._read(episode, [frame])[0])
 
-    def clip(self, segments: Sequence[Segment], count: int) -> Clip:
+    def clip(self, segments: Sequence[Stretch], count: int) -> Clip:
         """About `count` frames, in which the arm stands as differently as can be, and moves slowly."""
         segments = spread(segments, max(count // LEAST_FRAMES, 1))
         return Clip.join([self._clip(x, self._keyframes(x, count // len(segments))) for x in segments])
 
-    def flow_clips(self, segments: Sequence[Segment], count: int) -> tuple[Clip, Clip | None]:
+    def flow_clips(self, segments: Sequence[Stretch], count: int) -> tuple[Clip, Clip | None]:
         """Like `clip`, and for each frame one in which the arm has moved a little further, if there are such."""
         fps, pairs = self.trajectory.fps, []
         segments = spread(segments, max(count // LEAST_FRAMES, 1))
@@ -83,13 +84,13 @@ class Video:
             return self.clip(segments, count), None
         return Clip.join([x for x, _ in pairs]), Clip.join([x for _, x in pairs])
 
-    def segments(self, episode: int) -> list[Segment]:
+    def segments(self, episode: int) -> list[Stretch]:
         """Cut an episode wherever its background moves."""
         if episode not in self._segments:
             length, cuts = self.recording.length(episode), [0]
             while len(cuts) <= _MOST_MOVES and cuts[-1] < length:
                 cuts += self._next_move(episode, cuts[-1], length)
-            still = [Segment(episode, range(*x)) for x in zip(cuts[::2], cuts[1::2], strict=False)]
+            still = [Stretch(episode, range(*x)) for x in zip(cuts[::2], cuts[1::2], strict=False)]
             self._segments[episode] = _with_gaps(still, episode, length)
         return self._segments[episode]
 
@@ -97,7 +98,7 @@ class Video:
         """Whether most of the picture changes as the arm moves, as a wrist camera's does."""
         shares = []
         for episode in spread(range(len(self.recording)), _WRIST_EPISODES):
-            frames = self._keyframes(Segment(episode, range(self.recording.length(episode))), 4)
+            frames = self._keyframes(Stretch(episode, range(self.recording.length(episode))), 4)
             shares += [persistence(*pair) for pair in pairwise(map(Scene, self._read(episode, frames)))]
         return bool(shares) and float(np.median(shares)) < _WRIST_PERSISTENCE
 
@@ -121,17 +122,17 @@ class Video:
         found = match_scenes(*map(Scene, self._read(episode, [first, second])))
         return None if found is None else found.shift < _MOVED
 
-    def _rows(self, segment: Segment) -> np.ndarray:
+    def _rows(self, segment: Stretch) -> np.ndarray:
         return self.trajectory.bounds[segment.episode] + np.array(segment.frames)
 
-    def _keyframes(self, segment: Segment, count: int) -> np.ndarray:
+    def _keyframes(self, segment: Stretch, count: int) -> np.ndarray:
         places = np.array(spread(range(len(segment.frames)), _CANDIDATES))
         rows, late = self._rows(segment)[places], _BLUR_TIME * (self.trajectory.fps or 0)
         marks = self.trajectory.landmarks(rows)
         blur = np.linalg.norm(marks - self.trajectory.landmarks(rows, late), axis=1) / self.trajectory.size
         return segment.frames.start + places[_farthest(marks, 1 / (1 + blur / _FLOW_STEP), count)]
 
-    def _clip(self, segment: Segment, frames: np.ndarray) -> Clip:
+    def _clip(self, segment: Stretch, frames: np.ndarray) -> Clip:
         rows = self.trajectory.bounds[segment.episode] + frames
         return Clip(self._read(segment.episode, frames), rows, np.full(len(rows), self._rows(segment)[0]))
 
@@ -156,8 +157,8 @@ def _farthest(marks: np.ndarray, worth: np.ndarray, count: int) -> np.ndarray:
     return np.sort(chosen)
 
 
-def _with_gaps(still: list[Segment], episode: int, length: int) -> list[Segment]:
+def _with_gaps(still: list[Stretch], episode: int, length: int) -> list[Stretch]:
     """The segments that have frames, and what lies between and after them as segments in which the camera moves."""
     ends = [*(x.frames.start for x in still[1:]), length]
-    gaps = [Segment(episode, range(x.frames.stop, end), still=False) for x, end in zip(still, ends, strict=True)]
+    gaps = [Stretch(episode, range(x.frames.stop, end), still=False) for x, end in zip(still, ends, strict=True)]
     return [x for pair in zip(still, gaps, strict=True) for x in pair if x.frames]

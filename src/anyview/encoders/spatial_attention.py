@@ -17,7 +17,7 @@ _MASKED = -1e4
 
 
 @dataclass(frozen=True, eq=False)
-class Spots:
+class AttentionReadout:
     features: Float[Tensor, "b d"]
     scores: Float[Tensor, "b maps cells+1"]
     """Each map's logits: one for each cell of `grid`, then one for nothing."""
@@ -25,7 +25,7 @@ class Spots:
     picture: Picture
 
 
-class Spotter(nn.Module):
+class SpatialAttentionEncoder(nn.Module):
     """Attention maps, each of which pools the raw geometry under it as well as learned features.
 
     Pooling the raw values is what makes it learn in minutes: a map that finds the object yields the object's XYZ,
@@ -49,7 +49,7 @@ class Spotter(nn.Module):
         self.nothing = nn.Parameter(torch.zeros(maps, 1))
         self.width = maps * ((channels or 2) + 1 + summary)
 
-    def forward(self, picture: Picture) -> Spots:
+    def forward(self, picture: Picture) -> AttentionReadout:
         fine, coarse = self._features(picture)
         logits = self.fine_logits(fine) + F.interpolate(self.coarse_logits(coarse), fine.shape[-2:])
         summary = self.summary(coarse)
@@ -68,7 +68,7 @@ class Spotter(nn.Module):
             )
             looks = blocks @ summary.float().flatten(2).mT * (attention.shape[-1] / blocks.shape[-1])
         features = torch.cat([places, weights[..., -1:], looks], dim=2).flatten(1)
-        return Spots(features, scores, logits.shape[-2:], picture)
+        return AttentionReadout(features, scores, logits.shape[-2:], picture)
 
     def _features(self, picture: Picture) -> Sequence[Tensor]:
         layers = [picture.rgb * 4 - 2] + ([] if picture.map is None else [as_colour(picture.map)])
@@ -78,7 +78,7 @@ class Spotter(nn.Module):
         return [torch.cat([a, b], dim=1) if self.encoder == "late" else a + b for a, b in zip(*streams, strict=True)]
 
     @staticmethod
-    def pointing_loss(spots: Spots, points: Float[Tensor, "b n 3"]) -> Tensor:
+    def pointing_loss(spots: AttentionReadout, points: Float[Tensor, "b n 3"]) -> Tensor:
         """That of the first maps."""
         log_attention = spots.scores[:, : points.shape[1]].log_softmax(2)[..., :-1]
         return pointing_loss(log_attention.unflatten(2, spots.grid), spots.picture, points, stride=2)

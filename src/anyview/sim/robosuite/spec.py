@@ -17,13 +17,13 @@ _KITCHEN_OPTIONS = {"layout_ids", "style_ids", "layout_and_style_ids", "transluc
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvSpec:
     name: str
     options: dict[str, Any] = field(default_factory=dict)
     instruction: str | None = None
 
     @classmethod
-    def read(cls, path: Path) -> Recipe:
+    def read(cls, path: Path) -> EnvSpec:
         """From a file of demonstrations, or from `env_args` saved as JSON."""
         if path.suffix.lower() == ".json":
             return cls.from_attributes({"env_args": json.dumps(read_json(path))}, path)
@@ -34,7 +34,7 @@ class Recipe:
             raise AnyviewError(f"Cannot read {path} as a robomimic file: {error}") from error
 
     @classmethod
-    def from_attributes(cls, attributes: Mapping[str, Any], path: Path) -> Recipe:
+    def from_attributes(cls, attributes: Mapping[str, Any], path: Path) -> EnvSpec:
         """robomimic and LIBERO write `env_args`. robosuite's own collector writes `env` and `env_info`."""
         try:
             if "env_args" in attributes:

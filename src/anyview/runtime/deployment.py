@@ -4,14 +4,15 @@ import logging
 from dataclasses import asdict, replace
 from typing import Any
 
-from anyview.cameras.live import in_robots_frames, settled_files
+from anyview.cameras.files import in_robots_frames, settled_files
 from anyview.episode import keys
+from anyview.episode.observation import Field
 from anyview.errors import AnyviewError, require_range
 from anyview.robots.fingertips import recorded_part
+from anyview.robots.mobile import base_speeds
 from anyview.robots.model import Robot
 from anyview.robots.registry import read_robot
 from anyview.runtime.completion import Completion
-from anyview.runtime.contract import Field
 from anyview.runtime.drive import LAST_ACTION
 from anyview.runtime.movement import require_movable
 from anyview.runtime.policy import Policy
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 _POSE = "a rigid transform in metres"
 
 
-class Station:
+class Deployment:
     def __init__(self, policy: Policy, settings: LiveSettings | None = None) -> None:
         self.settings = settings or LiveSettings()
         if self.settings.compile:
@@ -43,6 +44,7 @@ class Station:
         envelope = envelope_for(policy, dataset, robot, settings)
         recorded = envelope.limits.hand if keys.EE_POSE in policy.required_keys else None
         self.files = in_robots_frames(self.files, robot, recorded)
+        self._drives = bool(base_speeds(envelope.limits.action.names))  # Then the background says nothing of a camera.
         unmeasured = [*config.geometry.without_depth, *(() if policy.rig is None else policy.rig.estimated)]
         with_depth = [name for name in fixed if name not in unmeasured]
         if settings.restore_view and not with_depth:
@@ -63,6 +65,7 @@ class Station:
             robot=robot,
             calibration_move=settings.calibration_move,
             strict=settings.strict,
+            drives=self._drives,
             restored=trained_views(config, restored, dataset, settings.trained_camera, settings),
         )
         if settings.calibration_move:
@@ -73,7 +76,7 @@ class Station:
 
     def new_completion(self) -> Completion | None:
         """What adds the checkpoint's recovered rig to one robot's observations, if it has one."""
-        policy, checks = self.policy, self.settings.check_cameras
+        policy, checks = self.policy, self.settings.check_cameras and not self._drives
         reads = [*policy.config.observation_keys, *map(keys.extrinsics, self.rig.restored)]
         if policy.rig is None:
             return None
@@ -101,7 +104,7 @@ class Station:
         learned, posed = name in rig.envelope.outlooks, name in rig.fixed
         outlook = rig.envelope.outlooks.get(name, Outlook())
         move: Move = "followed" if name in rig.tracked else "holds"
-        if name not in fixed or (learned and not posed and outlook.roams):
+        if name not in fixed or self._drives or (learned and not posed and outlook.roams):
             move = "borne"
         if move == "holds" and not self.settings.check_cameras:
             move = "borne"
@@ -121,13 +124,15 @@ class Station:
             keys.TASK: Field("text", (), "the instruction"),
             LAST_ACTION: Field("numbers", config.output_features[keys.ACTION].shape, "the last command that was run"),
         }
+        if (arms := max(config.geometry.arms, len(self.rules.limits.drive.hands))) > 1:
+            fields[keys.EE_POSES] = Field("numbers", (arms, 4, 4), f"base_from_ee for each arm, {_POSE}")
         if config.robot_state_feature is not None:
             fields[keys.STATE] = Field("numbers", config.robot_state_feature.shape, "the dataset's")
         if rig.robot is not None:
             order = ", ".join(joint.name for joint in rig.robot.joints)
             fields[keys.JOINT_POSITIONS] = Field("numbers", (len(rig.robot.joints),), f"radians or metres, for {order}")
         required = {*self.policy.required_keys, *[keys.TASK] * config.reads_task}
-        optional, hints = {LAST_ACTION, *self.policy.optional_keys}, {keys.JOINT_POSITIONS, keys.EE_POSE}
+        optional, hints = {LAST_ACTION, *self.policy.optional_keys}, {keys.JOINT_POSITIONS, keys.EE_POSE, keys.EE_POSES}
         has_map = recovered is not None and recovered.calibration.joint_map is not None
         if rig.tracked and not has_map and (self.settings.insists or recovered is not None):
             required.add(keys.JOINT_POSITIONS)
@@ -146,7 +151,8 @@ class Station:
                 required |= {keys.depth(name)} if self.settings.insists else set()
                 required.discard(keys.extrinsics(name))
             if (file := self.files.get(name)) is not None:
-                required |= {keys.EE_POSE} if file.poses and file.mount == "wrist" else set()
+                if file.poses and file.mount == "wrist":
+                    required.add(keys.JOINT_POSITIONS if rig.robot is not None and rig.robot.arms else keys.EE_POSE)
                 if file.lens is not None:
                     del fields[keys.intrinsics(name)]
                 if file.poses:
