@@ -8,11 +8,14 @@ from itertools import product
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from anyview.calibration.methods.colour.bases import refine_base
 from anyview.calibration.methods.colour.camera import parameters_of
 from anyview.calibration.methods.colour.hypotheses import ANY_GAIN
+from anyview.calibration.methods.colour.method import BASIS
 from anyview.calibration.methods.episodes import spread
 from anyview.calibration.views import Excerpt, OneArm
 from anyview.cameras.calibration import Calibration, Group
+from anyview.cameras.failures import Failure
 from anyview.cameras.lens import Lens
 from anyview.episode import keys
 from anyview.errors import AnyviewError
@@ -25,6 +28,7 @@ log = logging.getLogger(__name__)
 
 Calibrate = Callable[[Source, Sequence[str]], Calibration]
 _EPISODES = 8
+_MOST_STD = 0.012  # Metres, in a base's position.
 _MOST_SCATTER = 0.03  # Metres by which the views of a base may disagree.
 
 
@@ -33,7 +37,7 @@ def place_bases(source: Source, calibrate: Calibrate) -> None:
 
     Each arm alone is a calibration target, which gives a fixed camera's pose in that arm's own frame. The same camera
     in two arms' frames gives one base in the other's. The first arm settles the lens, so that an error in the focal
-    length moves both alike.
+    length moves both alike. From colour, a fit of all arms together then refines it.
     """
     assert source.robot is not None
     sample = Excerpt(source, [(x, range(source.length(x))) for x in spread(range(len(source)), _EPISODES)])
@@ -43,20 +47,35 @@ def place_bases(source: Source, calibrate: Calibrate) -> None:
         log.info("Finding the base of arm %r.", name)
         arm = OneArm(sample, number, hypotheses, alone=True, lenses=lenses)
         found.append(calibrate(arm, cameras))
-        if not (cameras := [x for x in cameras if _trusted(found[-1], x)]):
+        if not (cameras := [x for x in cameras if _located(found[-1], x)]):
             reasons = dict.fromkeys(group.estimate.reason or "" for _, group in found[-1].groups())
             raise _unplaced(name, " ".join([*reasons, *found[-1].skipped.values()]))
         hypotheses = [replace(arm.whole(arm.hypotheses[0]), gain_std=_gain_std(hypotheses, arm), rough_fit=None)]
         lenses = lenses or _one_lens_each(found[0], [x for x in cameras if keys.intrinsics(x) not in source.columns])
     bases = {name: _base(name, found[0], own, cameras) for name, own in zip(names[1:], found[1:], strict=True)}
     settled = replace(hypotheses[0], robot=hypotheses[0].robot.with_bases(bases), gain_std=0.0)
-    source.use_hypothesis(replace(settled, rough_fit=_rough_fit(found, cameras[0])))
+    settled = replace(settled, rough_fit=_rough_fit(found, cameras[0]))
+    groups = [(name, _located(found[0], name)[0]) for name in cameras]
+    if settled.rough_fit is not None and all(group.basis == BASIS for _, group in groups):
+        for own in (x for x in settled.robot.arms if x.base is not None):
+            settled, std = refine_base(sample, settled, own, groups)
+            log.info(
+                "Arm %r stands at (%.3f, %.3f, %.3f) m, give or take %.0f mm.",
+                own.name,
+                *settled.robot.bases[own.name].position,
+                1000 * std,
+            )
+            if std > _MOST_STD:
+                raise _unplaced(own.name, Failure.IMPRECISE.value)
+    source.use_hypothesis(settled)
 
 
-def _trusted(found: Calibration, camera: str) -> list[Group]:
-    """A camera's trusted groups, the largest first."""
+def _located(found: Calibration, camera: str) -> list[Group]:
+    """A camera's trusted groups, the largest first. A distance that one arm leaves open, two may settle."""
     groups = found.cameras[camera].groups if camera in found.cameras else []
-    return sorted((x for x in groups if x.estimate.trusted), key=lambda x: -len(x.segments))
+    return sorted(
+        (x for x in groups if x.estimate.failure in (None, Failure.IMPRECISE)), key=lambda x: -len(x.segments)
+    )
 
 
 def _gain_std(before: Sequence[Hypothesis], arm: OneArm) -> float:
@@ -67,7 +86,7 @@ def _gain_std(before: Sequence[Hypothesis], arm: OneArm) -> float:
 
 def _one_lens_each(found: Calibration, cameras: Sequence[str]) -> dict[str, Lens]:
     """The lens of each of these cameras that had the same one throughout."""
-    lenses = {name: [x.estimate.lens for x in _trusted(found, name) if x.estimate.lens] for name in cameras}
+    lenses = {name: [x.estimate.lens for x in _located(found, name) if x.estimate.lens] for name in cameras}
     return {
         name: x[0] for name, x in lenses.items() if x and all(np.allclose(y.intrinsics, x[0].intrinsics) for y in x)
     }
@@ -77,7 +96,7 @@ def _base(name: str, first: Calibration, own: Calibration, cameras: Sequence[str
     """Average the base's pose over the camera poses that both arms' fits trust, by their precision."""
     poses, weights = [], []
     for camera in cameras:
-        for a, b in product(_trusted(first, camera), _trusted(own, camera)):
+        for a, b in product(_located(first, camera), _located(own, camera)):
             if any(own.cameras[camera].group_at(x.episode, x.frames[len(x.frames) // 2]) is b for x in a.segments):
                 assert a.estimate.pose is not None and b.estimate.pose is not None
                 poses.append(a.estimate.pose @ np.linalg.inv(b.estimate.pose))
@@ -93,7 +112,7 @@ def _base(name: str, first: Calibration, own: Calibration, cameras: Sequence[str
 
 def _rough_fit(found: Sequence[Calibration], camera: str) -> RoughFit | None:
     """What the arms' own fits give the fit of the whole robot to start from."""
-    estimate, latency = _trusted(found[0], camera)[0].estimate, found[0].cameras[camera].latency
+    estimate, latency = _located(found[0], camera)[0].estimate, found[0].cameras[camera].latency
     offsets = [x.joint_offsets.values for x in found if x.joint_offsets is not None]
     if not offsets or estimate.lens is None:
         return None

@@ -38,6 +38,7 @@ class OneArm(Source):
         have those.
         """
         vars(self).update(vars(source))
+        self.is_one_of_several = alone
         self._made_from = source, arm, alone, dict(lenses or {})
         self._whole = {x.robot.name: x.robot for x in hypotheses}
         own = {name: x.alone(arm) if alone else x.each_arm()[arm] for name, x in self._whole.items()}

@@ -20,7 +20,7 @@ class Record(Command):
     """
 
     task: Positional[str]
-    """The task: lift, can, square, push, lift-upright, roll-ball, robosuite:NAME or maniskill:NAME."""
+    """The task: lift, can, square, push, lift-upright, roll-ball, two-arm-lift, robosuite:NAME or maniskill:NAME."""
     out: Path
     """The dataset's folder."""
     settings: Annotated[SimSettings, FLAT]
@@ -58,7 +58,7 @@ class Eval(Parallel):
     checkpoint: Positional[str]
     """A training run's folder, one checkpoint in it, or a model on the hub."""
     task: str = "lift"
-    """The task: lift, can, square, push, lift-upright, roll-ball, robosuite:NAME or maniskill:NAME."""
+    """The task: lift, can, square, push, lift-upright, roll-ball, two-arm-lift, robosuite:NAME or maniskill:NAME."""
     settings: Annotated[SimSettings, FLAT]
     tracking: Annotated[Tracking, FLAT]
     restoring: Annotated[EvalRestoring, FLAT]

@@ -50,7 +50,7 @@ def scripted_envelope(env: SimEnv, episodes: int = 8) -> Envelope:
     if not env.has_expert:
         raise AnyviewError("The calibration movement follows the demonstrations, and this checkpoint holds none.")
     runs = [run_expert(env, episode_seed("train", 0, number)) for number in range(episodes)]
-    numbers = keys.ACTION, keys.STATE, keys.JOINT_POSITIONS, keys.EE_POSE
+    numbers = runs[0].keys() & {keys.ACTION, keys.STATE, *keys.MOTION}
     columns = {key: np.concatenate([x[key] for x in runs]) for key in numbers}
     bounds, spec = np.cumsum([0, *(len(x[keys.ACTION]) for x in runs)]), env.actions.spec
     names = {keys.ACTION: env.actions.names, keys.STATE: env.state_names}

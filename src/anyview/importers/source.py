@@ -47,6 +47,9 @@ class Source(EpisodeSource):
     Its pictures come out undistorted, with the depth on the colour grid. It can be sent to a worker process.
     """
 
+    is_one_of_several = False
+    """Whether it shows one arm alone of a robot that has more."""
+
     def __init__(
         self,
         path: str | Path | Dataset | ReaderEpisodes,

@@ -9,7 +9,8 @@ import numpy as np
 
 from anyview.errors import AnyviewError
 from anyview.robots.fingertips import find_fingertips, robot_from, with_arms, with_fingertips
-from anyview.robots.model import Arm, Link, Pose, Robot, joint_link
+from anyview.robots.model import Link, Pose, Robot, joint_link
+from anyview.robots.pairs import copies_of
 
 Unit = Literal["radians", "degrees", "±100", "degrees of LeRobot's older calibration"]
 Model = tuple[str, str]
@@ -196,7 +197,7 @@ def load_robot(name: str) -> Robot:
         return robot_from(name, _links(name, None))
     entry = CATALOGUE[name]
     if entry.copies is not None:
-        return _copies(name, load_robot(entry.copies), entry.arms)
+        return copies_of(name, load_robot(entry.copies), dict.fromkeys(entry.arms) | {entry.arms[0]: Pose()})
     links = _links(*entry.model)
     if entry.hand is not None:
         model, holder, place = entry.hand
@@ -212,17 +213,6 @@ def load_robot(name: str) -> Robot:
     if entry.arms:
         return with_arms(robot, {arm: with_fingertips(robot, f"{arm}/{link}", pose) for arm in entry.arms})
     return with_fingertips(robot, link, pose)
-
-
-def _copies(name: str, single: Robot, arms: tuple[str, ...]) -> Robot:
-    """A robot of several such arms. The first's base is the robot's, and the others' are yet to be placed."""
-    links = []
-    for arm in arms:
-        links.append(Link(f"{arm}/mount", None))
-        links += [replace(x, name=f"{arm}/{x.name}", parent=f"{arm}/{x.parent or 'mount'}") for x in single.links]
-    first, *others = (Arm(arm, f"{arm}/{single.end_effector}") for arm in arms)
-    others = [replace(arm, base=f"{arm.name}/mount", placed=False) for arm in others]
-    return Robot(name, tuple(links), first.fingertips, (first, *others))
 
 
 def _links(name: str, entry_point: str | None) -> list[Link]:

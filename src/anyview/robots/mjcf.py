@@ -1,6 +1,6 @@
-"""A robot's kinematics and shapes from a compiled MuJoCo model."""
+"""Between a robot and MuJoCo: read one from a compiled model, and add one to a model that is being built."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import mujoco
@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from anyview.geometry.placement import rigid
-from anyview.robots.model import Link, Mesh, Pose, Shape, joint_link
+from anyview.robots.model import Link, Mesh, Pose, Robot, Shape, joint_link
 
 _JOINTS = {int(mujoco.mjtJoint.mjJNT_HINGE): "revolute", int(mujoco.mjtJoint.mjJNT_SLIDE): "prismatic"}
 _SIZES = {"sphere": 1, "capsule": 2, "cylinder": 2, "box": 3}
@@ -42,6 +42,41 @@ def links_of(model: mujoco.MjModel, root: int = 0, groups: tuple[int, ...] | Non
             parent, pose = name, rigid(None, -joint.pos)
         names[body.id] = name = body.name or f"body {body.id}"
         yield Link(name, parent, as_pose(pose), shapes=shapes(body))
+
+
+def add_robot(
+    spec: mujoco.MjSpec,
+    robot: Robot,
+    joint_options: Callable[[Link], dict[str, Any]] = lambda link: {},
+    geom_options: Callable[[Link], dict[str, Any]] = lambda link: {},
+    shapes_apart: bool = False,
+) -> dict[str | None, mujoco.MjsBody]:
+    """Add a body for each of a robot's links, and return those by name. Each joint takes its link's name.
+
+    The options give MuJoCo's further attributes for a link's joint and its geoms. With `shapes_apart`, each shape has
+    a body of its own.
+    """
+    bodies: dict[str | None, mujoco.MjsBody] = {None: spec.worldbody}
+    for link in robot.links:
+        body = bodies[link.name] = bodies[link.parent].add_body(name=link.name, gravcomp=1, **_placed(link.pose))
+        if link.joint != "fixed":
+            kind = mujoco.mjtJoint.mjJNT_HINGE if link.joint == "revolute" else mujoco.mjtJoint.mjJNT_SLIDE
+            body.add_joint(name=link.name, type=kind, axis=link.axis, **joint_options(link))
+        for shape in link.shapes:
+            holder, place = (body.add_body(**_placed(shape.pose)), {}) if shapes_apart else (body, _placed(shape.pose))
+            solid = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
+            geom = holder.add_geom(type=solid, rgba=(*shape.colour, 1), **place, **geom_options(link))
+            if isinstance(shape, Mesh):
+                geom.meshname = str(len(spec.meshes))
+                mesh = spec.add_mesh(name=geom.meshname, uservert=shape.vertices.ravel(), userface=shape.faces.ravel())
+                mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
+            else:
+                geom.size[: len(shape.size)] = shape.size
+    return bodies
+
+
+def _placed(pose: Pose) -> dict[str, np.ndarray]:
+    return {"pos": np.array(pose.position), "quat": Rotation.from_rotvec(pose.rotation).as_quat(scalar_first=True)}
 
 
 def from_mujoco(position: np.ndarray, wxyz: np.ndarray) -> np.ndarray:

@@ -5,10 +5,10 @@ from functools import lru_cache
 import cv2
 import mujoco
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from anyview.geometry.placement import pixel_rays
-from anyview.robots.model import Mesh, Pose, Robot
+from anyview.robots.mjcf import add_robot
+from anyview.robots.model import Robot
 
 _SAME_SURFACE = 0.01
 _IN_FRONT = 0.02  # Metres by which the model must be nearer than a real pixel to hide it.
@@ -83,23 +83,5 @@ def _compiled(robot: Robot) -> mujoco.MjModel:
     """Each shape has a body of its own, since `mj_multiRay` culls body by body."""
     spec = mujoco.MjSpec()
     spec.compiler.boundmass = spec.compiler.boundinertia = 1e-3
-    bodies: dict[str | None, mujoco.MjsBody] = {None: spec.worldbody}
-    for link in robot.links:
-        body = bodies[link.name] = _child(bodies[link.parent], link.pose)
-        if link.joint != "fixed":
-            kind = mujoco.mjtJoint.mjJNT_HINGE if link.joint == "revolute" else mujoco.mjtJoint.mjJNT_SLIDE
-            body.add_joint(name=link.name, type=kind, axis=link.axis)
-        for shape in link.shapes:
-            geom = _child(body, shape.pose).add_geom(rgba=(*shape.colour, 1))
-            geom.type = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
-            if isinstance(shape, Mesh):
-                geom.meshname = str(len(spec.meshes))
-                mesh = spec.add_mesh(name=geom.meshname, uservert=shape.vertices.ravel(), userface=shape.faces.ravel())
-                mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
-            else:
-                geom.size[: len(shape.size)] = shape.size
+    add_robot(spec, robot, shapes_apart=True)
     return spec.compile()
-
-
-def _child(parent: mujoco.MjsBody, pose: Pose) -> mujoco.MjsBody:
-    return parent.add_body(pos=pose.position, quat=Rotation.from_rotvec(pose.rotation).as_quat(scalar_first=True))

@@ -13,6 +13,7 @@ from anyview.errors import require_choice
 from anyview.geometry.placement import rigid
 from anyview.geometry.poses import steady_rotvec
 from anyview.robots.panda import ARM_JOINTS, FINGER_TRAVEL, HOME, PANDA
+from anyview.sim.scene import site_of
 
 RATE = 20
 ACTION_LIMITS = np.array([0.05] * 3 + [0.5] * 3 + [1.0], np.float32)
@@ -74,27 +75,38 @@ def hand_state(base_from_ee: np.ndarray, opening: ArrayLike) -> np.ndarray:
     return np.concatenate([*(base_from_ee[..., :3, i] for i in (3, 0, 1)), np.asarray(opening)[..., None]], axis=-1)
 
 
-class Arm:
+def simulate_step(model: mujoco.MjModel, data: mujoco.MjData) -> None:
+    """Run the physics for the time of one action."""
+    mujoco.mj_step(model, data, round(1 / (RATE * model.opt.timestep)))
+    mujoco.mj_kinematics(model, data)  # mj_step leaves the poses one substep behind the joints.
+
+
+class ArmController:
     """Drives the joints to each command. A delta adds to the last one, and a pose goes through inverse kinematics."""
 
-    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, space: ActionSpace = "ee_delta") -> None:
+    def __init__(
+        self, model: mujoco.MjModel, data: mujoco.MjData, space: ActionSpace = "ee_delta", number: int = 0
+    ) -> None:
+        """Control the arm of this `number` among the model's Pandas."""
         require_choice("action space", space, ACTIONS)
         self._model, self._data, self.actions = model, data, ACTIONS[space]
         self._command = mujoco.MjData(model)
-        self._site = model.site("ee").id
-        self._limits = model.jnt_range[:ARM_JOINTS].T
+        self._site = model.site(site_of(number)).id
+        first, count = number * len(PANDA.joints), len(PANDA.joints)
+        self._all, self._arm = slice(first, first + count), slice(first, first + ARM_JOINTS)
+        self._limits = model.jnt_range[self._arm].T
         self.offsets = np.zeros(ARM_JOINTS)
         """The errors of the joints' zeros, which only a cheap arm has."""
 
     def reset(self, rng: np.random.Generator) -> None:
         start = np.append(HOME + rng.normal(0, _START_NOISE, ARM_JOINTS), [FINGER_TRAVEL] * 2)
-        self._data.qpos[: len(start)] = self._data.ctrl[:] = start
+        self._data.qpos[self._all] = self._data.ctrl[self._all] = start
         self._command.qpos[:] = self._data.qpos
         mujoco.mj_kinematics(self._model, self._command)
 
     def express(self, delta: np.ndarray) -> np.ndarray:
         """The action in this arm's own space that does what an `ee_delta` action does."""
-        space, before = self.actions.spec.space, self._command.qpos[:ARM_JOINTS].copy()
+        space, before = self.actions.spec.space, self._command.qpos[self._arm].copy()
         if space == "ee_delta":
             return delta
         if space == "ee_absolute":
@@ -102,12 +114,17 @@ class Arm:
             turn = steady_rotvec(Rotation.from_quat(orientation, scalar_first=True))
             return np.concatenate([position, turn, delta[6:]])
         self._solve(*self._moved_by(delta))
-        joints = self._command.qpos[:ARM_JOINTS] - before * (space == "joint_delta")
+        joints = self._command.qpos[self._arm] - before * (space == "joint_delta")
         self._set_joints(before)
         return np.append(joints, delta[6])
 
     def act(self, action: np.ndarray) -> None:
-        """Run the physics for one action. The gripper closes if its entry is positive."""
+        """Run the physics for one action."""
+        self.command(action)
+        simulate_step(self._model, self._data)
+
+    def command(self, action: np.ndarray) -> None:
+        """Set the motors' targets for one action. The gripper closes if its entry is positive."""
         action = np.clip(action, self.actions.low, self.actions.high).astype(float)
         match self.actions.spec.space:
             case "ee_delta":
@@ -115,13 +132,10 @@ class Arm:
             case "ee_absolute":
                 self._solve(action[:3], Rotation.from_rotvec(action[3:6]).as_quat(scalar_first=True))
             case "joint_delta":
-                self._set_joints(self._command.qpos[:ARM_JOINTS] + action[:-1])
+                self._set_joints(self._command.qpos[self._arm] + action[:-1])
             case "joint_absolute":
                 self._set_joints(action[:-1])
-        self._data.ctrl[:ARM_JOINTS] = self._link_targets()
-        self._data.ctrl[ARM_JOINTS:] = 0.0 if action[-1] > 0 else FINGER_TRAVEL
-        mujoco.mj_step(self._model, self._data, round(1 / (RATE * self._model.opt.timestep)))
-        mujoco.mj_kinematics(self._model, self._data)  # mj_step leaves the poses one substep behind the joints.
+        self._data.ctrl[self._all] = [*self._link_targets(), *[0.0 if action[-1] > 0 else FINGER_TRAVEL] * 2]
 
     @property
     def base_from_ee(self) -> np.ndarray:
@@ -133,7 +147,7 @@ class Arm:
 
     @property
     def joint_positions(self) -> np.ndarray:
-        return self._data.qpos[: len(PANDA.joints)].copy()
+        return self._data.qpos[self._all].copy()
 
     @property
     def opening(self) -> float:
@@ -148,19 +162,19 @@ class Arm:
         return delta
 
     def _link_targets(self) -> np.ndarray:
-        return self._command.qpos[:ARM_JOINTS]
+        return self._command.qpos[self._arm]
 
     def _jacobian(self, data: mujoco.MjData) -> np.ndarray:
         full = np.empty((6, self._model.nv))
         mujoco.mj_comPos(self._model, data)
         mujoco.mj_jacSite(self._model, data, full[:3], full[3:], self._site)
-        return full[:, :ARM_JOINTS]
+        return full[:, self._arm]
 
     def _pose_in(self, data: mujoco.MjData) -> np.ndarray:
         return rigid(data.site_xmat[self._site].reshape(3, 3), data.site_xpos[self._site])
 
     def _set_joints(self, joints: np.ndarray) -> None:
-        self._command.qpos[:ARM_JOINTS] = np.clip(joints, *self._limits)
+        self._command.qpos[self._arm] = np.clip(joints, *self._limits)
         mujoco.mj_kinematics(self._model, self._command)
 
     def _moved_by(self, delta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -177,7 +191,7 @@ class Arm:
 
     def _solve(self, position: np.ndarray, orientation: np.ndarray) -> None:
         """Damped least squares, with the spare joint drawn towards home."""
-        joints = self._command.qpos[:ARM_JOINTS]
+        joints = self._command.qpos[self._arm]
         turn = np.empty(3)
         for step in range(_IK_STEPS):
             now_position, now_orientation = self._commanded()

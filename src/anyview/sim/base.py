@@ -81,6 +81,8 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
             keys.EE_POSE: reals(4, 4),
             keys.JOINT_POSITIONS: reals(len(self.robot.joints)),
         }
+        if self.robot.arms:
+            parts[keys.EE_POSES] = reals(len(self.robot.arms), 4, 4)
         for camera in self.cameras:
             parts[keys.rgb(camera.name)] = spaces.Box(0, 255, (*camera.size, 3), np.uint8)
             if settings.gives_depth:

@@ -10,6 +10,8 @@ from anyview.sim import env
 from anyview.sim.base import SimEnv
 from anyview.sim.rig import SimCamera
 from anyview.sim.settings import SimSettings
+from anyview.sim.tasks import TASKS
+from anyview.sim.two_arms import TWO_ARM_TASKS, TwoArmEnv
 
 OUTSIDE = ("robosuite", "maniskill")
 """Each is a module here, with a function `make` like the built-in one's."""
@@ -18,6 +20,9 @@ OUTSIDE = ("robosuite", "maniskill")
 def make_env(task: str, cameras: Sequence[SimCamera], settings: SimSettings) -> SimEnv:
     simulator, outside, name = task.partition(":")
     if not outside:
+        require_choice("task", task.lower(), [*TASKS, *TWO_ARM_TASKS])
+        if task.lower() in TWO_ARM_TASKS:
+            return TwoArmEnv(task.lower(), cameras, settings)
         return env.make(task, cameras, settings)
     require_choice("simulator", simulator.lower(), OUTSIDE)
     if settings.world != "plain" or settings.hardware != "ideal":

@@ -5,11 +5,11 @@ import numpy as np
 
 from anyview.episode.actions import ActionSpace
 from anyview.robots.panda import ARM_JOINTS
-from anyview.sim.arm import Arm
+from anyview.sim.arm import ArmController
 from anyview.sim.hardware import BACKLASH
 
 
-class CheapArm(Arm):
+class CheapArm(ArmController):
     """Its readings and commands are the motors'. Each link is at its motor's angle plus an offset, within the play."""
 
     def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, space: ActionSpace = "ee_delta") -> None:

@@ -23,11 +23,11 @@ def run_expert(env: SimEnv, seed: int, lab: int | None = None) -> dict[str, np.n
     slips: list[np.ndarray] = []
     steps_left = _FOLLOW_THROUGH
     while steps_left:
-        action = env.expert()
+        action = env.expert().reshape(-1, len(ACTION_LIMITS))  # A row for each arm.
         if not slips and rng.random() < _SLIP_CHANCE:
-            slips = [rng.normal(0, _SLIP)] * _SLIP_STEPS
-        action[:6] += env.unsteadiness * (rng.normal(0, _TREMOR) + (slips.pop() if slips else 0))
-        action = env.express(action.clip(-ACTION_LIMITS, ACTION_LIMITS)).astype(np.float32)
+            slips = [rng.normal(0, _SLIP, (len(action), 6))] * _SLIP_STEPS
+        action[:, :6] += env.unsteadiness * (rng.normal(0, _TREMOR, (len(action), 6)) + (slips.pop() if slips else 0))
+        action = env.express(action.clip(-ACTION_LIMITS, ACTION_LIMITS).ravel()).astype(np.float32)
         frames.append({**observation, keys.ACTION: action})
         observation, *_ = env.step(action)
         steps_left -= env.finished

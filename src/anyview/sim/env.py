@@ -12,7 +12,7 @@ from anyview.episode.actions import ActionSpace
 from anyview.errors import AnyviewError
 from anyview.robots.model import Robot
 from anyview.robots.panda import ARM_JOINTS, PANDA
-from anyview.sim.arm import RATE, STATE_NAMES, Arm, hand_state
+from anyview.sim.arm import RATE, STATE_NAMES, ArmController, hand_state
 from anyview.sim.base import Observation, SimEnv, Workspace, episode_seed
 from anyview.sim.cheap_arm import CheapArm
 from anyview.sim.hardware import LATENCY, cheap_camera, joint_offsets
@@ -64,7 +64,7 @@ class ArmEnv(SimEnv):
         self.task.add_objects(spec)
         self.model = spec.compile()
         self.data = mujoco.MjData(self.model)
-        self.arm = (CheapArm if hardware == "cheap" else Arm)(self.model, self.data, actions)
+        self.arm = (CheapArm if hardware == "cheap" else ArmController)(self.model, self.data, actions)
         self.actions = self.arm.actions
         settings = SimSettings(
             miscalibration=miscalibration,

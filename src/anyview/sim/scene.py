@@ -2,13 +2,15 @@
 
 import colorsys
 from dataclasses import dataclass
+from itertools import cycle
 
 import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.robots.model import Pose
-from anyview.robots.panda import PANDA
+from anyview.robots.mjcf import add_robot
+from anyview.robots.model import Robot
+from anyview.robots.panda import ARM_JOINTS, PANDA
 
 TABLE_CENTRE = np.array([0.53, 0.0, 0.0])
 HIDDEN_GROUP = 3
@@ -52,37 +54,37 @@ class Backdrop:
     """A brown top over a plain white floor."""
 
 
-def build_scene(backdrop: Backdrop, timestep: float) -> mujoco.MjSpec:
-    """The scene without a task's objects. The robot's joints and actuators come first, in the robot's own order."""
+def build_scene(backdrop: Backdrop, timestep: float, robot: Robot = PANDA) -> mujoco.MjSpec:
+    """Build the scene without a task's objects. The robot is one Panda or several, whose joints come first."""
     table, floor = ("0.72 0.52 0.33", "0.95 0.95 0.95") if backdrop.wooden else ("0.95 0.95 0.95", "0.5 0.55 0.6")
     looks = {"x": backdrop.half_size[0], "y": backdrop.half_size[1], "table": table, "floor": floor}
     spec = mujoco.MjSpec.from_string(_WORLD.format(timestep=timestep, hidden=HIDDEN_GROUP, **looks))
-    bodies: dict[str | None, mujoco.MjsBody] = {None: spec.worldbody}
-    for link in PANDA.links:
-        body = bodies[link.name] = bodies[link.parent].add_body(name=link.name, gravcomp=1, **_placed(link.pose))
-        if link.joint != "fixed":
-            kind = mujoco.mjtJoint.mjJNT_HINGE if link.joint == "revolute" else mujoco.mjtJoint.mjJNT_SLIDE
-            body.add_joint(name=link.name, type=kind, axis=link.axis, range=link.limits, **_DRIVES[link.joint])
-        for shape in link.shapes:
-            # mj_multiRay culls by a body's bounding sphere, which it misplaces when the body has several solid geoms.
-            # So a solid link has one shape. The robot touches the world but not itself.
-            body.add_geom(
-                type=getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}"),
-                size=np.pad(shape.size, (0, 3 - len(shape.size))),
-                rgba=(*shape.colour, 1),
-                contype=0,
-                conaffinity=int(link.name in _TOUCHING_LINKS),
-                condim=4,
-                density=600,
-                **_placed(shape.pose),
-            )
-    bodies[PANDA.end_effector].add_site(name="ee")
-
-    for link, (stiffness, damping, force) in zip(PANDA.joints, _MOTORS, strict=True):
+    # mj_multiRay culls by a body's bounding sphere, which it misplaces when the body has several solid geoms.
+    # So a solid link has one shape. The robot touches the world but not itself.
+    bodies = add_robot(
+        spec,
+        robot,
+        lambda link: {"range": link.limits, **_DRIVES[link.joint]},
+        lambda link: {
+            "contype": 0,
+            "conaffinity": int(link.name.endswith(_TOUCHING_LINKS)),
+            "condim": 4,
+            "density": 600,
+        },
+    )
+    for link, (stiffness, damping, force) in zip(robot.joints, cycle(_MOTORS)):
         motor = spec.add_actuator(target=link.name, trntype=mujoco.mjtTrn.mjTRN_JOINT, forcerange=(-force, force))
         motor.set_to_position(kp=stiffness, kv=damping)
-    spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1="left_finger", name2="right_finger", solref=(0.01, 1))
+    for number, arm in enumerate(robot.each_arm()):
+        bodies[arm.end_effector].add_site(name=site_of(number))
+        first, second = (x.name for x in robot.joints[number * len(_MOTORS) :][ARM_JOINTS : len(_MOTORS)])
+        spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1=first, name2=second, solref=(0.01, 1))
     return spec
+
+
+def site_of(arm: int) -> str:
+    """Return the name of the site at an arm's end effector."""
+    return f"ee{arm or ''}"
 
 
 def place_backdrop(
@@ -100,7 +102,3 @@ def paint_backdrop(model: mujoco.MjModel, rng: np.random.Generator) -> None:
     """A pale table and a darker floor, each of any hue."""
     for name, saturation, value in [("table", (0.15, 0.45), (0.7, 1.0)), ("floor", (0.2, 0.6), (0.35, 0.7))]:
         model.geom(name).rgba[:3] = colorsys.hsv_to_rgb(rng.random(), rng.uniform(*saturation), rng.uniform(*value))
-
-
-def _placed(pose: Pose) -> dict[str, np.ndarray]:
-    return {"pos": np.array(pose.position), "quat": Rotation.from_rotvec(pose.rotation).as_quat(scalar_first=True)}

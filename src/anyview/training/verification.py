@@ -24,6 +24,7 @@ from anyview.cameras.depth_edges import edge_agreement
 from anyview.cameras.settings import SourceSettings
 from anyview.episode import keys
 from anyview.episode.episode import Mount
+from anyview.episode.motion import Motion
 from anyview.errors import AnyviewError
 from anyview.importers.source import Source
 from anyview.robots.model import Robot
@@ -185,7 +186,9 @@ class Verification:
         columns = {key: source.original.columns[key] for key in source.fitted_keys if key in source.original.columns}
         columns |= solved
         for name in (x for x in self.cameras if x not in source.mounts and keys.EE_POSE in columns):
-            shifts = columns[keys.EE_POSE] @ np.linalg.inv(dataset.columns[keys.EE_POSE])  # It rides on the hand.
+            now, before = (Motion.from_columns(x).carrying(name, source.robot) for x in (columns, dataset.columns))
+            assert now.base_from_ee is not None and before.base_from_ee is not None
+            shifts = now.base_from_ee @ np.linalg.inv(before.base_from_ee)  # It rides on the hand.
             columns[keys.extrinsics(name)] = shifts @ dataset.columns[keys.extrinsics(name)]
         columns = {key: values.astype(np.float32) for key, values in columns.items()}
         unrepaired = [x for x in faults if x["repair"] is None]

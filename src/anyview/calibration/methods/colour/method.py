@@ -57,7 +57,8 @@ class ArmColour:
             groups = sorted((_group(x, rig) for x in pool.placements), key=lambda x: x.segments[0].episode)
             latency = None if rig is None else rig.latency(pool.video.camera)
             found.cameras[pool.video.camera] = CameraResult("static", groups, latency)
-        if rig is not None and offsets is None and any(x.estimate.trusted for _, x in found.groups()):
+        kept = (None, Failure.IMPRECISE) if recording.is_one_of_several else (None,)  # The others will settle it.
+        if rig is not None and offsets is None and any(x.estimate.failure in kept for _, x in found.groups()):
             found.joint_offsets, found.inseparable = rig.joint_offsets(), rig.inseparable()
             recording.use_hypothesis(_with_gains(hypothesis, rig.arm))
         return found
