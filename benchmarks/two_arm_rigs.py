@@ -71,17 +71,17 @@ KINDS = {
 
 
 def record_rig(
-    out: Path, name: str, rig: int, depth: bool, episodes: int = 4, size: tuple[int, int] = (480, 640)
+    out: Path, name: str, rig: int, depth: bool, episodes: int = 4, size: tuple[int, int] = (480, 640), every: int = 1
 ) -> tuple[Path, dict[str, np.ndarray]]:
-    """Record a rig, unless that is done already, and return its dataset and its truth."""
+    """Record a rig, unless that is done already, and return its dataset and its truth. It keeps `every` n-th frame."""
     folder = out / f"{name}-{'depth' if depth else 'colour'}-{rig}"
     if not (answers := folder.with_suffix(".npz")).exists():
         shutil.rmtree(folder, ignore_errors=True)
-        np.savez(answers, **_record(folder, name, rig, depth, episodes, size))
+        np.savez(answers, **_record(folder, name, rig, depth, episodes, size, every))
     return folder, dict(np.load(answers))
 
 
-def _record(folder: Path, name: str, rig: int, depth: bool, episodes: int, size: tuple[int, int]) -> dict:
+def _record(folder: Path, name: str, rig: int, depth: bool, episodes: int, size: tuple[int, int], every: int) -> dict:
     from lerobot.datasets import LeRobotDataset
 
     rng, kind, robot = np.random.default_rng([rig, 202]), KINDS[name], load_robot(name)
@@ -104,9 +104,9 @@ def _record(folder: Path, name: str, rig: int, depth: bool, episodes: int, size:
     features = {keys.ACTION: motors, keys.STATE: motors, keys.rgb(camera.name): video}
     if depth:
         features[keys.depth(camera.name)] = video | {"shape": (*size, 1), "info": {"is_depth_map": True}}
-    dataset, shown = LeRobotDataset.create(f"local/{name}", FPS, features, folder, kind.robot_type), []
+    dataset, shown = LeRobotDataset.create(f"local/{name}", FPS // every, features, folder, kind.robot_type), []
     for _ in range(episodes):
-        joints, cubes = _demonstration(robot, kind, rng)
+        joints, cubes = (x[::every] for x in _demonstration(robot, kind, rng))
         state = _readings(robot, joints - offsets).astype(np.float32)
         for t in range(len(joints)):
             data.qpos[: joints.shape[1]] = joints[seen := max(t - camera.latency, 0)]
@@ -207,11 +207,11 @@ def _readings(robot: Robot, joints: np.ndarray) -> np.ndarray:
     return np.stack(columns, axis=1)
 
 
-def trial(folder: Path, truth: dict[str, np.ndarray], depth: bool, apply: bool = False) -> dict:
+def trial(folder: Path, truth: dict[str, np.ndarray], depth: bool, out: Path | None = None) -> dict:
     """Calibrate with nothing but the dataset, and with depth its camera's intrinsics. Returns millimetres."""
     start = time.process_time()
     settings = SourceSettings(calibration=(str(folder.with_suffix(".json")),) if depth else ())
-    done = run_calibration(folder, settings, None, None, apply, None, 1)
+    done = run_calibration(folder, settings, None, None, False, out, 1)
     found, (_, group) = done.calibration, max(done.calibration.groups(), key=lambda x: len(x[1].segments))
     row = {
         "robot": found.robot.name,

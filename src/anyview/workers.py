@@ -48,7 +48,7 @@ def on_cluster() -> bool:
 
 
 def worker_count(requested: int | None, jobs: int) -> int:
-    """By default one worker a core, and never more than there are jobs."""
+    """Decide how many workers to start. By default one worker a core, and never more than there are jobs."""
     count = min(_CLUSTER_CORES.get() or loky.cpu_count(), MOST_WORKERS) if requested is None else requested
     require_range("The number of workers", count, 1, MOST_WORKERS)
     return max(1, min(count, jobs))
@@ -95,7 +95,7 @@ def quietly() -> Iterator[None]:
 
 
 def in_order[T, R](pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
-    """`pool.map` that holds at most `ahead` results, so memory does not grow with the job."""
+    """Do what `pool.map` does, but hold at most `ahead` results, so memory does not grow with the job."""
     pending: deque[Future[R]] = deque()
     for item in items:
         pending.append(pool.submit(function, item))
@@ -106,7 +106,7 @@ def in_order[T, R](pool: Executor, function: Callable[[T], R], items: Iterable[T
 
 
 def in_threads[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """For decoders, which release the interpreter's lock."""
+    """Map a function in threads. It suits decoders, which release the interpreter's lock."""
     threads = min(loky.cpu_count(), 8)
     with ThreadPoolExecutor(threads) as pool:
         yield from in_order(pool, function, items, threads + 1)

@@ -32,7 +32,10 @@ def print_board(out: str | Path, overwrite: bool = False) -> dict[str, Any]:
 
 
 def measure_lens(photos: Sequence[Path], out: str | Path, overwrite: bool = False) -> dict[str, Any]:
-    """`photos` are images of the board, or folders of them. `out` gets a file for `--calibration`, if it is trusted."""
+    """Measure a lens from photos of the printed board.
+
+    `photos` are images of the board, or folders of them. `out` gets a file for `--calibration`, if it is trusted.
+    """
     require_new(Path(out), ".json", overwrite)
     estimate = lens_from_board(_read(photos))
     if estimate.reason is not None:

@@ -46,7 +46,7 @@ class Glance:
         return self._cells[1] > _TEXTURED
 
     def likeness(self, other: Glance) -> np.ndarray:
-        """For each cell of that grid, whether it shows exactly what the other picture's does, in any light."""
+        """Tell for each cell of the grid whether it shows exactly what the other picture's does, in any light."""
         (own, own_size), (others, other_size) = self._cells, other._cells
         return np.vecdot(own, others) / _CELL**2 > _ALIKE * own_size * other_size + 1
 

@@ -31,7 +31,7 @@ class LensEstimate:
 
 
 def lens_from_board(images: Iterable[np.ndarray]) -> LensEstimate:
-    """From photos of the board, all of one size. The printed size does not matter."""
+    """Fit a lens to photos of the board, all of one size. The printed size does not matter."""
     detector, on_board, in_image, sizes = cv2.aruco.CharucoDetector(BOARD), [], [], set()
     for image in images:
         sizes.add(image.shape[:2])
@@ -61,7 +61,7 @@ def lens_from_board(images: Iterable[np.ndarray]) -> LensEstimate:
 
 
 def find_marker(rgb: np.ndarray) -> np.ndarray | None:
-    """Its four corners' pixels."""
+    """Return the pixels of the marker's four corners, if it shows."""
     parameters = cv2.aruco.DetectorParameters()
     parameters.cornerRefinementMethod = cv2.aruco.CORNER_REFINE_SUBPIX
     corners, ids, _ = cv2.aruco.ArucoDetector(DICTIONARY, parameters).detectMarkers(rgb)

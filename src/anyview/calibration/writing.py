@@ -51,7 +51,7 @@ def require_writable(source: Source, apply: bool, out: str | Path | None) -> Non
 
 
 def untrusted_episodes(source: Source, found: Calibration) -> dict[str, list[int]]:
-    """For each camera that gets poses, the episodes whose poses are not to be trained on."""
+    """Return, for each camera that gets poses, the episodes whose poses are not to be trained on."""
     from_files: dict[str, list[int]] = {name: [] for name, given in source.given.items() if given.poses}
     return from_files | {name: camera.untrusted() for name, camera in found.cameras.items()}
 

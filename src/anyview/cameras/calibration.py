@@ -112,7 +112,7 @@ class Calibration:
         return delayed(true, 0.0 if latency is None else latency.value)
 
     def joints_seen(self, camera: str, recorded: np.ndarray) -> np.ndarray:
-        """`motion_seen` for one episode's (t joints) positions."""
+        """Do what `motion_seen` does to one episode's (t joints) positions."""
         joints = self.motion_seen(camera, Motion(joint_positions=recorded)).joint_positions
         assert joints is not None
         return joints

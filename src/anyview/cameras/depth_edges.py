@@ -15,7 +15,7 @@ def depth_edges(depth: np.ndarray, down: int, across: int) -> np.ndarray:
 
 
 def edge_agreement(rgb: np.ndarray, depth: np.ndarray) -> float:
-    """From 0 to 1, for (t h w 3) colour and (t h w) depth."""
+    """Score from 0 to 1 how well the edges of (t h w) depth lie on those of (t h w 3) colour."""
     return float(edge_agreements(rgb, depth, 0)[0, 0])
 
 

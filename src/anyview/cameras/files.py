@@ -94,7 +94,10 @@ def _with_entry(given: CameraCalibration, entry: FileEntry, settings: SourceSett
 
 
 def settled_files(settings: SourceSettings, cameras: list[str]) -> dict[str, CameraCalibration]:
-    """With no recording to decide between a file's readings, it must have only one."""
+    """Read calibration files for a live robot.
+
+    With no recording to decide between a file's readings, it must have only one.
+    """
     given = read_cameras(settings, cameras)
     for name, file in given.items():
         if len(file.poses) > 1:

@@ -45,7 +45,7 @@ class Lens:
         return dict(zip(LENS_FIELDS, fields, strict=True))
 
     def at_size(self, size: tuple[int, int]) -> Lens:
-        """For the same picture, resized. Another shape may be a crop or a stretch, so it is refused."""
+        """Return the lens for the same picture, resized. Another shape may be a crop or a stretch, so it is refused."""
         if self.size is None or self.size == size:
             return replace(self, size=size)
         down, across = np.divide(size, self.size)

@@ -20,6 +20,8 @@ class Reading:
 
 @dataclass(frozen=True, kw_only=True)
 class SourceSettings(Reading):
+    """What the user says of a source's cameras and robot."""
+
     calibration: tuple[str, ...] = ()
     """Calibration files to use in place of what is stored, each as FILE, CAMERA=FILE or CAMERA=FILE#ENTRY."""
     rectified: bool = False

@@ -22,13 +22,16 @@ class Grasps:
 
 
 def links_on_hand(robot: Robot) -> np.ndarray:
-    """For each link, whether the arm's last joint moves it."""
+    """Tell for each link whether the arm's last joint moves it."""
     wrist = [link for link in robot.chain() if link.joint != "fixed"][-1]
     return moved_links(robot)[:, robot.joints.index(wrist)]
 
 
 def find_grasps(robot: Robot, joint_positions: np.ndarray) -> Grasps | None:
-    """None if the recorded joints have no finger that moves. `joint_positions` is (frames joints)."""
+    """Find when the hand is closed.
+
+    None if the recorded joints have no finger that moves. `joint_positions` is (frames joints).
+    """
     on_hand, arm = links_on_hand(robot), {link.name for link in robot.chain()}
     fingers = [i for i, x in enumerate(robot.joints) if x.name not in arm and on_hand[robot.links.index(x)]]
     low, high = np.quantile(joint_positions, [0.02, 0.98], axis=0)

@@ -29,7 +29,7 @@ class _Sightlines:
 
 
 class StereoDepth:
-    """As `PlaneDepth`, but it also finds what is raised off the table, and what is long and lies down.
+    """Adds triangulation to `PlaneDepth`, which finds what is raised off the table or long and lying down.
 
     Objects are matched by colour, not pixel by pixel, since cameras that surround an arm see different sides of them.
     """

@@ -97,7 +97,7 @@ class Episode:
         return {key: values for key, values in columns.items() if values is not None}
 
     def take(self, frames: Sequence[int]) -> Episode:
-        """Only these frames."""
+        """Return only these frames."""
         columns = {key: values[list(frames)] for key, values in self.columns().items()}
         return self.from_columns(columns, self.mounts, self.task, self.lab)
 

@@ -53,11 +53,21 @@ def evaluate(
     films: int = 0,
     progress_bar: bool = True,
 ) -> Evaluation:
-    """Run test episodes. The outcome depends on the policy and `settings`, and not on the number of workers.
+    """Run a policy on test episodes. The outcome does not depend on the number of workers.
 
-    With `self_calibrate`, a tracker gives the poses that the policy reads, if there is depth. With `calibration_move`
-    too, the arm may move to help it. `restored` gives, for some cameras, the view that the policy is shown in place of
-    their own.
+    Args:
+        policy: As `load_policy` gives it.
+        task: Such as `lift` or `robosuite:Lift`.
+        settings: The cameras, the number of episodes and the faults.
+        self_calibrate: Have a tracker give the poses that the policy reads, if there is depth.
+        calibration_move: Let the arm move to help the tracker.
+        strict: Drive only on a pose that has been fitted well.
+        check_cameras: Use a pose from training only while the picture shows that the camera has not moved.
+        restored: For some cameras, the view that the policy is shown in place of their own.
+        batch_size: How many episodes run at once.
+        workers: How many processes to use. By default, one a core.
+        films: How many episodes to keep the pictures of.
+        progress_bar: Whether to show one.
     """
     require_range("--batch-size", batch_size, 1, 256)
     policy = policy.with_rig(policy.rig, check_cameras)  # The bare model, even of one that `load_policy` gave.

@@ -37,10 +37,18 @@ def evaluate_recorded(
     workers: int | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """Measure how far a policy's actions are from the recorded ones, on up to `episodes` evenly spread episodes.
+    """Measure how far a policy's actions are from recorded ones. What it needs and the dataset lacks is recovered.
 
-    `rename` maps a camera of the policy to the dataset's camera that feeds it. `action_change` is then how far that
-    moves the actions. Whatever the policy needs and the dataset lacks is recovered from the recording.
+    Args:
+        checkpoint: A run's folder, or one checkpoint in it.
+        dataset: A LeRobot dataset's folder.
+        rename: Maps a camera of the policy to the dataset's camera that feeds it. `action_change` is then how far that
+            moves the actions.
+        episodes: How many evenly spread episodes to use. By default, all.
+        seed: Seeds a policy that samples its actions.
+        batch_size: How many frames are planned from at once.
+        workers: How many processes to use. By default, one a core.
+        device: `cpu` or `cuda`. By default a GPU, if there is one.
     """
     require_range("--batch-size", batch_size, 1, 256)
     require_range("--episodes", 1 if episodes is None else episodes, 1)

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def simulated_views(
     config: HostConfig, task: str, settings: SimSettings, restoring: Restoring
 ) -> dict[str, TrainedView]:
-    """For `eval`, where the training camera is by default the simulator's `fixed` one."""
+    """Return the views to restore. The training camera is by default the simulator's `fixed` one."""
     if not restoring.restore_view:
         return {}
     if restoring.dataset is None and not restoring.trained_camera:

@@ -101,7 +101,7 @@ class Simulators:
 
 @contextmanager
 def simulators(world: World, workers: int) -> Iterator[Simulators]:
-    """With one worker, the simulators run in this process."""
+    """Start the simulators of an evaluation. With one worker, the simulators run in this process."""
     with ExitStack() as stack:
         stack.callback(_RUNS.clear)
         stack.callback(shared_env.cache_clear)  # Another evaluation has other settings, and so could not use them.

@@ -27,7 +27,10 @@ def sim_rig(
     restored: Mapping[str, TrainedView] | None = None,
     envelope: Envelope | None = None,
 ) -> Rig:
-    """Its robot model is a little wrong, and it has nothing else of the simulator's. The movement needs `envelope`."""
+    """Describe a simulator as a supervisor's rig.
+
+    Its robot model is a little wrong, and it has nothing else of the simulator's. The movement needs `envelope`.
+    """
     if envelope is None:
         envelope = Envelope(limits_from_statistics(len(env.actions.names), {}, env.actions.spec))
     if not self_calibrate and not restored:
@@ -46,7 +49,7 @@ def sim_rig(
 
 
 def scripted_envelope(env: SimEnv, episodes: int = 8) -> Envelope:
-    """From fresh demonstrations on training scenes, for a checkpoint that keeps none of its own."""
+    """Make an envelope from fresh demonstrations on training scenes, for a checkpoint that keeps none of its own."""
     if not env.has_expert:
         raise AnyviewError("The calibration movement follows the demonstrations, and this checkpoint holds none.")
     runs = [run_expert(env, episode_seed("train", 0, number)) for number in range(episodes)]

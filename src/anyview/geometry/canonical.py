@@ -50,7 +50,13 @@ class VirtualCamera:
 
 
 class CanonicalViews(torch.nn.Module):
-    """Draws RGB-D views from each of a set of virtual cameras. It has no weights."""
+    """Draws RGB-D views from each of a set of virtual cameras. It has no weights.
+
+    Args:
+        cameras: One for each view.
+        reach: The most pixels around its centre that a source pixel may cover.
+        depth_range: The metres within which a depth counts.
+    """
 
     def __init__(
         self, cameras: Sequence[VirtualCamera], reach: int = 1, depth_range: tuple[float, float] = DEPTH_RANGE

@@ -24,7 +24,7 @@ def redraw(
     reach: int = 2,
     depth_range: tuple[float, float] = DEPTH_RANGE,
 ) -> View:
-    """What `camera` would see of the surfaces in `views`. Where it sees nothing, depth and colour are zero.
+    """Draw what `camera` would see of the surfaces in `views`. Where it sees nothing, depth and colour are zero.
 
     The nearest surface wins each pixel, and anything closer to `camera` than `near` is cut away. Each source pixel
     covers its own footprint, up to `reach` pixels around its centre, so a sparse foreground still hides what is behind.

@@ -19,7 +19,9 @@ Heads = Float[Tensor, "b n heads d"]
 
 
 class Rope3D(torch.nn.Module):
-    """Makes tables. Frequency k of F is `base ** (-k / F) / length_scale` radians a metre. It has no weights.
+    """Makes the rotary tables of 3D positions.
+
+    Frequency k of F is `base ** (-k / F) / length_scale` radians a metre. It has no weights.
 
     With `dealt`, the heads take the frequencies in turn, so each spans the range. Else a head's are consecutive.
     """
@@ -64,6 +66,13 @@ def rope_attention(
     key_table: Table | None = None,
     mask: Tensor | None = None,
 ) -> Heads:
-    """`mask` is that of `scaled_dot_product_attention`. Values are not turned."""
+    """Compute attention in which queries and keys are turned by their positions' tables.
+
+    `mask` is that of `scaled_dot_product_attention`. Values are not turned.
+
+    Args:
+        query: As `scaled_dot_product_attention` takes it, as are `key` and `value`.
+        query_table: The queries' table from `Rope3D`. With None they are not turned, and likewise for `key_table`.
+    """
     query, key, value = (x.transpose(1, 2) for x in (rotate(query, query_table), rotate(key, key_table), value))
     return F.scaled_dot_product_attention(query, key, value, attn_mask=mask).transpose(1, 2)

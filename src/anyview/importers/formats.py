@@ -70,7 +70,7 @@ def droid_episodes(folder: Path) -> Iterator[Path]:
 
 
 def rlds_folder(path: Path) -> Path | None:
-    """`path`, or its folder of the newest version."""
+    """Find an RLDS dataset: at `path`, or in its folder of the newest version."""
     versions = {tuple(map(int, x.name.split("."))): x for x in path.glob("*") if re.fullmatch(r"\d+\.\d+\.\d+", x.name)}
     folders = [path, *(versions[version] for version in sorted(versions, reverse=True))]
     return next((x for x in folders if (x / "features.json").is_file() and (x / "dataset_info.json").is_file()), None)

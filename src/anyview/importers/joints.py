@@ -41,7 +41,10 @@ class Joints:
 def read_joints(
     sample: Episode, names: Mapping[str, Sequence[str]], robot: Robot | None, settings: ImportSettings
 ) -> Joints | None:
-    """None if there is nothing to convert: only the source's own `observation.joint_positions` has a known unit."""
+    """Work out how a source's recorded values become the joints' positions.
+
+    None if there is nothing to convert: only the source's own `observation.joint_positions` has a known unit.
+    """
     key = keys.STATE if sample.joint_positions is None else keys.JOINT_POSITIONS
     mapped = any(x.partition("=")[0].strip() == keys.JOINT_POSITIONS for x in settings.keys)
     asked = settings.joint_unit or settings.motors or settings.joint_signs or settings.joint_offsets

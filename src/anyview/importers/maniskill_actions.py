@@ -41,7 +41,10 @@ class ControlMode:
             raise AnyviewError(f"Control mode {self.name} commands no joints. Use --actions ee_delta or ee_absolute.")
 
     def convert(self, actions: np.ndarray, joint_positions: np.ndarray, space: ActionSpace) -> np.ndarray:
-        """`joint_positions` are those at which each action was taken."""
+        """Convert a trajectory's actions to one of anyview's spaces.
+
+        `joint_positions` are those at which each action was taken.
+        """
         self.require_reaches(space)
         if actions.shape[1:] != (self.width,):
             raise AnyviewError(f"An action of {self.name} is {self.width} numbers, but these are {actions.shape[1:]}.")
@@ -78,7 +81,7 @@ class ControlMode:
 
 
 def control_mode(name: str) -> ControlMode | None:
-    """None for the modes that command velocities."""
+    """Parse a control mode's name. None for the modes that command velocities."""
     if (match := re.fullmatch(r"pd_(joint|ee)_(target_)?(delta_)?(pose?)", name)) is None:
         return None
     joints = match[1] == "joint"

@@ -37,7 +37,10 @@ class NpzReader(Reader):
 
 
 def read_npz(path: Path) -> Episode:
-    """Only `rgb` is required. `K` and `base_from_camera` may be one matrix, or one a frame."""
+    """Read one camera's recording.
+
+    Only `rgb` is required. `K` and `base_from_camera` may be one matrix, or one a frame.
+    """
     arrays, found = read_arrays(path, _KEYS)
     if "rgb" not in arrays or arrays["rgb"].ndim != 4:
         raise AnyviewError(f"{path} needs an array `rgb` of shape (frames, height, width, 3). It has: {found}.")
@@ -57,7 +60,7 @@ def read_npz(path: Path) -> Episode:
 
 
 def read_arrays(path: Path, names: Sequence[str]) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Those of these arrays of numbers that the file has, and the names of all that it has."""
+    """Return those of these arrays of numbers that the file has, and the names of all that it has."""
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             assert file.zip is not None

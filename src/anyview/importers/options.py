@@ -9,7 +9,7 @@ from anyview.episode.actions import ActionSpace
 
 @dataclass(frozen=True, kw_only=True)
 class KeyOptions:
-    """For a format whose keys are its writer's own."""
+    """The options of a format whose keys are its writer's own."""
 
     keys: tuple[str, ...] = ()
     """LeRobot, RLDS: where each of anyview's features is, as OURS=THEIRS, OURS=THEIRS[0:6] or OURS=A+B."""
@@ -19,7 +19,7 @@ class KeyOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class DepthUnitOptions:
-    """For a format that may not say what unit its depth has."""
+    """The option of a format that may not say what unit its depth has."""
 
     depth_unit: Literal["m", "mm"] | None = None
     """LeRobot, DROID: the unit of stored depth, where the source does not say."""
@@ -27,12 +27,12 @@ class DepthUnitOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class LeRobotOptions(KeyOptions, DepthUnitOptions):
-    """For LeRobot datasets."""
+    """The options for LeRobot datasets."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DroidOptions(DepthUnitOptions):
-    """For DROID's raw episodes. `--corrections` is among the source's settings, since `check` takes it too."""
+    """The options for DROID. `--corrections` is among the source's settings, since `check` takes it too."""
 
     depth: Path | None = None
     """DROID: a folder laid out like the source, with depth in each recordings/Depth. By default the source."""
@@ -42,7 +42,7 @@ class DroidOptions(DepthUnitOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayOptions:
-    """For a format that stores a simulator's states."""
+    """The options of a format that stores a simulator's states."""
 
     replay: str | None = None
     """Draw a simulator's stored states again from these camera sets, with commas between, as in `record --cameras`."""
@@ -52,7 +52,7 @@ class ReplayOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ManiSkillOptions(ReplayOptions):
-    """For ManiSkill's trajectories."""
+    """The options for ManiSkill's trajectories."""
 
     actions: ActionSpace | None = None
     """ManiSkill: the action space to convert to. By default, the one nearest to the control mode."""
@@ -60,7 +60,7 @@ class ManiSkillOptions(ReplayOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class RobomimicOptions(ReplayOptions):
-    """For robomimic-style files."""
+    """The options for robomimic-style files."""
 
     rows: Literal["top-first", "bottom-first"] | None = None
     """robomimic: the order of the colour pictures' rows. By default as the depth shows, or as the writer has it."""
@@ -68,4 +68,4 @@ class RobomimicOptions(ReplayOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class FormatOptions(RobomimicOptions, ManiSkillOptions, DroidOptions, LeRobotOptions):
-    """Those of every format."""
+    """The options of every format."""

@@ -18,7 +18,7 @@ class SettingsError(AnyviewError):
 
 
 class UnalignedEpisode(Episode):
-    """Its depth may be of another size than its colour, for --calibration to align."""
+    """An episode whose depth may be of another size than its colour, for --calibration to align."""
 
     aligned = False
 
@@ -56,7 +56,10 @@ class Reader:
         raise NotImplementedError
 
     def read(self, name: str) -> Episode:
-        """In anyview's conventions. The import itself keeps --cameras, shrinks to --size and sets --task."""
+        """Read an episode in anyview's conventions.
+
+        The import itself keeps --cameras, shrinks to --size and sets --task.
+        """
         raise NotImplementedError
 
     def parts(self, name: str) -> Iterable[Episode]:
@@ -72,7 +75,7 @@ class Reader:
         raise NotImplementedError
 
     def videos(self, name: str) -> Mapping[str, Video]:
-        """By key, the pictures that are in videos which LeRobot can read as they are."""
+        """Return, by key, the pictures that are in videos which LeRobot can read as they are."""
         return {}
 
     def keeps(self, camera: str) -> bool:

@@ -44,7 +44,10 @@ class DepthReading:
 
 
 def find_reading(scene: Scene, pictures: Mapping[str, np.ndarray]) -> DepthReading | None:
-    """From one frame of each camera, with `scene` posed as in that frame. None if no reading fits."""
+    """Find how depth is read, from one frame of each camera, with `scene` posed as in that frame.
+
+    None if no reading fits.
+    """
     votes: dict[DepthReading, int] = {}
     for (name, stored), offset in product(pictures.items(), _OFFSETS):
         rows, columns = np.meshgrid(*(np.linspace(0, n - 1, _GRID).astype(int) for n in stored.shape))

@@ -150,7 +150,7 @@ class Source(EpisodeSource):
         return self.columns[key][self.rows(episode)] if key in self.columns else None
 
     def use_pose(self, camera: str, holder_from_camera: np.ndarray) -> None:
-        """In place of what is stored."""
+        """Use one pose for a camera, in place of what is stored."""
         self.used[camera] = tuple(holder_from_camera.ravel().tolist())
         holder = np.tile(np.eye(4), (self.bounds[-1], 1, 1))
         if self.mounts[camera] == "wrist" and (holder := self.carrier_of(camera).base_from_ee) is None:  # type: ignore[assignment]
@@ -182,7 +182,10 @@ class Source(EpisodeSource):
             raise AnyviewError(f"{keys.EE_POSE} is all zero, or otherwise no pose, in some frames.")
 
     def pictures(self, episode: int, camera: str, frames: Sequence[int], colour: bool = True) -> Footage:
-        """Without `colour`, the images are left black and not decoded."""
+        """Read some frames of one camera, with their calibration.
+
+        Without `colour`, the images are left black and not decoded.
+        """
         rgb, depth = self.colour_and_depth(episode, camera, frames, colour)
         calibration = (self.column(key(camera), episode) for key in (keys.intrinsics, keys.extrinsics))
         intrinsics, poses = (None if x is None else x[list(frames)] for x in calibration)

@@ -26,7 +26,9 @@ AUX_WEIGHT = 0.1
 
 @dataclass
 class HostConfig(PreTrainedConfig):
-    """Goes before a LeRobot configuration among a class's bases.
+    """The settings of any host.
+
+    Goes before a LeRobot configuration among a class's bases.
 
     Depth and calibration stay out of `input_features`: LeRobot would normalise them, and take depth for a camera.
     """
@@ -152,7 +154,7 @@ class HostConfig(PreTrainedConfig):
 
 @dataclass
 class ChunkConfig(HostConfig):
-    """For a host of our own, which looks at one frame and gives a chunk of actions."""
+    """The settings of a host of our own, which looks at one frame and gives a chunk of actions."""
 
     needs_state = False
 
@@ -165,7 +167,7 @@ class ChunkConfig(HostConfig):
         require_range("n_action_steps", self.n_action_steps, 1, self.chunk_size)
 
     def validate_features(self) -> None:
-        """`settle` does this."""
+        """Check nothing, since `settle` does it."""
 
     @property
     def observation_delta_indices(self) -> None:

@@ -30,7 +30,7 @@ _STATISTICS = ("normalize_inputs.", "normalize_targets.", "unnormalize_outputs."
 
 
 class Host(nn.Module):
-    """Goes before a LeRobot policy among a class's bases."""
+    """What joins a model to its geometry. Goes before a LeRobot policy among a class's bases."""
 
     config: HostConfig
 
@@ -73,7 +73,7 @@ class Host(nn.Module):
     def from_pretrained(
         cls, pretrained_name_or_path: str | Path, *, config: HostConfig | None = None, **kwargs: Any
     ) -> Self:
-        """As LeRobot's, except that weights which do not load are an error."""
+        """Load a checkpoint as LeRobot does, except that weights which do not load are an error."""
         config = config or read_config(pretrained_name_or_path, pick_device(None))
         return cls(config, start_from=pretrained_name_or_path, **kwargs).to(config.device).eval()
 

@@ -60,7 +60,10 @@ def read_config(checkpoint: str | Path, device: str) -> HostConfig:
 
 
 def build_config(host: type[HostConfig], fields: Mapping[str, Any], options: Mapping[str, Any]) -> HostConfig:
-    """`options` are the user's own values for fields. Text is read as LeRobot reads it on its command line."""
+    """Build a host's configuration.
+
+    `options` are the user's own values for fields. Text is read as LeRobot reads it on its command line.
+    """
     types, chosen = get_type_hints(host), {}
     for name, value in options.items():
         require_choice("policy option", name, sorted(field.name for field in dataclasses.fields(host)))

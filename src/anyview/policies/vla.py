@@ -44,7 +44,7 @@ class VlaHost(Host):
     model: Any
 
     def compile_acting(self) -> None:
-        """On a GPU, the language model and every denoising step become one CUDA graph, of the plain path's own kernels.
+        """Make the language model and every denoising step one CUDA graph, of the plain path's own kernels.
 
         The vision tower stays outside, since its shapes depend on values. So does the noise, so that a seed gives the
         same actions.

@@ -43,7 +43,7 @@ def success_chart(cells: Sequence[Cell]) -> str:
 
 
 def azimuth_chart(cells: Sequence[Cell], trained_at: float) -> str:
-    """`cells` are those in which the camera moved."""
+    """Plot success against the camera's azimuth. `cells` are those in which the camera moved."""
     figure, axes = _canvas()
     axes.axvline(trained_at, color="#333", linestyle=":", linewidth=1, label="training camera")
     for i, geometry in enumerate(distinct(cells, "geometry")):

@@ -24,7 +24,7 @@ Films = Mapping[tuple[str, str], Mapping[int, np.ndarray]]
 
 
 def write_demo_report(path: Path, document: dict[str, Any], films: Films) -> None:
-    """`document` is what `results.json` holds."""
+    """Write the demo's page. `document` is what `results.json` holds."""
     cells = document["results"]
     geometries, sets = distinct(cells, "geometry"), distinct(cells, "test_cameras")
     table = {(cell["geometry"], cell["test_cameras"]): cell for cell in cells}

@@ -52,7 +52,14 @@ def show(
 ) -> dict[str, Any]:
     """Draw a row for each of some frames: each camera's colour and pointmap, canonical views, and the policy's input.
 
-    An .rrd file gets the whole episode in 3D instead.
+    Args:
+        source: A dataset, or a file of another format.
+        out: A picture, or an .rrd file, which gets the whole episode in 3D instead.
+        episode: The episode's number.
+        frames: How many of its frames to draw.
+        overwrite: Replace `out` if it exists.
+        settings: Calibration files, the robot's name and the wrist cameras.
+        checkpoint: The policy whose input is drawn. By default, what `train` would choose.
     """
     out = Path(out)
     require_range("--frames", frames, 1, 32)

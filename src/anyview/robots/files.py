@@ -38,7 +38,7 @@ def read_robot_file(path: Path) -> Robot:
 
 
 def joint_links(path: Path, robot: Robot) -> dict[str, str]:
-    """For the name of each joint in the file that `robot` was read from, the link that it moves."""
+    """Map the name of each joint in the file that `robot` was read from to the link that it moves."""
     in_mjcf = {link.joint_name: link.name for link in robot.joints}
     root, moving = _parse(path), set(in_mjcf.values())
     return {joint: link for joint, link in (_urdf_joints(root) or in_mjcf).items() if link in moving}

@@ -248,7 +248,7 @@ class Robot:
         return replace(self, links=tuple(x.independent if isinstance(x, MimicLink) else x for x in self.links))
 
     def first_joints(self, count: int) -> Robot:
-        """Without the links that later joints move, such as fingers whose positions are not recorded."""
+        """Drop the links that later joints move, such as fingers whose positions are not recorded."""
         robot, kept = self.counting(count), dict[str | None, Link | None]({None: None})
         later = {joint.name for joint in robot.joints[count:]}
         for link in robot.links:

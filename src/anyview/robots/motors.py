@@ -7,7 +7,7 @@ _FILLERS = {"arm", "main", "follower", "joint", "pos", ""}
 
 
 def match_by_name(labels: Sequence[str], links: Mapping[str, str]) -> dict[str, int]:
-    """For each link whose joint a label names, that label's entry. `links` has the link that each joint moves.
+    """Map each link whose joint a label names to that label's entry. `links` has the link that each joint moves.
 
     A label may lack a joint's namespace, so `left_arm_waist` is `vx300s_left/waist`, if it is no other joint.
     """

@@ -28,7 +28,7 @@ def has_several_arms(name: str | Path | Robot | None, robot_type: str | None) ->
 
 
 def motor_links(name: str | Path, robot: Robot) -> dict[str, str]:
-    """For each name by which a joint may be recorded, the link that it moves in the robot loaded from `name`."""
+    """Map each name by which a joint may be recorded to the link that it moves, in the robot loaded from `name`."""
     if Path(name).is_file():
         from anyview.robots.files import joint_links
 

@@ -25,7 +25,7 @@ class Surface:
         return Surface(self.points[index], self.normals[index])
 
     def moved(self, pose: np.ndarray) -> Surface:
-        """Under each of the transforms in `pose`, (*b 4 4)."""
+        """Move the surface by each of the transforms in `pose`, (*b 4 4)."""
         turn = np.ascontiguousarray(pose[..., :3, :3].swapaxes(-1, -2), self.points.dtype)
         return Surface(self.points @ turn + pose[..., None, :3, 3].astype(turn.dtype), self.normals @ turn)
 

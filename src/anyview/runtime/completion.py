@@ -25,7 +25,10 @@ _MOTION_KEYS = keys.STATE, keys.JOINT_POSITIONS, keys.EE_POSE
 
 
 class Completion:
-    """For one robot. Intrinsics or a pose that an observation has are believed, and depth is estimated regardless."""
+    """Completes one robot's observations.
+
+    Intrinsics or a pose that an observation has are believed, and depth is estimated regardless.
+    """
 
     def __init__(
         self,

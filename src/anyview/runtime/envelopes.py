@@ -51,7 +51,10 @@ _PASSING = (  # These change neither the state on its way in nor an action on it
 def envelope_of(
     dataset: Dataset, config: HostConfig, robot: Robot | None, spec: ActionSpec | None, depths: Collection[str]
 ) -> Envelope:
-    """From all of the dataset's numbers and a sample of its pictures. `depths` are the cameras that measure depth."""
+    """Make an envelope from all of the dataset's numbers and a sample of its pictures.
+
+    `depths` are the cameras that measure depth.
+    """
     names = {key: names_in(dataset.features.get(key, {})) for key in (keys.ACTION, keys.STATE)}
     names = {key: x for key, x in names.items() if key in dataset.columns and len(x) == dataset.columns[key].shape[1]}
     joints = dataset.columns.get(keys.JOINT_POSITIONS)
@@ -70,7 +73,7 @@ def envelope_of(
 def envelope_from_statistics(
     config: HostConfig, before: Sequence[ProcessorStep], after: Sequence[ProcessorStep], spec: ActionSpec | None
 ) -> Envelope:
-    """From the steps of a checkpoint's processors. Statistics count only if no step changes what they describe."""
+    """Make an envelope from a checkpoint's processors. Statistics count only if no step changes what they describe."""
     state = _statistics(before, NormalizerProcessorStep, keys.STATE, config.robot_state_feature)
     action = _statistics(after[::-1], UnnormalizerProcessorStep, keys.ACTION, config.action_feature)
     size, names = config.output_features[keys.ACTION].shape[0], getattr(config, "action_feature_names", None) or ()

@@ -77,7 +77,10 @@ class Movement:
             self._ahead, self._returning = np.array([*self._ahead, self._start]), True
 
     def chunk(self, steps: int) -> np.ndarray:
-        """On the way out, a long chunk moves only at its start, so that the camera gets its looks."""
+        """Return the movement's next actions.
+
+        On the way out, a long chunk moves only at its start, so that the camera gets its looks.
+        """
         count = steps if self._returning else min(steps, max(round(_A_LOOK / _SPEED * self._rate), 1))
         path = np.concatenate([self._behind[-1:], self._ahead[:count]])
         self._behind += list(path[1:])

@@ -81,7 +81,7 @@ class Policy(Chunked):
         return envelope_from_statistics(self.config, self._before.steps, self._after.steps, spec)
 
     def compile(self) -> Self:
-        """On a GPU, make SmolVLA or π0.5 act through a CUDA graph. The first call with each shape records it."""
+        """Make SmolVLA or π0.5 act through a CUDA graph, on a GPU. The first call with each shape records it."""
         if not isinstance(self.model, VlaHost):
             raise AnyviewError("Only anyview's smolvla and pi05 have a compiled path.")
         self.model.compile_acting()

@@ -66,7 +66,7 @@ class LiveSettings(SourceSettings, Restoring, Tracking):
 
 
 def settings_from[T](kind: type[T], options: Mapping[str, Any], allowed: Collection[str]) -> T:
-    """From Python, where a path may be text and one file or name may stand for a list of them."""
+    """Build settings from keyword arguments, where a path may be text and one file or name may stand for a list of them."""
     values = dict(options)
     for name, value in options.items():
         require_choice("option", name, allowed)

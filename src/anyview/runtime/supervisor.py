@@ -45,8 +45,10 @@ class Rig:
 
 
 class Supervisor:
-    """For each chunk: give `see` the latest observations, and run the policy on its result unless `intervene` has
-    actions of its own.
+    """Follows one robot's cameras.
+
+    For each chunk, give `see` the latest observations, and run the policy on its result unless `intervene` has actions
+    of its own.
     """
 
     def __init__(self, rig: Rig) -> None:

@@ -20,7 +20,10 @@ _AXIS_LENGTH, _SKIN = 0.08, 0.008  # Metres.
 
 
 class Viewer:
-    """Use in a `with` block. It writes an .rrd file, or with no `path` opens Rerun's window."""
+    """Shows observations in Rerun, within a `with` block.
+
+    It writes an .rrd file, or with no `path` opens Rerun's window.
+    """
 
     def __init__(self, path: Path | None, robot: Robot | None = None) -> None:
         try:

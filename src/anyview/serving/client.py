@@ -17,9 +17,16 @@ from anyview.serving.wire import HISTORY, RESET, RULES, pack, unpack
 
 
 class RemotePolicy(Guarded):
-    """It is called like a loaded policy, and runs the safety layer here, by the server's rules.
+    """A policy that runs on a server.
+
+    It is called like a loaded policy, and runs the safety layer here, by the server's rules.
 
     `metadata` is the server's first message, and `status` its latest reply.
+
+    Args:
+        url: The server's address.
+        api_key: The key that the server asks for, if any.
+        timeout: Seconds to wait for a reply.
     """
 
     def __init__(self, url: str = "ws://127.0.0.1:8000", api_key: str | None = None, timeout: float = 60.0) -> None:

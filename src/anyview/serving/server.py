@@ -36,7 +36,10 @@ _LAST_REPLIES = 30.0  # Seconds for which a shutdown waits for the requests that
 
 
 class Server:
-    """`run` blocks until `stop`, or on the main thread until SIGINT or SIGTERM. One request is worked on at a time."""
+    """Answers clients' requests with one policy.
+
+    `run` blocks until `stop`, or on the main thread until SIGINT or SIGTERM. One request is worked on at a time.
+    """
 
     def __init__(self, deployment: Deployment, settings: ServerSettings, viewer: Viewer | None = None) -> None:
         self._station, self._settings, self._viewer = deployment, settings, viewer
@@ -170,7 +173,7 @@ def serve_checkpoint(
     device: str | None = None,
     rerun: Path | None = None,
 ) -> dict[str, Any]:
-    """`rerun` is a new .rrd file, or `viewer`."""
+    """Load a checkpoint, and serve it until the server is stopped. `rerun` is a new .rrd file, or `viewer`."""
     file = None if rerun == Path("viewer") else rerun
     if file is not None and (file.suffix != ".rrd" or file.exists() or not file.parent.is_dir()):
         raise AnyviewError(f"--rerun {file} must be `viewer`, or a new .rrd file in a folder that exists.")

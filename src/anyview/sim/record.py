@@ -29,7 +29,16 @@ def record(
     resume: bool = False,
     workers: int | None = None,
 ) -> dict[str, Any]:
-    """Fill the dataset at `out` up to `settings.episodes`. It comes out the same however often it is resumed."""
+    """Record scripted demonstrations. The dataset comes out the same however often it is resumed.
+
+    Args:
+        task: Such as `lift` or `robosuite:Lift`.
+        out: The dataset's folder.
+        settings: The cameras, the number of episodes and the faults.
+        size: The pictures' (height, width).
+        resume: Fill up the dataset that is at `out` already.
+        workers: How many processes to use. By default, one a core.
+    """
     start, cameras = time.perf_counter(), parse_cameras(settings.cameras, size)
     env = shared_env(task, cameras, settings)
     if not env.has_expert:

@@ -15,6 +15,8 @@ Hardware = Literal["ideal", "cheap"]
 
 @dataclass(frozen=True, kw_only=True)
 class SimSettings:
+    """The options that `anyview record` and `anyview eval` share."""
+
     cameras: str = "fixed"
     """A camera set for each camera, with commas between: fixed, front, wide, side, wrist, or an outside task's own."""
     episodes: int = 100

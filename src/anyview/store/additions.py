@@ -30,7 +30,7 @@ class Repair:
 
     @classmethod
     def read(cls, root: Path, robot: Robot | None) -> Repair:
-        """`robot` is the dataset's own."""
+        """Read a dataset's repair record. `robot` is the dataset's own."""
         saved = robot_file(root / layout.REPAIR)
         return cls(layout.read_repair(root), load_saved_robot(saved) if saved.exists() else robot)
 

@@ -69,7 +69,7 @@ def remembered[T](root: Path, label: object, compute: Callable[[], T]) -> T:
 
 
 def open_cache(dataset: Dataset, keys: list[str], episodes: range) -> dict[str, FlatFile]:
-    """These episodes' stored frames, decoded now if need be. A stream that the disk cannot take is left out."""
+    """Open these episodes' stored frames, decoded now if need be. A stream that the disk cannot take is left out."""
     count = int(dataset.bounds[episodes.stop] - dataset.bounds[episodes.start])
     shard = "" if len(episodes) == len(dataset) else f"-{episodes.start}-{episodes.stop}"
     root = dataset.root.resolve()

@@ -173,7 +173,7 @@ def names_in(feature: dict[str, Any]) -> list[str]:
 
 
 def read_table(path: Path, columns: list[str] | None = None, groups: list[int] | None = None) -> pa.Table:
-    """With `groups`, only those row groups."""
+    """Read columns of a Parquet file. With `groups`, only those row groups."""
     try:
         with pq.ParquetFile(path) as file:
             groups = list(range(file.num_row_groups)) if groups is None else groups

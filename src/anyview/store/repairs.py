@@ -51,7 +51,10 @@ def apply_columns(
 
 
 def note(root: Path, record: dict[str, Any], complete: bool) -> None:
-    """`record` has the evidence, and under "untrusted" each camera's episodes whose poses are not to be trained on."""
+    """Write a dataset's repair record.
+
+    `record` has the evidence, and under "untrusted" each camera's episodes whose poses are not to be trained on.
+    """
     write_json(
         root / layout.REPAIR,
         {**record, "format_version": layout.REPAIR_VERSION, "complete": complete},

@@ -37,7 +37,7 @@ class Stream:
 
     @classmethod
     def of(cls, catalogue: Catalogue, key: str, rows: Places) -> Stream:
-        """For the episodes in `rows`, which says where they start in the data files."""
+        """Open a stream for the episodes in `rows`, which says where they start in the data files."""
         if catalogue.features[key]["dtype"] == "video":
             videos = {episode: catalogue.video(key, episode) for episode in rows}
             rows = {episode: (x.path, round(x.start * catalogue.fps)) for episode, x in videos.items()}

@@ -39,7 +39,15 @@ _SPOOL = ".episode.partial"
 class DatasetWriter:
     """Writes episodes one by one inside a `with` block: whole with `add`, or frame by frame with `episode`.
 
-    `names` labels the entries of vector features.
+    Args:
+        root: The dataset's folder.
+        fps: Frames a second.
+        action_spec: What the actions mean.
+        robot: The model whose joints the joint positions are.
+        names: By key, labels for the entries of vector features.
+        source: The settings of whatever makes the dataset. Resuming needs the same.
+        resume: Add to the dataset that is at `root` already.
+        robot_type: LeRobot's name for the robot.
     """
 
     def __init__(

@@ -19,7 +19,14 @@ _FILMS = 2
 
 
 def demo(out: str | Path, settings: DemoSettings, resume: bool = False, workers: int | None = None) -> dict[str, Any]:
-    """Write `results.json` and `report.html` to `out`, beside the dataset and the four runs."""
+    """Record from one camera, train four policies, move the camera and test them.
+
+    Args:
+        out: The folder for `results.json`, `report.html`, the dataset and the runs.
+        settings: The scale and the seed.
+        resume: Keep what `out` has already.
+        workers: How many processes to use. By default, one a core.
+    """
     out, start, seed = Path(out), time.perf_counter(), settings.seed
     data = Recording(_TASK, SimSettings(cameras="fixed", episodes=settings.demonstrations, seed=seed), "dataset")
     tests = [SimSettings(cameras=x, episodes=settings.episodes, seed=seed) for x in ("fixed", "front", "side")]

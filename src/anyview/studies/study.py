@@ -38,7 +38,15 @@ class Study:
 def run_study(
     study: Study, out: str | Path, settings: StudySettings, resume: bool = False, workers: int | None = None
 ) -> dict[str, Any]:
-    """Write `results.json` and `report.html` to `out`. With `resume`, cells that it has finished are not run again."""
+    """Run a study's cells, and judge its claims.
+
+    Args:
+        study: One of `anyview.studies.catalogue.STUDIES`.
+        out: The folder for `results.json`, `report.html`, the datasets and the runs.
+        settings: The scale.
+        resume: Keep the cells that are finished.
+        workers: How many cells run at once.
+    """
     out, start, settings = Path(out), time.perf_counter(), settings.over(study.defaults)
     if settings.size == "full":
         log.info("At full size, this study needs %s.", study.needs)

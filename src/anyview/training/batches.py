@@ -41,7 +41,7 @@ class Share:
         return slice(self.process * count // self.processes, -(-(self.process + 1) * count // self.processes))
 
     def episodes(self, dataset: Dataset, rows: np.ndarray) -> range:
-        """Those that its part of every batch comes from."""
+        """Return the episodes that its part of every batch comes from."""
         first, last = dataset.episode_of(rows[self.of(len(rows))][[0, -1]]).tolist()
         return range(first, last + 1)
 

@@ -23,7 +23,10 @@ class GeometryChoice:
 
 
 def choose_recipe(dataset: Dataset, cameras: list[str], geometries: Collection[GeometryName]) -> GeometryChoice:
-    """It goes by what the dataset holds. What it holds and is impossible is refused later, not passed over."""
+    """Choose the best geometry for a dataset.
+
+    It goes by what the dataset holds. What it holds and is impossible is refused later, not passed over.
+    """
     lenses = [x for x in cameras if keys.intrinsics(x) in dataset.columns]
     calibrated = [x for x in lenses if keys.extrinsics(x) in dataset.columns]
     deep = [x for x in calibrated if dataset.has_depth(x)]

@@ -12,6 +12,8 @@ from anyview.policies import PolicyName, Size
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings:
+    """The options of `anyview train` that define a run."""
+
     policy: PolicyName | None = None
     """The host policy. By default `compact`, or with --from the checkpoint's."""
     geometry: GeometryName | None = None

@@ -70,11 +70,22 @@ def train(
     robot: Robot | None = None,
     check: bool = True,
 ) -> dict[str, Any]:
-    """Train a policy into the folder `out`, and return its losses and cost. Several datasets are mixed frame by frame.
+    """Train a policy, and return its losses and cost.
 
-    Calibration and depth that a dataset lacks are recovered into the run. With `check`, what it has is tested on a
-    sample, and repaired for the run or refused. The dataset is not changed. `options` sets fields of the policy's
-    configuration that `settings` does not cover, and `robot` goes before `settings.robot`.
+    Calibration and depth that a dataset lacks are recovered into the run. The dataset is not changed.
+
+    Args:
+        dataset: A LeRobot dataset's folder, or several, which are mixed frame by frame.
+        out: The run's folder.
+        settings: The options of `anyview train`.
+        resume: Go on from the newest checkpoint at `out`.
+        save_every: The steps between checkpoints. By default, a tenth of the run.
+        device: `cpu` or `cuda`. By default a GPU, if there is one.
+        cache: Decode the pictures once, into the frame cache.
+        options: Fields of the policy's configuration that `settings` does not cover.
+        progress_bar: Whether to show one.
+        robot: A model, which goes before `settings.robot`.
+        check: Test the dataset's geometry on a sample, and repair it for the run or refuse.
     """
     settings, options, device = settings or TrainSettings(), options or {}, pick_device(device)
     bf16 = has_fast_bfloat16(device) if settings.precision == "auto" else settings.precision == "bf16"

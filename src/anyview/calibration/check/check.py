@@ -21,10 +21,17 @@ class Checked(Diagnosed):
 def check(
     source: str | Path, settings: SourceSettings | None = None, workers: int | None = None, marker: float | None = None
 ) -> dict[str, Any]:
-    """Test every camera. Returns `ok`, the `findings`, and in `unverified` the episodes that show too little to judge.
+    """Test every camera's geometry against the robot's own motion, and return the fields of `check --json`.
 
-    Cameras without depth are calibrated, from the arm or from a `marker` of this side, and `calibration` has
-    that result. One with nothing stored is at fault only if it cannot be found.
+    Those are `ok`, the `findings`, and in `unverified` the episodes that show too little to judge. Cameras without
+    depth are calibrated, and `calibration` has that result. One with nothing stored is at fault only if it cannot be
+    found.
+
+    Args:
+        source: A dataset, or a file of another format.
+        settings: Calibration files, the robot's name and the wrist cameras.
+        workers: How many processes to use. By default, one a core.
+        marker: The side in metres of the printed marker, to be used in place of the arm.
     """
     return examine_source(source, settings, workers, marker).result
 

@@ -78,7 +78,10 @@ class PoseChecker:
         return Fitter(body, DepthFrames(*shrink(clip.depth, clip.intrinsics), motion))
 
     def diagnose(self, clip: Clip, stored: np.ndarray | None, thorough: bool = False) -> Diagnosis:
-        """With `thorough`, a stream's fault is looked for even if the stored pose is missing or wrong as well."""
+        """Test a stored pose against the arm, and name what is wrong.
+
+        With `thorough`, a stream's fault is looked for even if the stored pose is missing or wrong as well.
+        """
         fitter = self.fitter(clip) if _usable(clip) else None
         rigid = stored is not None and is_pose(stored)
         if fitter is not None and stored is not None and rigid and (score := self._score(fitter, stored)):

@@ -15,7 +15,7 @@ _AS_STORED, _AS_USUAL = (0.2, 15.0), (0.12, 8.0)
 
 
 def find_swaps(recording: Source, estimates: Mapping[Shot, Estimate], cameras: Sequence[str]) -> dict[Shot, str]:
-    """For each shot whose pictures are stored under another camera's name, that name. `cameras` are of one kind.
+    """Map each shot whose pictures are stored under another camera's name to that name. `cameras` are of one kind.
 
     A camera's place is its stored pose. Else it is where the first episode has it, if most episodes keep to those.
     """

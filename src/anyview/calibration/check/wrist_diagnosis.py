@@ -16,7 +16,10 @@ from anyview.robots.model import Robot
 
 
 def diagnose_wrist(clip: Clip, poses: np.ndarray | None, robot: Robot | None, found: np.ndarray | None) -> Diagnosis:
-    """`poses` are the episode's stored ones. `found` is ee_from_camera by self-calibration, if that is trusted."""
+    """Test a wrist camera's stored poses in one episode.
+
+    `poses` are the episode's stored ones. `found` is ee_from_camera by self-calibration, if that is trusted.
+    """
     motion = completed(clip.motion.take(clip.frames), robot)
     if poses is None or motion.base_from_ee is None:
         return Diagnosis(False)

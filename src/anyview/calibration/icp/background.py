@@ -16,7 +16,7 @@ _ROUGH, _FINE = (0.2, 0.15, 0.1, 0.07, 0.05, 0.05), (0.04, 0.03, 0.03, 0.02, 0.0
 
 
 def changed_share(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Of the pixels that have a depth in both (*b h w) pictures, the share where it clearly differs."""
+    """Return the share of the pixels with a depth in both (*b h w) pictures where it clearly differs."""
     before, after = before[..., ::2, ::2], after[..., ::2, ::2]
     both, nearer = (before > 0) & (after > 0), np.minimum(before, after)
     differs = both & (np.abs(before - after) > 0.005 + 4 * noise_at(nearer))

@@ -128,7 +128,10 @@ def background_body(surface: Surface) -> Body:
 
 
 def known_body(motion: Motion, robot: Robot | None) -> Body | None:
-    """None where there are only end-effector poses. `motion` is completed."""
+    """Return the robot's shapes, or else capsules between its joints.
+
+    None where there are only end-effector poses. `motion` is completed.
+    """
     if robot is not None and motion.joint_positions is not None and any(link.shapes for link in robot.links):
         return model_body(robot)
     return None if motion.joint_origins is None else skeleton_body(motion)

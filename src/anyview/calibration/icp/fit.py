@@ -74,7 +74,7 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """For each frame, how many points of the body that face the camera the depth bears out or sees through."""
+    """Counts, for each frame, of the body's near side's points that the depth bears out or sees through."""
 
     confirmed: np.ndarray
     refuted: np.ndarray

@@ -84,7 +84,7 @@ class DepthFrames:
         return np.stack([cv2.erode(frame, _SQUARE) for frame in np.where(self.depth > 0, self.depth, NOTHING)])
 
     def pixels(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For (*b 3) points in the camera's frame, the number of each one's pixel, and whether it has one."""
+        """Return the pixel's number for each of (*b 3) points in the camera's frame, and whether it has one."""
         pixels, depths = project(points, self.intrinsics)
         inside, pixels = in_picture(pixels, depths, self.depth.shape[1:], 0.05), np.rint(pixels)
         return np.where(inside, pixels[..., 1] * self.depth.shape[2] + pixels[..., 0], 0).astype(np.intp), inside

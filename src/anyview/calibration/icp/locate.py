@@ -49,7 +49,10 @@ def tolerance(body: Body) -> tuple[float, float]:
 def locate(
     body: Body, depth_frames: DepthFrames, guesses: Sequence[np.ndarray] = (), attempts: int = _ATTEMPTS
 ) -> Estimate:
-    """`guesses` only save time: one is taken if it proves right, and else the search starts from nothing."""
+    """Find a fixed camera's pose from the arm in its depth.
+
+    `guesses` only save time: one is taken if it proves right, and else the search starts from nothing.
+    """
     fitter = Fitter(body, depth_frames)
     for guess in guesses:
         if (estimate := confirm(fitter, guess)).trusted and fitter.evidence(guess).moving.sum() >= LEAST_POINTS:
@@ -68,7 +71,7 @@ def unless_as_good(fitter: Fitter, estimate: Estimate, guesses: Sequence[np.ndar
 
 
 def locate_near(fitter: Fitter, guess: np.ndarray) -> Estimate:
-    """For a camera within 20° and 20 cm or so of `guess`. It needs no motion."""
+    """Find a camera that is within 20° and 20 cm or so of `guess`. It needs no motion."""
     twists = np.random.default_rng(0).normal(0, _NEAR, (_STARTS // 3, 6))
     return find(fitter, *arm_pixels(fitter.depth_frames), exponential(twists, guess[:3, 3]) @ guess, attempts=1)
 
@@ -81,7 +84,7 @@ def confirm(fitter: Fitter, guess: np.ndarray) -> Estimate:
 
 
 def slide(fitter: Fitter, guess: np.ndarray) -> Estimate:
-    """For a guess that puts the arm within a hand's width of where it is. It is far quicker than a search."""
+    """Run ICP from a guess that puts the arm within a hand's width of where it is. It is far quicker than a search."""
     return confirm(fitter, fitter.refine(guess, (0.08, 0.06, 0.04, 0.03, 0.02), 300, shapes=False).pose)
 
 

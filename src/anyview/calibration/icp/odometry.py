@@ -71,7 +71,10 @@ class Alignment:
 
 
 def align(before: Frame, after: Frame, ignore: np.ndarray) -> Alignment:
-    """For a camera that turned by up to about 20°. `ignore` is the pixels of `before` that may move by themselves."""
+    """Find the motion of a camera that turned by up to about 20°.
+
+    `ignore` is the pixels of `before` that may move by themselves.
+    """
     poses = exponential(_STARTS, np.zeros(3))
     for sigma, spacing, kept, steps, slides in _ROUNDS:
         overlay = _Overlay(before, after, ignore, sigma, spacing)

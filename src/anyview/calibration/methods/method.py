@@ -45,7 +45,7 @@ class Method(Protocol):
 
 
 def missing(recording: Source, camera: str, *inputs: Input) -> list[Input]:
-    """Those of `inputs` that the recording does not have for this camera."""
+    """Return those of `inputs` that the recording does not have for this camera."""
     robot, motion = recording.robot, recording.whole_motion
     has = {
         Input.INTRINSICS: keys.intrinsics(camera) in recording.columns,

@@ -70,7 +70,7 @@ class PreparedDataset(Dataset):
         return self._stored.task_and_lab(episode)
 
     def posed_images(self, cameras: Sequence[str], episode: int, frames: Sequence[int]) -> list[dict[str, PosedImage]]:
-        """For each frame, the pictures of those cameras whose pose is trusted."""
+        """Return, for each frame, the pictures of those cameras whose pose is trusted."""
         rows = self.bounds[episode] + np.asarray(frames)
         moments: list[dict[str, PosedImage]] = [{} for _ in frames]
         for name in (x for x in cameras if episode not in self._untrusted.get(x, ())):

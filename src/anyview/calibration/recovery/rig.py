@@ -78,7 +78,7 @@ class RecoveredRig:
         return Motion.from_columns({key: x.astype(np.float32) for key, x in columns.items()})
 
     def latency(self, camera: str) -> float:
-        """In frames. It is never below zero, since a live robot's future is not known."""
+        """Return a camera's latency in frames. It is never below zero, since a live robot's future is not known."""
         result = self.calibration.cameras.get(camera)
         return 0.0 if result is None or result.latency is None else max(result.latency.value, 0.0)
 

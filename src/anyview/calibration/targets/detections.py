@@ -39,7 +39,10 @@ class Detections:
     def from_corners(
         cls, rows: np.ndarray, pixels: np.ndarray, corners: np.ndarray, intrinsics: np.ndarray
     ) -> Detections:
-        """From the (t n 2) pinhole `pixels` of a target's (n 3) `corners`. NaN marks a corner that was not found."""
+        """Solve PnP on the (t n 2) pinhole `pixels` of a target's (n 3) `corners`.
+
+        NaN marks a corner that was not found.
+        """
         rays, corners = (pixels - intrinsics[:2, 2]) / intrinsics.diagonal()[:2], corners - corners.mean(0)
         found = {row: x for row, own in zip(rows, rays, strict=True) if (x := _detect(own, corners)) is not None}
         if not found:

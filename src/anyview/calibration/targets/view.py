@@ -72,7 +72,7 @@ class TargetView(View):
     def first_guess(
         cls, camera: str, stretches: Sequence[Detections], kinematics: Kinematics, on_wrist: bool, terms: Correction
     ) -> TargetView:
-        """From the closed form for the longest stretch."""
+        """Start from the closed form for the longest stretch."""
         carriers = [np.linalg.inv(_holder_from_carrier(on_wrist, kinematics.motion(x.rows, terms))) for x in stretches]
         longest = int(np.argmax([len(x) for x in stretches]))
         pose = _hand_eye(carriers[longest], stretches[longest].camera_from_target)

@@ -113,7 +113,7 @@ class Terms:
         return np.where(self.free, np.sqrt(np.diag(self.covariance) + self.priors[:, 1] ** 2), np.nan)
 
     def joint_offsets(self) -> JointOffsets | None:
-        """None where no zero was measured."""
+        """Return the joints' zeros with their errors. None where no zero was measured."""
         own = slice(len(self.joints))
         return JointOffsets(self.values[own], self.std[own]) if self._measured[own].any() else None
 

@@ -21,7 +21,10 @@ _BASE = re.compile(r"base|world|link_?0$")
 def frame_entry(
     name: str, parent_from_child: np.ndarray, parent: str, child: str, mount: Mount | None = None
 ) -> FileEntry:
-    """By ROS's REP 103, a frame named `optical` has z forward, and a camera's `link` has x forward."""
+    """Make an entry from a pose between two named frames.
+
+    By ROS's REP 103, a frame named `optical` has z forward, and a camera's `link` has x forward.
+    """
     axes: Axes | None = "optical" if "optical" in child.lower() else "ros" if child.lower().endswith("link") else None
     mount = mount or ("wrist" if HAND.search(parent.lower()) else "static" if _BASE.search(parent.lower()) else None)
     notes = [f"The pose is that of frame {child} in frame {parent}."]

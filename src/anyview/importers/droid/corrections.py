@@ -19,7 +19,7 @@ _SIZE = (720, 1280)
 
 
 class Corrections:
-    """Any of the files may be absent."""
+    """DROID's published lenses, poses and instructions. Any of the files may be absent."""
 
     def __init__(self, folder: Path | None) -> None:
         names = (_INTRINSICS, *_POSES, _LANGUAGE)

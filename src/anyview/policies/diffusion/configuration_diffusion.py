@@ -42,7 +42,10 @@ class AnyviewDiffusionConfig(CnnHostConfig, DiffusionConfig):
     n_obs_steps: int = DiffusionConfig.n_obs_steps  # Else the first base would bring back PreTrainedConfig's.
 
     def fit(self, size: Size) -> Size:
-        """Its pictures must share one size. Made at that size, they pass its own resize, which blends, untouched."""
+        """Return the size at which the model wants a picture.
+
+        Its pictures must share one size. Made at that size, they pass its own resize, which blends, untouched.
+        """
         cameras = {name: self.shrink(size) for name, size in self.cameras.items()}
         height, width = self.resize_shape or next(iter(self.geometry.picture_sizes(cameras).values()))
         return height, width

@@ -47,7 +47,7 @@ class Demonstrations:
         return np.setdiff1d(np.arange(self.bounds[-1]), self.bounds)
 
     def changes(self, values: np.ndarray) -> np.ndarray:
-        """From each frame to the next, with a row of zeros in case there are none."""
+        """Return the changes from each frame to the next, with a row of zeros in case there are none."""
         return np.concatenate([values[self.later] - values[self.later - 1], np.zeros_like(values[:1])])
 
 

@@ -41,7 +41,7 @@ class Rules:
 
 
 class Guard:
-    """For one episode. Show it each observation, and then take the command from its `limiter`."""
+    """Checks one episode. Show it each observation, and then take the command from its `limiter`."""
 
     def __init__(self, rules: Rules, before: Guard | None = None) -> None:
         """`before` is the last episode's, which knows the cameras that do not ride on the arm."""

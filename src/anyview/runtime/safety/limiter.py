@@ -12,7 +12,10 @@ from anyview.runtime.safety.limits import LAG, Limits
 
 
 class Limiter:
-    """For one episode. Give `read` each observation, and pass each command through `limit` or take it from `hold`."""
+    """Limits one episode's commands.
+
+    Give `read` each observation, and pass each command through `limit` or take it from `hold`.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self.limits, self._drive = limits, limits.drive

@@ -14,7 +14,7 @@ LAG = 3
 
 @dataclass(frozen=True, eq=False)
 class Bounds:
-    """For each entry of a vector, its range and its greatest change in one step. Infinity is no bound."""
+    """The range of each entry of a vector, and its greatest change in one step. Infinity is no bound."""
 
     low: np.ndarray
     high: np.ndarray
@@ -25,7 +25,7 @@ class Bounds:
         return self.names[entry] if self.names else f"entry {entry}"
 
     def joined(self, other: Bounds | None) -> Bounds:
-        """With its range widened to take in the other's, where that has one."""
+        """Widen the range to take in the other's, where that has one."""
         if other is None or len(other.low) != len(self.low):
             return self
         low, high = (np.where(np.isfinite(x), x, np.nan) for x in (other.low, other.high))

@@ -116,7 +116,10 @@ class Outlook:
 
 
 def outlook_of(episodes: Sequence[Sequence[Shot]], may_stand: bool) -> Outlook:
-    """From a few frames of each of some episodes. `may_stand` is false of a camera that is known to ride on the arm."""
+    """Describe a camera by a few frames of each of some episodes.
+
+    `may_stand` is false of a camera that is known to ride on the arm.
+    """
     shots = [shot for episode in episodes for shot in episode]
     depths = [sampled_depth(x.depth) for x in shots if x.depth is not None]
     near = [x for x in map(near_depth, depths) if x]

@@ -124,11 +124,11 @@ class Bundle:
         return 6 * len(self.views) + len(Term) * len(self.names) + np.arange(self.arm.terms.size)
 
     def columns(self, view: int) -> np.ndarray:
-        """Those on which a view depends."""
+        """Return the columns on which a view depends."""
         return np.r_[self.twist_columns(view), self.camera_columns(self.views[view].name), self.arm_columns()]
 
     def prior(self, priors: Priors) -> Prior:
-        """On the next step."""
+        """Return the prior on the next step."""
         terms = {view.name: view.camera.terms for view in self.views}
         arm = priors.arm or Prior(self.arm.terms, np.zeros_like(self.arm.terms))
         means = [np.zeros(6 * len(self.views)), *(priors.cameras[x].mean - terms[x] for x in self.names)]

@@ -79,7 +79,7 @@ class Trajectory:
         return self.at(rows, latency - 0.5) - self.at(rows, latency + 0.5)
 
     def heading(self, rows: np.ndarray, latency: float) -> np.ndarray:
-        """From -1 to 1, the way in which each joint last turned, which is the side on which its backlash lies."""
+        """Return the way in which each joint last turned, from -1 to 1. Its backlash lies on that side."""
         past = self.at(rows, latency + np.arange(_LOOK_BACK)[::-1, None])
         link = past[0]
         for motor in past:

@@ -45,7 +45,7 @@ class Contours(Marks):
         return len(self.frames)
 
     def support(self, tolerance: float = 1.0) -> np.ndarray:
-        """For each line, the strength of an edge on the outline, less that of one that lies a little way off it."""
+        """Score each line by the strength of an edge on the outline, less that of one a little way off it."""
         offsets = np.array([0, -6, -4, 4, 6])[:, None, None]
         near = (self.strengths * np.exp(-0.5 * np.square((self.places - offsets) / tolerance).clip(max=50))).max(2)
         return near[0] - near[1:].mean(0)

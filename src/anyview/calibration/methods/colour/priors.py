@@ -52,7 +52,10 @@ class Freedom:
 
 
 def camera_prior(given: tuple[float, ...] | None, fps: float | None, free: set[Term] | None = None) -> Prior:
-    """For a camera whose lens is `given` or unknown. Terms that are not `free`, which by default all are, are ideal."""
+    """Return the prior for a camera whose lens is `given` or unknown.
+
+    Terms that are not `free`, which by default all are, are ideal.
+    """
     mean, std = np.zeros(len(Term)) if given is None else np.array(given), np.zeros(len(Term))
     if given is None:
         (mean[Term.FOCAL], std[Term.FOCAL]), std[list(_LENS_STDS)] = _FOCAL, list(_LENS_STDS.values())

@@ -75,7 +75,7 @@ class Rig:
         return JointOffsets(values, np.where(self.fitted_zeros, std, np.nan))
 
     def gains(self) -> tuple[np.ndarray, np.ndarray]:
-        """Those of the arm's joints, and their covariance."""
+        """Return the gains of the arm's joints, and their covariance."""
         which = JointTerm.GAIN, self.arm.trajectory.arm
         columns = self.bundle.arm_columns().reshape(self.arm.terms.shape)[which]
         return self.arm.terms[which], self.covariance[np.ix_(columns, columns)]

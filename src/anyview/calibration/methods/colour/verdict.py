@@ -22,7 +22,7 @@ _MOST_STD = 0.012  # Metres at the fingertips.
 
 
 def covariance_of(bundle: Bundle, priors: Priors, doubt: np.ndarray) -> np.ndarray:
-    """Of all the bundle's columns, when those that were held may be off with the covariance `doubt`."""
+    """Return the covariance of all the bundle's columns. `doubt` is that of the ones that were held."""
     prior = bundle.prior(priors)
     covariance, held = posterior(bundle.information, bundle.gradient, prior)[1], prior.std <= HELD
     follows = (np.eye(len(held)) - covariance @ bundle.information)[:, held]

@@ -1,0 +1,82 @@
+"""Stock datasets of two arms, and of an arm on a base that drives."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import two_arm_rigs
+from numpy.testing import assert_allclose
+
+import anyview
+from anyview import AnyviewError, Dataset, DatasetWriter, SimSettings, TrainSettings
+from anyview.episode import keys
+from anyview.geometry.poses import pose_error
+from anyview.robots.catalogue import load_robot
+from anyview.robots.model import Pose
+from anyview.robots.pairs import floating, pose_of
+from anyview.runtime.deployment import Deployment
+from anyview.runtime.policy import load_policy
+from anyview.serving.server import Server
+from anyview.serving.settings import ServerSettings
+
+
+@pytest.mark.parametrize(("name", "depth", "most_mm"), [("bi_so101", False, 10), ("aloha", True, 5)])
+def test_a_stock_dataset_of_two_arms_is_calibrated_trained_on_and_served(menagerie, tmp_path, name, depth, most_mm):
+    folder, truth = two_arm_rigs.record_rig(tmp_path, name, 1, depth, episodes=2, size=(300, 400), every=3)
+    found = two_arm_rigs.trial(folder, truth, depth, out=tmp_path / "calibrated")
+    assert found["trusted"] and max(*found["fingertips_mm"], found["second_base_mm"]) < most_mm
+
+    result = anyview.train(tmp_path / "calibrated", tmp_path / "run", TrainSettings(steps=2, batch_size=2), check=False)
+    assert (result["geometry"], result["aux_loss"]) == ("canonical", True)
+    deployment = Deployment(load_policy(tmp_path / "run"))
+    assert [x.arm for x in deployment.policy.config.geometry.virtual_cameras] == [0, 0, 1, 1]
+    stock = {key: x[0] for key, x in Dataset(folder).episode(0, [0]).columns().items()}
+    server = Server(deployment, ServerSettings(port=0))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(server.run)
+        try:
+            assert server.listening.wait(60)
+            with anyview.RemotePolicy(server.url) as policy:
+                assert policy(stock).shape == stock[keys.STATE].shape
+                assert policy.status["mode"] == "running", policy.status
+        finally:
+            server.stop()
+
+
+def test_a_floating_base_stands_where_the_fixed_one_does(menagerie):
+    robot = load_robot("bi_so101").with_bases({"right": Pose((0.02, -0.4, 0.05), (0.1, -0.2, 0.7))})
+    loose, positions, first = floating(robot, robot.arms[1])
+    joints = np.random.default_rng(0).uniform(-1, 1, len(robot.joints))
+    assert_allclose(
+        loose.base_from_hands(np.insert(joints, first, positions)), robot.base_from_hands(joints), atol=1e-9
+    )
+    assert_allclose(pose_of(positions).as_matrix(), robot.bases["right"].as_matrix(), atol=1e-9)
+
+
+def test_a_wrist_camera_rides_on_the_arm_that_its_name_says(menagerie):
+    robot = load_robot("aloha")
+    assert [robot.arm_carrying(x) for x in ("cam_left_wrist", "right_wrist")] == [0, 1]
+    with pytest.raises(AnyviewError, match="which arm carries"):
+        robot.arm_carrying("bright_wrist")
+
+
+def test_a_camera_on_a_base_that_drives_is_one_fixed_camera(tmp_path):
+    """Each episode has a stop, a drive past a changing scene, and a stop somewhere else."""
+    anyview.record("lift", tmp_path / "stops", SimSettings(episodes=4), workers=1)
+    stops, rng = Dataset(tmp_path / "stops"), np.random.default_rng(0)
+    names = {keys.STATE: [*stops.names(keys.STATE), "x.vel"]}
+    with DatasetWriter(tmp_path / "data", stops.fps, robot=stops.notes.robot, names=names, robot_type="cart") as writer:
+        for first in (0, 2):
+            before, after = (stops.episode(first + x).columns() for x in (0, 1))
+            driving = {key: x[-1:].repeat(12, 0) for key, x in before.items()}
+            driving[keys.depth("scene")] = rng.uniform(0.5, 2, driving[keys.depth("scene")].shape).astype(np.float32)
+            columns = {key: np.concatenate([x[key] for x in (before, driving, after)]) for key in before}
+            speed = np.repeat([0, 0.3, 0], [len(x[keys.STATE]) for x in (before, driving, after)])
+            columns[keys.STATE] = np.c_[columns[keys.STATE], speed]
+            del columns[keys.extrinsics("scene")]
+            writer.add(anyview.Episode.from_columns(columns, stops.mounts))
+    result = anyview.calibrate(tmp_path / "data", workers=1)
+    (camera,), length = result["cameras"], Dataset(tmp_path / "data").length
+    assert camera["trusted"] and camera["spans"] == [[x, 0, length(x)] for x in (0, 1)]
+    true = stops.columns[keys.extrinsics("scene")][0]
+    assert pose_error(np.array(camera["base_from_camera"]), true, np.array([0.5, 0, 0.1]))[0] < 0.005
