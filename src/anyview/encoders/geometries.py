@@ -111,8 +111,11 @@ class GeometryConfig:
         for camera in cameras:
             has_depth = camera not in self.without_depth
             on_points = self.needs_depth and has_depth
-            wanted += [keys.rgb(camera)] + [keys.depth(camera)] * (on_points or (self.ray_depth and has_depth))
-            wanted += [keys.intrinsics(camera), keys.extrinsics(camera)] * (on_points or self.kind == "rays")
+            wanted.append(keys.rgb(camera))
+            if on_points or (self.ray_depth and has_depth):
+                wanted.append(keys.depth(camera))
+            if on_points or self.kind == "rays":
+                wanted += [keys.intrinsics(camera), keys.extrinsics(camera)]
         return [*wanted, self.hand_key] if self.needs_gripper else wanted
 
     def picture_sizes(self, cameras: Mapping[str, Size]) -> dict[str, Size]:

@@ -44,7 +44,7 @@ def pointmap(
     origin: Float[Tensor, "*b 3"] | None = None,
     depth_range: tuple[float, float] = DEPTH_RANGE,
 ) -> tuple[Float[Tensor, "*b 3 h w"], Bool[Tensor, "*b h w"]]:
-    """Return each pixel's XYZ in base axes, measured from `origin` (the base's own by default), and which pixels have one.
+    """Return each pixel's XYZ in base axes, measured from `origin` or else the base, and which pixels have one.
 
     `depth` is z-depth in metres. A pixel that is NaN or outside `depth_range` is invalid, and its point is zero.
     """
@@ -72,7 +72,7 @@ def pointmap(
 
 
 def raymap(camera: Camera, origin: Float[Tensor, "*b 3"] | None = None) -> Float[Tensor, "*b 6 h w"]:
-    """Return each pixel's Plücker ray in base axes: the unit direction, then its moment about `origin` (the base's own)."""
+    """Return each pixel's Plücker ray in base axes: the unit direction, then its moment about `origin` or the base."""
     direction, position = torch.broadcast_tensors(camera.ray_from_pixel(), _position_from(origin, camera).unsqueeze(-1))
     moment = torch.linalg.cross(position, direction, dim=-2)
     rays = times_pixel_grid(torch.cat([direction, moment], dim=-2), camera.size)

@@ -16,7 +16,7 @@ from anyview.files import read_json
 from anyview.importers.settings import ImportSettings
 from anyview.robots.fingertips import find_wrists
 from anyview.robots.model import Link, Robot
-from anyview.robots.motors import match_by_name
+from anyview.robots.motors import bare_name, grippers_among, match_by_name
 from anyview.robots.registry import motor_links
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def read_joints(
             f"The source does not say what unit its joints are in. The first values are {first}. Pass "
             "--joint-unit radians, degrees or normalised. LeRobot records degrees if the robot's use_degrees was on."
         )
-    labels = [str(x).removesuffix(".pos") for x in names.get(key, ())]
+    labels = [bare_name(str(x)) for x in names.get(key, ())]
     labels = labels if len(labels) == values.shape[1] else []
     slots = _entries(values.shape[1], labels, key, robot, settings)
     entries, recorded = [x for x in slots if x is not None], np.array([x is not None for x in slots], bool)
@@ -92,7 +92,7 @@ def _entries(
 
     A gripper has a unit of its own, so it is left out. None is a joint that is not recorded, such as a finger's.
     """
-    entries: list[int | None] = [i for i in range(count) if not (labels and "gripper" in labels[i].lower())]
+    entries: list[int | None] = [i for i in range(count) if i not in grippers_among(labels)]
     if robot is None or settings.robot is None:
         return entries
     robot = robot.counting(len(entries)) if key == keys.JOINT_POSITIONS else robot

@@ -93,7 +93,9 @@ class HostConfig(PreTrainedConfig):
 
     @property
     def observation_keys(self) -> list[str]:
-        own = [self.geometry.hand_key] * self.needs_gripper + [keys.STATE] * (self.robot_state_feature is not None)
+        own = [self.geometry.hand_key] if self.needs_gripper else []
+        if self.robot_state_feature is not None:
+            own.append(keys.STATE)
         return list(dict.fromkeys(self.geometry.keys(self.cameras) + own))
 
     @property

@@ -7,7 +7,7 @@ from anyview.errors import AnyviewError
 
 def pick_device(requested: str | None) -> str:
     """CUDA if there is one and nothing else is asked for. A device that is asked for and absent is an error."""
-    available = ["cuda"] * torch.cuda.is_available() + ["cpu"]
+    available = ["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
     if requested is not None and requested not in available:
         raise AnyviewError(f"There is no device {requested!r} here. Choose from: {', '.join(available)}.")
     return requested or available[0]

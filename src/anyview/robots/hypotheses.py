@@ -11,7 +11,7 @@ from anyview.robots.catalogue import CATALOGUE, Entry, Gripper, Motor, Unit
 from anyview.robots.fingertips import hand_of, to_fingertips
 from anyview.robots.joint_map import Hypothesis, JointMap
 from anyview.robots.model import Link, Robot
-from anyview.robots.motors import match_by_name
+from anyview.robots.motors import bare_name, grippers_among, match_by_name
 from anyview.robots.registry import is_model_file, motor_links
 
 _PAST_LIMITS = np.radians(35)  # A zero that is set by hand, and a stop that the model has too early.
@@ -57,7 +57,7 @@ def hypotheses_for(name: str | Path, robot: Robot, labels: Sequence[str], state:
 
 
 def _plain(label: str) -> str:
-    return label.strip().removesuffix(".pos").removeprefix("main_").removeprefix("arm_")  # The second is LeKiwi's.
+    return bare_name(label).removeprefix("main_").removeprefix("arm_")  # The second is LeKiwi's.
 
 
 def _columns(entry: Entry, labels: list[str], count: int, robot: str) -> list[int]:
@@ -149,7 +149,7 @@ def _as_entry(robot: Robot, links: dict[str, str], labels: list[str], count: int
     """Describe a model that is not the catalogue's. A last joint that the gripper's entry moves is a jaw."""
     chain = [link for link in robot.chain() if link.joint != "fixed"]
     like = next((x for x in CATALOGUE.values() if x.free_roll and {m.name for m in x.motors} <= set(labels)), None)
-    grips = [label for label in labels if "grip" in label.lower()]
+    grips = [labels[entry] for entry in grippers_among(labels)]
     beyond = [x for x in robot.joints if x.name not in (y.name for y in chain) and x.name in hand_of(robot)]
     if len(beyond) == 1 and beyond[0].joint == "revolute" and len(chain) + 1 == count and grips:
         chain += beyond

@@ -22,3 +22,18 @@ def match_by_name(labels: Sequence[str], links: Mapping[str, str]) -> dict[str, 
 
 def _words(name: str) -> list[str]:
     return [word for word in re.split(r"[\W_]+", name.lower()) if word not in _FILLERS]
+
+
+def bare_name(label: str) -> str:
+    """Drop the `.pos` with which LeRobot names a motor's position."""
+    return label.strip().removesuffix(".pos")
+
+
+def are_motors(labels: Sequence[str]) -> bool:
+    """Tell whether these are LeRobot's names for motors, which are commanded under the names that they report."""
+    return bool(labels) and all(label.endswith((".pos", ".vel")) for label in labels)
+
+
+def grippers_among(labels: Sequence[str]) -> tuple[int, ...]:
+    """Return the numbers of the entries that are named as grippers."""
+    return tuple(entry for entry, label in enumerate(labels) if "grip" in label.lower())

@@ -74,7 +74,7 @@ class Completion:
     def confirms(self, observation: Observation) -> list[str]:
         """The cameras whose stored poses it checks against this observation's pictures."""
         own = [x for x in self._posed if x not in self._tracked and keys.extrinsics(x) not in observation]
-        return own * self._check_cameras
+        return own if self._check_cameras else []
 
     def reset(self) -> None:
         for camera in self.stored.values():

@@ -49,7 +49,7 @@ class Deployment:
         with_depth = [name for name in fixed if name not in unmeasured]
         if settings.restore_view and not with_depth:
             raise AnyviewError("--restore-view needs a fixed camera that measures depth. This policy has none.")
-        restored = with_depth * settings.restore_view
+        restored = with_depth if settings.restore_view else []
         posed = [name for name in fixed if name in restored or keys.extrinsics(name) in config.observation_keys]
         trackable = [name for name in posed if name in with_depth]
         self.untracked = "--no-self-calibrate is set." if not settings.self_calibrate else None
@@ -131,7 +131,7 @@ class Deployment:
         if rig.robot is not None:
             order = ", ".join(joint.name for joint in rig.robot.joints)
             fields[keys.JOINT_POSITIONS] = Field("numbers", (len(rig.robot.joints),), f"radians or metres, for {order}")
-        required = {*self.policy.required_keys, *[keys.TASK] * config.reads_task}
+        required = set(self.policy.required_keys) | ({keys.TASK} if config.reads_task else set())
         optional, hints = {LAST_ACTION, *self.policy.optional_keys}, {keys.JOINT_POSITIONS, keys.EE_POSE, keys.EE_POSES}
         has_map = recovered is not None and recovered.calibration.joint_map is not None
         if rig.tracked and not has_map and (self.settings.insists or recovered is not None):

@@ -9,6 +9,7 @@ from anyview.episode.actions import ActionSpec
 from anyview.errors import AnyviewError
 from anyview.importers.joints import Joints
 from anyview.robots.model import Robot
+from anyview.robots.motors import bare_name, grippers_among
 from anyview.runtime.drive import Drive, Gauge
 from anyview.runtime.safety.limits import Bounds, Limits
 
@@ -17,21 +18,19 @@ _FASTEST = 270.0  # Degrees a second, which is about what the motors of an SO-10
 
 def places_of(wanted: Sequence[str], own: Sequence[str], what: str) -> list[int]:
     """Where each of the policy's entries is among the robot's. A policy that names none takes the robot's order."""
-    bare = [name.removesuffix(".pos") for name in own]
-    if lacking := [name for name in wanted if name.removesuffix(".pos") not in bare]:
+    bare = [bare_name(name) for name in own]
+    if lacking := [name for name in wanted if bare_name(name) not in bare]:
         raise AnyviewError(
             f"The policy's {what} has {', '.join(lacking)}, which the robot lacks. The robot has: {', '.join(own)}."
         )
-    return [bare.index(name.removesuffix(".pos")) for name in wanted] or list(range(len(own)))
+    return [bare.index(bare_name(name)) for name in wanted] or list(range(len(own)))
 
 
 def motor_spec(actions: Sequence[str], states: Sequence[str], fps: float) -> ActionSpec | None:
     """LeRobot's own arms are told where each motor should be, under the name by which they report where it is."""
     if not all(name.endswith(".pos") and name in states for name in actions):
         return None
-    return ActionSpec(
-        "joint_absolute", "joints", fps, tuple(i for i, x in enumerate(actions) if "gripper" in x.lower())
-    )
+    return ActionSpec("joint_absolute", "joints", fps, grippers_among(actions))
 
 
 def hardware_limits(

@@ -128,7 +128,7 @@ class Policy(Chunked):
 
     def _copy(self, observation: Observation) -> dict[str, Any]:
         """Camera drivers give flipped or read-only arrays, which torch cannot take, and write over them later."""
-        words = (keys.TASK,) * self.config.reads_task
+        words = (keys.TASK,) if self.config.reads_task else ()
         require_keys(self.config, observation, [*self.required_keys, *words])
         given = {key: observation[key] for key in (*self.required_keys, *self.optional_keys) if key in observation}
         copies = {key: value.clone() if torch.is_tensor(value) else np.array(value) for key, value in given.items()}

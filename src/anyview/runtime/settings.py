@@ -66,7 +66,7 @@ class LiveSettings(SourceSettings, Restoring, Tracking):
 
 
 def settings_from[T](kind: type[T], options: Mapping[str, Any], allowed: Collection[str]) -> T:
-    """Build settings from keyword arguments, where a path may be text and one file or name may stand for a list of them."""
+    """Build settings from keyword arguments. A path may be text, and one file or name may stand for a list."""
     values = dict(options)
     for name, value in options.items():
         require_choice("option", name, allowed)

@@ -19,6 +19,7 @@ from anyview.errors import AnyviewError
 from anyview.geometry.poses import apart
 from anyview.policies.config import HostConfig
 from anyview.robots.model import Robot
+from anyview.robots.motors import grippers_among
 from anyview.runtime.envelopes import envelope_of
 from anyview.runtime.policy import Policy
 from anyview.runtime.restore import TrainedView
@@ -147,7 +148,7 @@ def _spec_with(settings: LiveSettings, stated: ActionSpec | None, limits: Limits
     if stated is not None and settings.actions not in (None, stated.space):
         raise AnyviewError(f"--actions is {settings.actions}, but the policy was trained on {stated.space}.")
     if stated is None and settings.actions is not None:
-        named = tuple(entry for entry, name in enumerate(limits.action.names) if "gripper" in name.lower())
+        named = grippers_among(limits.action.names)
         if settings.gripper is None and not named:
             raise AnyviewError("Nothing says which entries of an action drive a gripper. Give --gripper.")
         frame: ActionFrame = "base" if settings.actions.startswith("ee") else "joints"

@@ -75,8 +75,11 @@ def make_plan(
     geometry = _for_arms(geometry, dataset, trained=before is not None and before.kind != "rgb")
     host.require_geometry(geometry.kind)
     with_depth = [camera for camera in cameras if camera not in geometry.without_depth]
-    needed = geometry.keys(cameras) + [keys.STATE] * (keys.STATE in dataset.columns)
-    needed += [geometry.hand_key] * (host.needs_gripper and geometry.hand_key not in needed)
+    needed = geometry.keys(cameras)
+    if keys.STATE in dataset.columns:
+        needed.append(keys.STATE)
+    if host.needs_gripper and geometry.hand_key not in needed:
+        needed.append(geometry.hand_key)
     _each_part(dataset, lambda part, _: require_columns(part, cameras, [*needed, keys.ACTION]))
     labels: Batch = {}
     if hasattr(host, "aux_weight"):
@@ -192,7 +195,7 @@ def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig 
         return replace(before, without_depth=without_depth, augment=augment)
     kind = settings.geometry
     assert kind is not None
-    virtual = [_FIXED_TO_BASE] * (kind == "canonical" and settings.origin == "base")
+    virtual = [_FIXED_TO_BASE] if kind == "canonical" and settings.origin == "base" else []
     augment = kind == "canonical" if settings.augment is None else settings.augment == "on"
     return GeometryConfig(kind, without_depth=without_depth, virtual_cameras=virtual, augment=augment, **chosen)
 

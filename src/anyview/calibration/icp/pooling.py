@@ -83,7 +83,7 @@ def _place_run(body: Body, run: list[Segment], beside: list[Group], load: Load) 
     if len(alike) > 1 and (estimate := locate(body, _together(alike, seen.__getitem__))).trusted:
         group = Group(estimate, [], body.kind)
         rest = [segment for segment in rest if not _joins(body, segment, seen[segment], group)]
-        groups += [group] * bool(group.segments)
+        groups += [group] if group.segments else []
     return groups + [Group(segment.estimate, [segment], body.kind) for segment in rest]
 
 

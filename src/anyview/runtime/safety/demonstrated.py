@@ -10,6 +10,7 @@ from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
 from anyview.geometry.poses import nearest_rotvec
 from anyview.robots.model import Robot
+from anyview.robots.motors import are_motors, grippers_among
 from anyview.runtime.drive import Drive, Gauge
 from anyview.runtime.safety.limits import LAG, Bounds, Limits
 
@@ -86,7 +87,7 @@ def limits_from_statistics(
     centred = np.abs(statistics[keys.ACTION].get("q50", action.low)) < 0.01 * width
     if spec is None and (names or size < 9 or not centred[-3:].all()):
         spec = _followed(alike, names, USUAL_RATE)
-    follows = spec is not None and spec.space == "joint_absolute" and (alike.any() or _are_motors(names))
+    follows = spec is not None and spec.space == "joint_absolute" and (alike.any() or are_motors(names))
     same_size = state is not None and len(state.low) == size
     gauged = range(size) if follows and same_size else ()
     drive = Drive(spec, size, {entry: Gauge(keys.STATE, entry) for entry in gauged}, speeds=_speeds(names))
@@ -147,7 +148,7 @@ def _drive(shown: Demonstrations) -> Drive:
     for entry, own in index.items():
         gap, spread = np.median(np.abs(actions[:, entry] - states[:, own])), states[:, list(index.values())].std(0)
         follows[entry] = gap < 0.5 * max(states[:, own].std(), np.median(spread))
-    motors = len(index) == size and _are_motors(names)
+    motors = len(index) == size and are_motors(names)
     spec = shown.spec or _followed(follows | motors, names, shown.rate)
     absolute = spec is not None and spec.space.endswith("absolute")
     gauges = {entry: Gauge(keys.STATE, own) for entry, own in index.items() if absolute and (motors or follows[entry])}
@@ -158,18 +159,13 @@ def _drive(shown: Demonstrations) -> Drive:
 
 def _followed(follows: np.ndarray, names: Sequence[str], rate: float) -> ActionSpec | None:
     """If the state follows the actions in all but the grippers' entries, those are positions to go to."""
-    named = [entry for entry, name in enumerate(names) if "grip" in name.lower()]
+    named = grippers_among(names)
     others = [entry for entry in np.flatnonzero(~follows).tolist() if entry not in named]
-    if _are_motors(names):
+    if are_motors(names):
         others = []
     if len(others) > (0 if named else len(follows) // 6):
         return None
     return ActionSpec("joint_absolute", "joints", rate, tuple(named or others))
-
-
-def _are_motors(names: Sequence[str]) -> bool:
-    """LeRobot's own arms are told where each motor should be, under the name by which they report where it is."""
-    return bool(names) and all(name.endswith((".pos", ".vel")) for name in names)
 
 
 def _speeds(names: Sequence[str]) -> tuple[int, ...]:
@@ -266,7 +262,7 @@ def _unit(shown: Demonstrations, drive: Drive) -> str | None:
         for unit, size in [("radians", 1.0), ("degrees", np.degrees(1.0))]:
             if np.allclose(scales, size, rtol=1e-3):
                 return unit
-    if not _are_motors(shown.names.get(keys.ACTION, ())) or not drive.gauges:
+    if not are_motors(shown.names.get(keys.ACTION, ())) or not drive.gauges:
         return None
     readings = shown.columns[keys.STATE][:, [drive.gauges[entry].index for entry in drive.arm]].astype(float)
     gaps = [x for column in readings.T if len(x := np.diff(np.unique(column))) > 8]

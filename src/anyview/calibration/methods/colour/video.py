@@ -67,7 +67,7 @@ class Video:
         return Clip.join([self._clip(x, self._keyframes(x, count // len(segments))) for x in segments])
 
     def flow_clips(self, segments: Sequence[Stretch], count: int) -> tuple[Clip, Clip | None]:
-        """Return a clip, and for each of its frames one in which the arm has moved a little further, if there are such."""
+        """Return a clip, and for each of its frames one in which the arm has moved a little further, if any."""
         fps, pairs = self.trajectory.fps, []
         segments = spread(segments, max(count // LEAST_FRAMES, 1))
         for segment in segments if fps is not None else ():
