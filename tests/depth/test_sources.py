@@ -110,7 +110,7 @@ def test_the_fingers_joints_tell_when_the_hand_is_closed(demonstrations):
 
 def test_what_the_hand_holds_goes_with_it(demonstrations):
     columns, episodes = demonstrations
-    holding = PlaneDepth(PANDA, replace(TABLE, grip=Grip(7, 0.02, 0.03)))
+    holding = PlaneDepth(PANDA, replace(TABLE, grips=(Grip(7, 0.02, 0.03),)))
     closed = find_grasps(PANDA, columns[keys.JOINT_POSITIONS]).closed
     rows = [x.start + (columns[keys.EE_POSE][x, 2, 3] * closed[x]).argmax() for x in episodes]
     carried = [{key: x[row] for key, x in columns.items()} for row in rows]

@@ -325,7 +325,7 @@ def test_a_hand_eye_pose_is_in_the_link_that_its_file_names(tmp_path):
 def test_an_import_says_what_a_moving_base_means(tmp_path, capsys):
     source = plain(tmp_path / "in", [[[1, 2, 3, 4]]], ["arm_gripper.pos", "x.vel", "y.vel", "theta.vel"])
     assert main(["import", str(source), "--out", str(tmp_path / "out"), "--workers", "1"]) == 0
-    assert "a fixed camera is one that is bolted to the base" in capsys.readouterr().out
+    assert "a camera that rides on the base counts as fixed" in capsys.readouterr().out
     assert run(plain(tmp_path / "arm", [[[1]]], ["pan.pos"]), tmp_path / "fixed")[0]["remarks"] == []
 
 

@@ -20,6 +20,7 @@ from anyview.episode import keys
 from anyview.episode.batch import as_batch
 from anyview.evaluation.evaluate import evaluate
 from anyview.policies import replay
+from anyview.policies.device import has_fast_bfloat16
 from anyview.policies.hosts import HOSTS
 from anyview.runtime.deployment import Deployment
 from anyview.runtime.live import LivePolicy
@@ -189,7 +190,8 @@ def test_every_arm_learns_to_use_the_camera_pose(tiny, recorded, policy, geometr
     optimizer = torch.optim.Adam(fusion, 1e-3)
     for _ in range(2):  # A part behind a zero layer gets its first gradient on the second step.
         optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
+        # A CPU with no bfloat16 takes minutes to emulate the wide convolutions of late fusion.
+        with torch.autocast("cpu", torch.bfloat16, enabled=geometry.encoder != "late" or has_fast_bfloat16("cpu")):
             loss = model.train()(dict(batch))[0]
         loss.backward()
         optimizer.step()

@@ -9,7 +9,7 @@ from anyview.encoders.pointing import pointing_loss
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
 from anyview.episode.batch import as_batch, view_of
-from anyview.robots.model import Link, Pose, Robot
+from anyview.robots.model import Arm, Link, Pose, Robot
 from anyview.training.batches import Batches
 from anyview.training.grasps import grasp_points
 from anyview.training.learner import Learner
@@ -78,13 +78,18 @@ def test_the_grasp_point_is_on_the_hand_that_closes(known_by, tmp_path):
     def arm(side, y):
         return Link(side, None, Pose((0, y, 0)), "revolute"), Link(f"{side} tip", side, Pose((0.5, 0, 0)))
 
-    robot, angles = Robot("two", (*arm("left", 0.3), *arm("right", -0.3)), "left tip"), np.linspace([0, 0], [1, -1], 6)
+    arms = tuple(Arm(side, f"{side} tip") for side in ("left", "right"))
+    robot, angles = (
+        Robot("two", (*arm("left", 0.3), *arm("right", -0.3)), "left tip", arms),
+        np.linspace([0, 0], [1, -1], 6),
+    )
     second, action = robot.base_from_links(angles)["right tip"][:, :3, 3], np.zeros((6, 4))
     action[3:, 3] = 1
     names = {keys.STATE: [f"hand2_{axis}" for axis in "xyz"]} if known_by == "state" else None
     spec = ActionSpec("joint_absolute", "joints", 10, (1, 3))
     with DatasetWriter(tmp_path, 10, spec, robot if known_by == "model" else None, names) as writer:
+        hands = robot.base_from_hands(angles) if known_by == "model" else None
         cameras = {"top": Footage(np.zeros((6, 8, 8, 3), np.uint8))}
-        writer.add(Episode(cameras, action, second, robot.base_from_ee(angles), angles))
+        writer.add(Episode(cameras, action, second, robot.base_from_ee(angles), angles, base_from_hands=hands))
     points = grasp_points(Dataset(tmp_path))
     assert points is None if known_by is None else np.allclose(points, second[[3, 3, 3, 3, 4, 5]], atol=1e-6)

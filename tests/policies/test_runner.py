@@ -63,7 +63,7 @@ def test_a_mistyped_run_is_not_looked_up_on_the_hub(trained, monkeypatch):
     [
         (keys.depth("scene"), lambda x: x * 1000, "'scene'.*millimetres"),
         (keys.depth("scene"), lambda x: x[::2, ::2], "'scene'.*Align"),
-        (keys.rgb("scene"), lambda x: x.astype(float), "'scene'.*uint8"),
+        (keys.rgb("scene"), lambda x: x.astype(float), "scene.*uint8"),
         (keys.extrinsics("wrist"), lambda x: x * np.nan, "'wrist'.*missing"),
         (keys.intrinsics("wrist"), lambda x: x.ravel(), "'wrist'.*3×3"),
         (keys.STATE, lambda x: x[:3], "10 finite numbers"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Measured, Segment
+from anyview.cameras.failures import Failure
 from anyview.cameras.lens import Lens
 from anyview.episode import keys
 from anyview.importers.source import Source
@@ -69,7 +70,7 @@ def test_the_page_says_what_was_found_and_stays_small(recorded, tmp_path):
     source = Source(recorded)
     calibration = true_calibration(source)
     scene, joints = calibration.cameras["scene"], len(source.robot.joints)
-    lost = Estimate(None, "The arm is <hidden>.")
+    lost = Estimate(None, Failure.DIAGNOSED, cause="The arm is <hidden>.")
     scene.groups[3] = Group(lost, scene.groups[3].segments, "model")
     scene.groups += [replace(scene.groups[0]) for _ in range(500)]
     scene.latency, calibration.cameras["wrist"].groups = Measured(1.5, 0.25), []

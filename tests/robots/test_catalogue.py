@@ -20,7 +20,7 @@ MOTORS = [f"{x.name}.pos" for x in CATALOGUE["so101"].motors]
 STATE = np.array([[10.0, -60, 45, 30, -20, 0], [-25, 20, -10, 70, 35, 100]])
 
 
-@pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.parametrize("name", [name for name, entry in CATALOGUE.items() if not entry.copies])
 def test_each_robot_moves_as_mujoco_moves_its_model(name, menagerie):
     entry, robot = CATALOGUE[name], load_robot(name)
     model = mujoco_menagerie.get(entry.model[0]).model(entry.model[1])

@@ -162,7 +162,7 @@ def clock(monkeypatch):
     """Gives a function that makes time pass at once."""
     skipped = [0.0]
     late = SimpleNamespace(monotonic=lambda: time.monotonic() + skipped[0], perf_counter=time.perf_counter)
-    for module in ("control.safety.guarded", "serving.server"):
+    for module in ("runtime.safety.guarded", "serving.server"):
         monkeypatch.setattr(f"anyview.{module}.time", late)
     return lambda seconds: skipped.__setitem__(0, skipped[0] + seconds)
 

@@ -15,6 +15,7 @@ from anyview import AnyviewError, Dataset, SimSettings, TrainSettings, load_poli
 from anyview.calibration.recovery import recover as recovery
 from anyview.calibration.recovery.dataset import PreparedDataset
 from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Measured, Segment
+from anyview.cameras.failures import Failure
 from anyview.cameras.lens import Lens
 from anyview.cameras.storage import save_calibration
 from anyview.episode import keys
@@ -63,7 +64,10 @@ def calibrations(truth):
             sound = Estimate(own.base_from_camera, uncertainty=(0.001, 0.1), lens=lens)
             groups = [
                 Group(estimate, [Segment(x, range(source.length(x)), estimate) for x in episodes], "truth")
-                for estimate, episodes in [(sound, [0, 2]), (Estimate(None, "It is hidden."), [UNTRUSTED])]
+                for estimate, episodes in [
+                    (sound, [0, 2]),
+                    (Estimate(None, Failure.DIAGNOSED, cause="It is hidden."), [UNTRUSTED]),
+                ]
             ]
             result.cameras[name] = CameraResult("static", groups, Measured(own.latency, 0.1))
         return result

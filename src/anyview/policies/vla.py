@@ -59,7 +59,9 @@ class VlaHost(Host):
                 return plain(embedded, *inputs, noise=start)
 
             last = inputs[-1]
-            if options or model.rtc_processor is not None:  # Real-time chunking takes gradients.
+            if (
+                any(x is not None for x in options.values()) or model.rtc_processor is not None
+            ):  # Real-time chunking takes gradients.
                 return plain(model, *inputs, noise=noise, **options)
             if noise is None:
                 noise = model.sample_noise((len(last), config.chunk_size, config.max_action_dim), last.device)

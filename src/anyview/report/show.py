@@ -169,7 +169,7 @@ def _policy_panels(name: str, picture: Picture) -> list[Panel]:
 
 def _around_robot(poses: torch.Tensor) -> tuple[tuple[float, float, float], float]:
     """The centre and width of a cube that holds the base and the gripper, with room to spare."""
-    low, high = torch.cat([poses[:, :3, 3], torch.zeros(1, 3)]).aminmax(dim=0)
+    low, high = torch.cat([poses[..., :3, 3].reshape(-1, 3), torch.zeros(1, 3)]).aminmax(dim=0)
     x, y, z = ((low + high) / 2).tolist()
     return (x, y, z), 1.2 * float((high - low).max()) + 0.5
 
@@ -190,5 +190,5 @@ def _draw_gripper(axes: Axes, camera: Camera, base_from_ee: torch.Tensor) -> Non
 def _gripper_pixels(camera: Camera | None, poses: torch.Tensor | None) -> list[list[float] | None] | None:
     if camera is None or poses is None:
         return None
-    pixels, depth = camera.project(poses[:, None, :3, 3])
+    pixels, depth = camera.project(poses[:, :1, :3, 3])
     return [pixel.tolist() if z > 0 else None for pixel, z in zip(pixels[:, 0], depth[:, 0], strict=True)]

@@ -80,7 +80,7 @@ class AnyviewGrootPolicy(Host, GrootPolicy):
             return
         backbone, gripper = (
             self._groot_model.backbone.model.config,
-            batch[self.config.geometry.hand_key][..., :3, 3].reshape(len(batch[keys.STATE]), -1, 3).mean(1),
+            batch[self.config.geometry.hand_key][..., :3, 3].unsqueeze(1).flatten(1, -2).mean(1),
         )
         rows, columns = (encoded["image_grid_thw"][0, 1:] // backbone.vision_config.spatial_merge_size).tolist()
         placement = Placement(
