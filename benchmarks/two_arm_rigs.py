@@ -2,7 +2,8 @@
 
     python benchmarks/two_arm_rigs.py OUT --rigs 0 1
 
-The camera is a cheap one that stands anywhere in front. The SO-101s' zeros are off as in `so101_rigs.py`, and the
+The camera is a cheap one that stands anywhere in front. Without depth, each wrist has one too.
+ The SO-101s' zeros are off as in `so101_rigs.py`, and the
 second stands anywhere beside the first. Errors are distances at the fingertips, between where the calibration and
 where the truth put them in the camera's frame.
 """
@@ -33,12 +34,13 @@ from anyview.robots.model import Pose, Robot
 from anyview.sim.cluttered.world import ClutteredWorld
 from anyview.sim.depth_noise import add_depth_noise
 from anyview.sim.hardware import cheap_camera
-from anyview.sim.rig import CameraSet, SimCamera
+from anyview.sim.rig import EE_FROM_WRIST_CAMERA, CameraSet, SimCamera
 from anyview.sim.rough_model import bare
 from anyview.sim.tasks.task import BOX, RED, Task, add_loose, box_corners, put
 
 FPS = 30
 _SENSOR_NOISE = 2.5  # Grey levels.
+_WRIST_SIZE = (96, 128)
 _CUBES = ("left", "right")
 
 
@@ -46,6 +48,8 @@ _CUBES = ("left", "right")
 class Kind:
     robot_type: str
     camera: str
+    wrist: str
+    """A wrist camera's name, about its arm's."""
     cameras: CameraSet
     centre: tuple[float, float, float]
     rest: tuple[float, ...]
@@ -60,11 +64,11 @@ class Kind:
 
 KINDS = {
     "bi_so101": Kind(
-        "bi_so_follower", "top", CameraSet((-50, 50), (25, 55), (0.65, 0.9), jitter=0.03), (0.2, -0.18, 0.0),
-        tuple(np.radians([0, -95, 90, 65, 0])), (0.1, 0.7), 0.22, (5, 5, 7, 5, 20),
+        "bi_so_follower", "top", "{}_wrist", CameraSet((-50, 50), (25, 55), (0.65, 0.9), jitter=0.03),
+        (0.2, -0.18, 0.0), tuple(np.radians([0, -95, 90, 65, 0])), (0.1, 0.7), 0.22, (5, 5, 7, 5, 20),
     ),
     "aloha": Kind(
-        "aloha", "cam_high", CameraSet((60, 120), (25, 55), (1.0, 1.3), jitter=0.04), (0.0, 0.0, 0.0),
+        "aloha", "cam_high", "cam_{}_wrist", CameraSet((60, 120), (25, 55), (1.0, 1.3), jitter=0.04), (0.0, 0.0, 0.0),
         (0, -0.96, 1.16, 0, -0.3, 0), (0.015, 0.04), 0.33, (0,) * 6,
     ),
 }  # fmt: skip
@@ -104,6 +108,8 @@ def _record(folder: Path, name: str, rig: int, depth: bool, episodes: int, size:
     features = {keys.ACTION: motors, keys.STATE: motors, keys.rgb(camera.name): video}
     if depth:
         features[keys.depth(camera.name)] = video | {"shape": (*size, 1), "info": {"is_depth_map": True}}
+    wrists = [] if depth else [SimCamera(kind.wrist.format(x.name), "wrist", _WRIST_SIZE) for x in robot.arms]
+    features |= {keys.rgb(x.name): video | {"shape": (*x.size, 3)} for x in wrists}
     dataset, shown = LeRobotDataset.create(f"local/{name}", FPS // every, features, folder, kind.robot_type), []
     for _ in range(episodes):
         joints, cubes = (x[::every] for x in _demonstration(robot, kind, rng))
@@ -120,6 +126,8 @@ def _record(folder: Path, name: str, rig: int, depth: bool, episodes: int, size:
             frame = {keys.STATE: state[t], keys.ACTION: state[min(t + 3, len(state) - 1)], keys.rgb(camera.name): rgb}
             if depth:
                 frame[keys.depth(camera.name)] = as_millimetres(add_depth_noise(metres, rng))[..., None]
+            for wrist, hand in zip(wrists, robot.base_from_hands(joints[seen]), strict=False):
+                frame[keys.rgb(wrist.name)] = world.draw(data, wrist, hand @ EE_FROM_WRIST_CAMERA)[0]
             dataset.add_frame(frame | {"task": "Move the red cubes."})
         dataset.save_episode(parallel_encoding=False)
         shown.append(joints)
@@ -212,10 +220,16 @@ def trial(folder: Path, truth: dict[str, np.ndarray], depth: bool, out: Path | N
     start = time.process_time()
     settings = SourceSettings(calibration=(str(folder.with_suffix(".json")),) if depth else ())
     done = run_calibration(folder, settings, None, None, False, out, 1)
-    found, (_, group) = done.calibration, max(done.calibration.groups(), key=lambda x: len(x[1].segments))
+    found, (_, group) = (
+        done.calibration,
+        max(
+            ((name, x) for name, x in done.calibration.groups() if "wrist" not in name),
+            key=lambda x: len(x[1].segments),
+        ),
+    )
     row = {
         "robot": found.robot.name,
-        "trusted": not any(done.result["untrusted"].values()),
+        "trusted": not any(x for name, x in done.result["untrusted"].items() if "wrist" not in name),
         "reason": group.estimate.reason,
     }
     if group.estimate.pose is not None:

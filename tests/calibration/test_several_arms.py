@@ -1,6 +1,7 @@
 """Stock datasets of two arms, and of an arm on a base that drives."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +12,10 @@ import anyview
 from anyview import AnyviewError, Dataset, DatasetWriter, SimSettings, TrainSettings
 from anyview.episode import keys
 from anyview.geometry.poses import pose_error
-from anyview.robots.catalogue import load_robot
+from anyview.robots.catalogue import CATALOGUE, load_robot
 from anyview.robots.model import Pose
-from anyview.robots.pairs import floating, pose_of
+from anyview.robots.pairs import copies_of, floating, pose_of
+from anyview.robots.panda import PANDA
 from anyview.runtime.deployment import Deployment
 from anyview.runtime.policy import load_policy
 from anyview.serving.server import Server
@@ -80,3 +82,31 @@ def test_a_camera_on_a_base_that_drives_is_one_fixed_camera(tmp_path):
     assert camera["trusted"] and camera["spans"] == [[x, 0, length(x)] for x in (0, 1)]
     true = stops.columns[keys.extrinsics("scene")][0]
     assert pose_error(np.array(camera["base_from_camera"]), true, np.array([0.5, 0, 0.1]))[0] < 0.005
+
+
+def test_the_second_arms_wrist_camera_is_found_on_its_own_hand(tmp_path):
+    """One arm's recording, as the second arm of two. The first stands still, somewhere else."""
+    robot = copies_of("pair", PANDA, {"left": Pose((0, 2, 0)), "right": Pose()})
+    anyview.record("can", tmp_path / "one", SimSettings(cameras="wrist", episodes=6), workers=1)
+    one = Dataset(tmp_path / "one")
+    with DatasetWriter(tmp_path / "two", one.fps, robot=robot) as writer:
+        for episode in map(one.episode, range(len(one))):
+            joints = np.c_[episode.joint_positions[[0] * len(episode)], episode.joint_positions]
+            footage = replace(episode.cameras["wrist"], base_from_camera=None)
+            writer.add(anyview.Episode({"right_wrist": footage}, joint_positions=joints))
+    (alone,) = anyview.calibrate(tmp_path / "one", workers=1)["cameras"]
+    (camera,) = anyview.calibrate(tmp_path / "two", workers=1)["cameras"]
+    assert camera["trusted"] == alone["trusted"]
+    assert_allclose(camera["ee_from_camera"], alone["ee_from_camera"], atol=0.01)
+
+
+def test_an_import_gives_every_hands_pose(menagerie, tmp_path):
+    robot, names = load_robot("aloha"), [motor.name for motor in CATALOGUE["aloha"].motors]
+    state = np.random.default_rng(0).uniform(-0.5, 0.5, (3, len(names)))
+    with DatasetWriter(tmp_path / "stock", 50, names={keys.STATE: names}) as writer:
+        writer.add(anyview.Episode({"cam_high": anyview.Footage(np.zeros((3, 8, 8, 3), np.uint8))}, state, state))
+    settings = anyview.ImportSettings(robot="aloha", joint_unit="radians")
+    anyview.import_dataset(tmp_path / "stock", tmp_path / "out", settings, check=False)
+    joints = np.zeros((3, len(robot.joints)))
+    joints[:, np.ravel(robot.arm_joints())] = np.delete(state, [6, 13], axis=1)
+    assert_allclose(Dataset(tmp_path / "out").columns[keys.EE_POSES], robot.base_from_hands(joints), atol=1e-5)

@@ -1,7 +1,7 @@
 """Find where the arms stand against each other, where the robot's model does not say."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -10,10 +10,11 @@ from scipy.spatial.transform import Rotation
 
 from anyview.calibration.methods.colour.bases import refine_base
 from anyview.calibration.methods.colour.camera import parameters_of
-from anyview.calibration.methods.colour.hypotheses import ANY_GAIN
-from anyview.calibration.methods.colour.method import BASIS
+from anyview.calibration.methods.colour.hypotheses import ANY_GAIN, settle_hypothesis
+from anyview.calibration.methods.colour.method import ArmColour
 from anyview.calibration.methods.episodes import spread
-from anyview.calibration.views import Excerpt, OneArm
+from anyview.calibration.methods.method import lens_of
+from anyview.calibration.views import Excerpt, OneArm, parked
 from anyview.cameras.calibration import Calibration, Group
 from anyview.cameras.failures import Failure
 from anyview.cameras.lens import Lens
@@ -26,37 +27,42 @@ from anyview.robots.model import Pose
 
 log = logging.getLogger(__name__)
 
-Calibrate = Callable[[Source, Sequence[str]], Calibration]
 _EPISODES = 8
 _MOST_STD = 0.012  # Metres, in a base's position.
 _MOST_SCATTER = 0.03  # Metres by which the views of a base may disagree.
 
 
-def place_bases(source: Source, calibrate: Calibrate) -> None:
+def place_bases(source: Source) -> None:
     """Place every base that is not placed yet, and have `source` read its joints as that bears out.
 
     Each arm alone is a calibration target, which gives a fixed camera's pose in that arm's own frame. The same camera
     in two arms' frames gives one base in the other's. The first arm settles the lens, so that an error in the focal
-    length moves both alike. From colour, a fit of all arms together then refines it.
+    length moves both alike. A fit of all arms together then refines it. All this is from colour, depth or no depth.
     """
     assert source.robot is not None
-    sample = Excerpt(source, [(x, range(source.length(x))) for x in spread(range(len(source)), _EPISODES)])
+    source.require_motion()
+    sample = parked(source)
+    sample = Excerpt(sample, [(x, range(sample.length(x))) for x in spread(range(len(sample)), _EPISODES)])
     hypotheses, cameras = source.hypotheses, [name for name, mount in source.mounts.items() if mount == "static"]
     found, lenses, names = list[Calibration](), dict[str, Lens](), [arm.name for arm in source.robot.arms]
     for number, name in enumerate(names):
         log.info("Finding the base of arm %r.", name)
         arm = OneArm(sample, number, hypotheses, alone=True, lenses=lenses)
-        found.append(calibrate(arm, cameras))
+        if len(arm.hypotheses) > 1:
+            settle_hypothesis(arm, cameras)
+        found.append(ArmColour().solve(arm, cameras, None, 1))
+        for camera, group in found[-1].groups():
+            group.estimate = replace(group.estimate, lens=lens_of(arm, camera, group))
         if not (cameras := [x for x in cameras if _located(found[-1], x)]):
             reasons = dict.fromkeys(group.estimate.reason or "" for _, group in found[-1].groups())
-            raise _unplaced(name, " ".join([*reasons, *found[-1].skipped.values()]))
+            raise _unplaced(name, " ".join(reasons))
         hypotheses = [replace(arm.whole(arm.hypotheses[0]), gain_std=_gain_std(hypotheses, arm), rough_fit=None)]
         lenses = lenses or _one_lens_each(found[0], [x for x in cameras if keys.intrinsics(x) not in source.columns])
     bases = {name: _base(name, found[0], own, cameras) for name, own in zip(names[1:], found[1:], strict=True)}
     settled = replace(hypotheses[0], robot=hypotheses[0].robot.with_bases(bases), gain_std=0.0)
     settled = replace(settled, rough_fit=_rough_fit(found, cameras[0]))
     groups = [(name, _located(found[0], name)[0]) for name in cameras]
-    if settled.rough_fit is not None and all(group.basis == BASIS for _, group in groups):
+    if settled.rough_fit is not None:
         for own in (x for x in settled.robot.arms if x.base is not None):
             settled, std = refine_base(sample, settled, own, groups)
             log.info(

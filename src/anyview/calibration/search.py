@@ -8,10 +8,10 @@ from typing import cast
 from anyview.calibration.bases import place_bases
 from anyview.calibration.check.diagnosis import consistent
 from anyview.calibration.methods.colour.hypotheses import settle_hypothesis
+from anyview.calibration.methods.method import lens_of
 from anyview.calibration.methods.registry import assign_methods
 from anyview.calibration.views import Excerpt, OneArm, over_whole_episodes, parked
-from anyview.cameras.calibration import Calibration, Group, JointOffsets
-from anyview.cameras.lens import Lens
+from anyview.cameras.calibration import Calibration, JointOffsets
 from anyview.episode import keys
 from anyview.episode.validation import require_intrinsics, require_poses
 from anyview.errors import AnyviewError, require_choice
@@ -76,22 +76,13 @@ def require_sound(source: Source, cameras: Sequence[str]) -> None:
         raise AnyviewError(f"{keys.EE_POSE} does not follow the joints. {fault.cause}.")
 
 
-def lens_of(source: Source, camera: str, group: Group) -> Lens | None:
-    """Return a group's fitted lens, or else its first frame's intrinsics, with any distortion that the user gave."""
-    lens, intrinsics = group.estimate.lens, source.column(keys.intrinsics(camera), group.segments[0].episode)
-    if lens is None and intrinsics is not None:
-        lens = Lens(intrinsics[group.segments[0].frames.start].astype(float), source.size(camera))
-    given = source.given[camera].lens if camera in source.given else None
-    return lens if given is None or lens is None else replace(given, intrinsics=lens.intrinsics)
-
-
 def settle_joints(source: Source) -> None:
     """Choose how the joints are read, where the dataset allows more than one way, and place the arms' bases.
 
     If the pictures bear out none of the robots that `robot_type` suggests, a stored hand pose does without them.
     """
     if source.robot is not None and not source.robot.placed:
-        place_bases(source, lambda arm, cameras: calibrate_source(arm, cameras, workers=1))
+        place_bases(source)
     if len(source.hypotheses) < 2:
         return
     try:

@@ -12,9 +12,9 @@ from anyview.calibration.explain.survey import Explanations
 from anyview.calibration.icp.pooling import agreeing_group
 from anyview.calibration.mends import MendedSource, Mends
 from anyview.calibration.methods.episodes import kinematics_of, whole
-from anyview.calibration.methods.method import Shot
+from anyview.calibration.methods.method import Shot, lens_of
 from anyview.calibration.methods.registry import assign_methods
-from anyview.calibration.search import calibrate_source, lens_of
+from anyview.calibration.search import calibrate_source
 from anyview.cameras.calibration import Calibration, CameraResult, Estimate, Group, JointOffsets, Measured
 from anyview.cameras.failures import Failure
 from anyview.episode import keys

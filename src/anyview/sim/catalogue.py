@@ -6,15 +6,15 @@ from importlib import import_module
 
 from anyview.errors import AnyviewError, require_choice
 from anyview.robots.model import Robot
-from anyview.sim import env
 from anyview.sim.base import SimEnv
+from anyview.sim.env import ArmEnv
 from anyview.sim.rig import SimCamera
 from anyview.sim.settings import SimSettings
 from anyview.sim.tasks import TASKS
 from anyview.sim.two_arms import TWO_ARM_TASKS, TwoArmEnv
 
 OUTSIDE = ("robosuite", "maniskill")
-"""Each is a module here, with a function `make` like the built-in one's."""
+"""Each is a module here, with a function `make` that takes the task, the cameras and the settings."""
 
 
 def make_env(task: str, cameras: Sequence[SimCamera], settings: SimSettings) -> SimEnv:
@@ -23,7 +23,7 @@ def make_env(task: str, cameras: Sequence[SimCamera], settings: SimSettings) -> 
         require_choice("task", task.lower(), [*TASKS, *TWO_ARM_TASKS])
         if task.lower() in TWO_ARM_TASKS:
             return TwoArmEnv(task.lower(), cameras, settings)
-        return env.make(task, cameras, settings)
+        return ArmEnv(task, cameras, settings=settings)
     require_choice("simulator", simulator.lower(), OUTSIDE)
     if settings.world != "plain" or settings.hardware != "ideal":
         raise AnyviewError(

@@ -54,7 +54,24 @@ class ArmEnv(SimEnv):
         webcam: bool = False,
         world: WorldKind = "plain",
         hardware: Hardware = "ideal",
+        settings: SimSettings | None = None,
     ) -> None:
+        """Take the options of `anyview record` one by one, or whole as `settings`, which then count alone."""
+        settings = settings or SimSettings(
+            miscalibration=miscalibration,
+            lab=lab,
+            depth_noise=depth_noise,
+            labs=1 if own_rig else None,
+            bump=bump,
+            actions=actions,
+            fixed_scene=fixed_scene,
+            poses=poses,
+            no_depth=no_depth,
+            webcam=webcam,
+            world=world,
+            hardware=hardware,
+        )
+        cheap = settings.hardware == "cheap"
         self.task, self.render_mode = find_task(task), render_mode
         self.workspace = Workspace(self.task.centre, self.task.corners, self.task.stand)
         self.instruction, self.step_limit = self.task.instruction, self.task.step_limit
@@ -64,30 +81,17 @@ class ArmEnv(SimEnv):
         self.task.add_objects(spec)
         self.model = spec.compile()
         self.data = mujoco.MjData(self.model)
-        self.arm = (CheapArm if hardware == "cheap" else ArmController)(self.model, self.data, actions)
+        self.arm = (CheapArm if cheap else ArmController)(self.model, self.data, settings.actions or "ee_delta")
         self.actions = self.arm.actions
-        settings = SimSettings(
-            miscalibration=miscalibration,
-            lab=lab,
-            depth_noise=depth_noise,
-            labs=1 if own_rig else None,
-            bump=bump,
-            fixed_scene=fixed_scene,
-            poses=poses,
-            no_depth=no_depth,
-            webcam=webcam,
-            world=world,
-            hardware=hardware,
-        )
         super().__init__(parse_cameras(cameras) if isinstance(cameras, str) else cameras, settings)
         self._ideal_cameras = self.cameras
         self._renderers: list[Renderer] = []
         self._videos: dict[str, VideoStream] = {}
         # The joints and the cameras' poses before each of the last few actions, for pictures that come late.
         self._past: deque[tuple[np.ndarray, list[np.ndarray]]] = deque(maxlen=LATENCY[1])
-        self._earlier = mujoco.MjData(self.model) if hardware == "cheap" else None
+        self._earlier = mujoco.MjData(self.model) if cheap else None
         self.cluttered = None
-        if world == "cluttered":  # Numba and the meshes take seconds to load.
+        if settings.world == "cluttered":  # Numba and the meshes take seconds to load.
             from anyview.robots.catalogue import load_robot
             from anyview.sim.cluttered.world import ClutteredWorld
 
@@ -185,13 +189,6 @@ class ArmEnv(SimEnv):
         if camera.placement == OWN:
             raise AnyviewError(f"Only an outside simulator's task has `{OWN}` cameras. Try `fixed`.")
         return EE_FROM_WRIST_CAMERA, WRIST_FIELD_OF_VIEW
-
-
-def make(task: str, cameras: Sequence[SimCamera], settings: SimSettings) -> ArmEnv:
-    names = ("lab", "depth_noise", "bump", "fixed_scene", "poses", "no_depth", "webcam", "world", "hardware")
-    same = {name: getattr(settings, name) for name in names}
-    actions = settings.actions or "ee_delta"
-    return ArmEnv(task, cameras, settings.miscalibration, own_rig=settings.labs is not None, actions=actions, **same)
 
 
 for _name, _task in TASKS.items():

@@ -10,13 +10,14 @@ from anyview.calibration.icp.bodies import Body, known_body
 from anyview.calibration.icp.gripper import learn_gripper
 from anyview.calibration.icp.locate import locate
 from anyview.calibration.icp.pooling import pool
+from anyview.calibration.methods.colour.camera import Term
 from anyview.calibration.methods.depth_reader import DepthReader
 from anyview.calibration.methods.episodes import each_episode, kinematics_of, spread, whole
 from anyview.calibration.methods.method import Input, missing, stored_poses
 from anyview.calibration.segments import keyframes, locate_segments, still_spans
-from anyview.calibration.terms.adjustment import View, adjust
+from anyview.calibration.terms.adjustment import View, adjust, adjust_from
 from anyview.calibration.terms.depth_views import ArmView
-from anyview.calibration.terms.kinematics import Kinematics
+from anyview.calibration.terms.kinematics import Correction, Kinematics
 from anyview.calibration.terms.posterior import Terms
 from anyview.cameras.calibration import Calibration, Estimate, Group, JointOffsets, Segment
 from anyview.cameras.failures import Failure
@@ -57,11 +58,18 @@ class ArmDepth:
         # A turn of the first joint is a turn of the camera about the base. One of the last is a learned hand's shape.
         arm, learned = kinematics.arm(), bool(missing(recording, cameras[0], Input.MODEL))
         free = [x for x in (arm[:-1] if learned else arm) if x not in kinematics.azimuths()]
-        adjustment = adjust(
-            Terms.ideal(kinematics, cameras, free, offsets, depth=True),
-            lambda camera, correction: solver(camera, correction).pooled_views(sample),
-            lambda camera: DepthReader(recording, camera).rough_latency(sample),
-            lambda camera, correction: solver(camera, correction).quick_views(sample, stills),
+        ideal, adjustment = Terms.ideal(kinematics, cameras, free, offsets, depth=True), None
+
+        def pooled(camera: str, correction: Correction) -> list[View]:
+            return solver(camera, correction).pooled_views(sample)
+
+        def quick(camera: str, correction: Correction) -> list[View]:
+            return solver(camera, correction).quick_views(sample, stills)
+
+        if (start := _from_colour(recording, ideal, guesses)) is not None:
+            adjustment = adjust_from(start, pooled, quick)
+        adjustment = adjustment or adjust(
+            ideal, pooled, lambda x: DepthReader(recording, x).rough_latency(sample), quick
         )
         groups = {x: solver(x, adjustment.terms.correction(x)).groups(tuple(episodes)) for x in cameras}
         found = adjustment.calibration(groups, dict.fromkeys(cameras, "static"))
@@ -70,6 +78,21 @@ class ArmDepth:
             hidden = [(names[x], f"{camera}'s azimuth") for x in kinematics.azimuths()[:1] for camera in cameras]
             found.inseparable[:0] = [*hidden, (names[arm[-1]], "the hand's shape")] if learned else hidden
         return found
+
+
+def _from_colour(recording: Source, ideal: Terms, guesses: dict[str, Guesses]) -> Terms | None:
+    """Take the rough fit that settled the joints' unit or the arms' bases, if there was one, and add it to `guesses`.
+
+    A search in depth alone loses a small arm whose zeros are off, all the more beside another that moves.
+    """
+    hypothesis = recording.hypotheses[0] if recording.hypotheses else None
+    if hypothesis is None or (rough := hypothesis.rough_fit) is None or rough.camera not in guesses:
+        return None
+    for own in guesses[rough.camera].values():
+        own.append(np.linalg.inv(rough.camera_from_base))
+    rolls = [own[-1] for own in hypothesis.robot.arm_joints() if hypothesis.free_roll]
+    start = ideal.near(rough.zeros, rolls)
+    return start.with_latency(rough.camera, rough.camera_terms[Term.LATENCY]) if recording.fps else start
 
 
 def learned_body(frames: DepthReader) -> Body | None:

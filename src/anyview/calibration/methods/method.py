@@ -1,12 +1,14 @@
 """What a calibration method is, and what it sees of a source."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum
 from typing import Protocol
 
 import numpy as np
 
-from anyview.cameras.calibration import Calibration, JointOffsets
+from anyview.cameras.calibration import Calibration, Group, JointOffsets
+from anyview.cameras.lens import Lens
 from anyview.episode import keys
 from anyview.episode.episode import Mount
 from anyview.geometry.poses import is_pose
@@ -70,3 +72,12 @@ def stored_poses(recording: Source, shot: Shot) -> list[np.ndarray]:
     """Return the poses worth trying before a search: the shot's stored one, and then the other fixed cameras'."""
     others = (x for x, mount in recording.mounts.items() if x != shot[0] and mount == "static")
     return [pose for x in (shot[0], *others) if (pose := stored_pose(recording, (x, shot[1]))) is not None]
+
+
+def lens_of(source: Source, camera: str, group: Group) -> Lens | None:
+    """Return a group's fitted lens, or else its first frame's intrinsics, with any distortion that the user gave."""
+    lens, intrinsics = group.estimate.lens, source.column(keys.intrinsics(camera), group.segments[0].episode)
+    if lens is None and intrinsics is not None:
+        lens = Lens(intrinsics[group.segments[0].frames.start].astype(float), source.size(camera))
+    given = source.given[camera].lens if camera in source.given else None
+    return lens if given is None or lens is None else replace(given, intrinsics=lens.intrinsics)

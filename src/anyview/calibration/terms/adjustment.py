@@ -144,6 +144,14 @@ def adjust(
     return plain if plain.terms.is_ideal else Adjustment(ideal)
 
 
+def adjust_from(start: Terms, survey: Survey, quick: Survey) -> Adjustment | None:
+    """Fit the terms from values that another method has found roughly. None if no camera is then trusted."""
+    terms = _descend(start, _surveyed(start, quick), _ROUGH[3:], False).terms
+    views = _trusted(_surveyed(terms, survey)) if terms.is_plausible else []
+    final = _descend(terms, views, (FINE,) * _FINE_STEPS, choose=True)
+    return final if final.equations and final.terms.is_plausible else None
+
+
 def _surveyed(terms: Terms, survey: Survey) -> list[View]:
     return [replace(view) for camera in terms.cameras for view in survey(camera, terms.correction(camera))]
 

@@ -45,6 +45,8 @@ class Terms:
     """With every block free: what the data alone can say. None until they have been fitted."""
     doubt: np.ndarray | None = None
     """The expected squared error of `values`."""
+    centre: np.ndarray | float = 0.0
+    """The values that count as ideal. A wrist that turns fully has its own."""
 
     @classmethod
     def ideal(
@@ -68,11 +70,11 @@ class Terms:
 
     @property
     def is_ideal(self) -> bool:
-        return not self.values[self.free].any()
+        return not (self.values - self.centre)[self.free].any()
 
     @property
     def is_plausible(self) -> bool:
-        return bool((np.abs(self.values) <= _PLAUSIBLE * self.priors[:, 0])[self.free].all())
+        return bool((np.abs(self.values - self.centre) <= _PLAUSIBLE * self.priors[:, 0])[self.free].all())
 
     @property
     def names(self) -> list[str]:
@@ -93,9 +95,16 @@ class Terms:
         values[self.seen_by(camera)[-2]] = frames
         return replace(self, values=values)
 
+    def near(self, zeros: np.ndarray, rolls: Sequence[int]) -> Terms:
+        """Start the free joints from these zeros. Those of the joints in `rolls` become their ideal ones."""
+        values = np.where(
+            self.free & (np.arange(len(self.values)) < len(zeros)), np.resize(zeros, len(self.values)), self.values
+        )
+        return replace(self, values=values, centre=values * self.free * np.isin(range(len(values)), rolls))
+
     def stepped(self, information: np.ndarray, gradient: np.ndarray, choose: bool) -> Terms:
         """Take a Gauss-Newton step. With `choose`, blocks that the data do not demand go back to their ideal."""
-        free, values = self.free, self.values.copy()
+        free, values = self.free, self.values - self.centre
         information = information[np.ix_(free, free)]
         blocks = np.append(np.zeros(len(self.joints), int), 1 + np.arange(2 * len(self.cameras)))[free]
         model = _Model(information, information @ values[free] - gradient[free], self.priors[free], blocks)
@@ -103,7 +112,7 @@ class Terms:
         values[free] = model.posterior(adopted)[0]
         full = np.zeros((2, len(values), len(values)))
         full[np.ix_(np.arange(2), free, free)] = model.posterior(set(blocks))[1], model.doubt(adopted)
-        return replace(self, values=values, covariance=full[0], doubt=full[1])
+        return replace(self, values=values + self.centre, covariance=full[0], doubt=full[1])
 
     @property
     def std(self) -> np.ndarray:
