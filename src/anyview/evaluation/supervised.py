@@ -67,7 +67,9 @@ class SupervisedRun:
     def __init__(self, env: SimEnv, rig: Rig, history: int = 1) -> None:
         self._env, self._history, self.supervisor = env, history, Supervisor(rig)
         self._counts = {"calibration_steps": 0, "held_steps": 0, "bumps": 0}
-        self._last = env.express(np.append(np.zeros(6), OPEN)) if rig.tracked else np.empty(0)
+        self._last = np.empty(0)
+        if rig.tracked and rig.robot is not None:
+            self._last = env.express(np.tile([*np.zeros(6), OPEN], len(rig.robot.arms)))
 
     def summary(self) -> dict[str, Any]:
         return {"trusted": self.supervisor.trusted, **self._counts}
