@@ -1,11 +1,10 @@
 """Calibrate stock LeRobot datasets of an ALOHA and of two SO-101s, drawn from their meshes in the cluttered world.
 
-    python benchmarks/two_arm_rigs.py OUT --rigs 0 1
+    python benchmarks/two_arm_rigs.py OUT
 
-The camera is a cheap one that stands anywhere in front. Without depth, each wrist has one too.
- The SO-101s' zeros are off as in `so101_rigs.py`, and the
-second stands anywhere beside the first. Errors are distances at the fingertips, between where the calibration and
-where the truth put them in the camera's frame.
+The camera is a cheap one that stands anywhere in front. Without depth, each wrist has one too. The SO-101s' zeros
+are off as in `so101_rigs.py`, and the second stands anywhere beside the first. Errors are distances at the
+fingertips, between where the calibration and where the truth put them in the camera's frame.
 """
 
 import json
@@ -97,8 +96,6 @@ def _record(folder: Path, name: str, rig: int, depth: bool, episodes: int, size:
     offsets = np.zeros(len(robot.joints))
     for own in robot.arm_joints():
         offsets[own] = rng.uniform(-1, 1, len(own)) * np.radians(kind.most_offsets)
-    if depth:  # ICP finds zeros that are a few degrees off, and not a roll that is anywhere.
-        offsets = offsets.clip(-np.radians(5), np.radians(5))
     task, model = _task(kind), _model(robot)
     data, world = mujoco.MjData(model), ClutteredWorld(model, task, robot, max(size), depth)
 
@@ -249,7 +246,7 @@ def trial(folder: Path, truth: dict[str, np.ndarray], depth: bool, out: Path | N
 
 def main(
     out: tyro.conf.Positional[Path],
-    rigs: tuple[int, ...] = (10, 11, 12),
+    rigs: tuple[int, ...] = (10, 11),
     robots: tuple[str, ...] = tuple(KINDS),
     depths: tuple[bool, ...] = (False, True),
 ) -> None:
