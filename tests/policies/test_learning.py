@@ -1,11 +1,15 @@
 """Each host and geometry that a study compares learns to act on what that geometry gives it, and on nothing else."""
 
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 from accelerate import Accelerator
 
-from anyview import ActionSpec, Dataset, DatasetWriter, Episode, Footage, TrainSettings
+from anyview import ActionSpec, AnyviewError, Dataset, DatasetWriter, Episode, Footage, TrainSettings
 from anyview.geometry.placement import centred_intrinsics, look_at, rigid
 from anyview.runtime.policy import Policy
 from anyview.studies.catalogue import STUDIES
@@ -14,9 +18,17 @@ from anyview.training.learner import Learner
 from anyview.training.plan import make_plan
 
 SIZE, FRAMES, MOST_STEPS = (32, 32), 2, 400
-COMPARED = sorted(
-    {(x.train.policy, x.train.geometry) for study in STUDIES.values() for x in study.cells(study.defaults)}, key=str
-)
+
+
+def compared():
+    """The hosts and geometries of every study, small or at full size."""
+    found = set()
+    for study in STUDIES.values():
+        cells = study.cells(study.defaults)
+        with suppress(AnyviewError):  # Those on RoboCasa's files have the pairs that are added below.
+            cells += study.cells(replace(study.defaults, size="full"))
+        found |= {(x.train.policy, x.train.geometry) for x in cells}
+    return sorted(found | set(product(("smolvla", "pi05"), ("rgb", "rays", "pointmap"))) - {("pi05", "rays")}, key=str)
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +58,7 @@ def two_cases(tmp_path_factory):
     return {by_colour: write(by_colour) for by_colour in (True, False)}
 
 
-@pytest.mark.parametrize(("host", "geometry"), COMPARED)
+@pytest.mark.parametrize(("host", "geometry"), compared())
 def test_it_learns_to_tell_two_cases_apart(two_cases, tiny, host, geometry):
     dataset, is_vla = two_cases[geometry == "rgb"], host in ("smolvla", "pi05")
     settings = TrainSettings(

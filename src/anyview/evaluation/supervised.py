@@ -69,7 +69,7 @@ class SupervisedRun:
         self._counts = {"calibration_steps": 0, "held_steps": 0, "bumps": 0}
         self._last = np.empty(0)
         if rig.tracked and rig.robot is not None:
-            self._last = env.express(np.tile([*np.zeros(6), OPEN], len(rig.robot.arms)))
+            self._last = env.express(np.tile([*np.zeros(6), OPEN], len(rig.robot.each_arm())))
 
     def summary(self) -> dict[str, Any]:
         return {"trusted": self.supervisor.trusted, **self._counts}

@@ -103,12 +103,16 @@ class Rig:
         return next(view.camera.terms for view in self.bundle.views if view.name == name)
 
 
-def fit_rig(placements: Sequence[Placement], freedom: Freedom, most_frames: int = _MOST_FRAMES) -> Rig | None:
-    """Give each placement that was found its estimate. None if none was, or none fits."""
+def fit_rig(placements: Sequence[Placement], freedom: Freedom, most_frames: int | None = None) -> Rig | None:
+    """Give each placement that was found its estimate. None if none was, or none fits.
+
+    Several arms get more frames, since a camera that shows them all stands further off.
+    """
     found = sorted((x for x in placements if x.found), key=lambda x: -len(x.segments) * _location(x).score)
     if not found:
         return None
     lenses, views, arm = dict[str, Placement](), [], _location(found[0]).arm
+    most_frames = most_frames or _MOST_FRAMES * len(arm.trajectory.robot.each_arm())
     for placement in found:
         if (name := _lens_of(placement, lenses)) is None:
             lenses[name := f"{placement.video.camera} {len(lenses)}"] = placement
