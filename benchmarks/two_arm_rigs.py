@@ -228,6 +228,7 @@ def trial(folder: Path, truth: dict[str, np.ndarray], depth: bool, out: Path | N
         "robot": found.robot.name,
         "trusted": not any(x for name, x in done.result["untrusted"].items() if "wrist" not in name),
         "reason": group.estimate.reason,
+        "mounts": {name: x.mount for name, x in found.cameras.items()},
     }
     if group.estimate.pose is not None:
         camera_from_base, true = np.linalg.inv(group.estimate.pose), np.linalg.inv(truth["base_from_camera"])

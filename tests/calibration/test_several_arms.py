@@ -26,6 +26,7 @@ from anyview.serving.settings import ServerSettings
 def test_a_stock_dataset_of_two_arms_is_calibrated_trained_on_and_served(menagerie, tmp_path, name, depth, most_mm):
     folder, truth = two_arm_rigs.record_rig(tmp_path, name, 1, depth, episodes=2, size=(300, 400), every=3)
     found = two_arm_rigs.trial(folder, truth, depth, out=tmp_path / "calibrated")
+    assert all(("wrist" in camera) == (mount == "wrist") for camera, mount in found["mounts"].items())
     assert found["trusted"] and max(*found["fingertips_mm"], found["second_base_mm"]) < most_mm
 
     result = anyview.train(tmp_path / "calibrated", tmp_path / "run", TrainSettings(steps=2, batch_size=2), check=False)

@@ -69,9 +69,14 @@ def _sample(recording: Source) -> list[int]:
 
 
 def _on_wrist(video: Video, arm: ArmParameters, freedom: Freedom) -> bool:
-    """Before a bare wall, a fixed camera's picture changes wherever there is anything to see. It shows the arm, too."""
+    """Tell whether a camera rides on a hand: its picture moves with the arm, and its name or a search bears that out.
+
+    Before a bare wall, a fixed camera's picture changes wherever there is anything to see. It shows the arm, too.
+    """
     if not video.moves_with_arm():
         return False
+    if "wrist" in video.camera.lower():
+        return True
     longest = max(_sample(video.recording), key=video.recording.length)
     segment = Stretch(longest, range(video.recording.length(longest)))
     location = Locator(arm, freedom, video.given_terms(segment), *video.flow_clips([segment], SEARCH_FRAMES)).locate()
