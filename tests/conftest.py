@@ -24,6 +24,14 @@ def private_caches(tmp_path_factory):
     os.environ["HF_DATASETS_CACHE"] = str(tmp_path_factory.mktemp("datasets"))
 
 
+@pytest.fixture(autouse=True)
+def ordinary_priority():
+    """LeRobot's AV1 encoder leaves a root process at real-time priority, where it starves the other tests."""
+    yield
+    if hasattr(os, "sched_setscheduler"):
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 @pytest.fixture
 def menagerie(monkeypatch):
     from support import shared_file

@@ -17,7 +17,8 @@ from anyview.training.batches import Batches
 from anyview.training.learner import Learner
 from anyview.training.plan import make_plan
 
-SIZE, FRAMES, MOST_STEPS = (32, 32), 2, 400
+SIZE, FRAMES, MOST_STEPS = (40, 40), 2, 400
+QUICK = {"groot": {"tune_visual": False, "tune_llm": False}}
 
 
 def compared():
@@ -60,17 +61,18 @@ def two_cases(tmp_path_factory):
 
 @pytest.mark.parametrize(("host", "geometry"), compared())
 def test_it_learns_to_tell_two_cases_apart(two_cases, tiny, host, geometry):
-    dataset, is_vla = two_cases[geometry == "rgb"], host in ("smolvla", "pi05")
+    dataset, shrunk = two_cases[geometry == "rgb"], host in ("smolvla", "pi05")
     settings = TrainSettings(
         policy=host,
         geometry=geometry,
-        size=None if is_vla else "small",
+        encoder="light" if (host, geometry) == ("smolvla", "rays") else "auto",  # Its own takes 2 s a step.
+        size=None if shrunk else "small",
         crop=1,
         augment="off",
         aux_loss="off",
         held_out=0,
     )
-    plan = make_plan(dataset, settings, tiny(host) if is_vla else {}, "cpu", cache=False)
+    plan = make_plan(dataset, settings, (tiny(host) if shrunk else {}) | QUICK.get(host, {}), "cpu", cache=False)
     learner = Learner(plan, plan.rows, None, 0, Accelerator(cpu=True))
     learner.scheduler = torch.optim.lr_scheduler.LambdaLR(learner.optimizer, lambda _: 1)
     learner.scheduler.base_lrs = [2e-3] * len(learner.optimizer.param_groups)
