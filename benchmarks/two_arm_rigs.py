@@ -109,9 +109,9 @@ def _record(folder: Path, name: str, rig: int, depth: bool, episodes: int, size:
     features |= {keys.rgb(x.name): video | {"shape": (*x.size, 3)} for x in wrists}
     dataset, shown = LeRobotDataset.create(f"local/{name}", FPS // every, features, folder, kind.robot_type), []
     for _ in range(episodes):
-        joints, cubes = (x[::every] for x in _demonstration(robot, kind, rng))
+        joints, cubes = _demonstration(robot, kind, rng)
         state = _readings(robot, joints - offsets).astype(np.float32)
-        for t in range(len(joints)):
+        for t in range(0, len(joints), every):
             data.qpos[: joints.shape[1]] = joints[seen := max(t - camera.latency, 0)]
             for cube, centre in zip(_CUBES, cubes[seen], strict=True):
                 put(data, cube, centre)
@@ -127,7 +127,7 @@ def _record(folder: Path, name: str, rig: int, depth: bool, episodes: int, size:
                 frame[keys.rgb(wrist.name)] = world.draw(data, wrist, hand @ EE_FROM_WRIST_CAMERA)[0]
             dataset.add_frame(frame | {"task": "Move the red cubes."})
         dataset.save_episode(parallel_encoding=False)
-        shown.append(joints)
+        shown.append(joints[::every])
     dataset.finalize()
     (fx, _, cx), (_, fy, cy) = camera.intrinsics[:2]
     lens = {"fx": fx, "fy": fy, "ppx": cx, "ppy": cy, "height": size[0], "width": size[1]}

@@ -24,7 +24,9 @@ from anyview.serving.settings import ServerSettings
 
 @pytest.mark.parametrize(("name", "depth", "most_mm"), [("bi_so101", False, 10), ("aloha", True, 5)])
 def test_a_stock_dataset_of_two_arms_is_calibrated_trained_on_and_served(menagerie, tmp_path, name, depth, most_mm):
-    folder, truth = two_arm_rigs.record_rig(tmp_path, name, 1, depth, episodes=2, size=(300, 400), every=3)
+    folder, truth = two_arm_rigs.record_rig(
+        tmp_path, name, 1, depth, episodes=2, size=(300, 400) if depth else (480, 640), every=3
+    )
     found = two_arm_rigs.trial(folder, truth, depth, out=tmp_path / "calibrated")
     assert all(("wrist" in camera) == (mount == "wrist") for camera, mount in found["mounts"].items())
     assert found["trusted"] and max(*found["fingertips_mm"], found["second_base_mm"]) < most_mm

@@ -58,12 +58,9 @@ class Viewer:
                     self._stream.log([name, "robot", link.name, str(number)], self._skin(shape), static=True)
         if (hands := observation.get(keys.EE_POSES, observation.get(keys.EE_POSE))) is not None:
             hands = np.reshape(hands, (-1, 4, 4))
-            axes = {
-                "origins": hands[:, :3, 3].repeat(3, 0),
-                "vectors": _AXIS_LENGTH * hands[:, :3, :3].mT.reshape(-1, 3),
-            }
+            origins, axes = hands[:, :3, 3].repeat(3, 0), _AXIS_LENGTH * hands[:, :3, :3].mT.reshape(-1, 3)
             colours = np.tile(255 * np.eye(3, dtype=np.uint8), (len(hands), 1))
-            self._stream.log([name, "end effector"], self._rr.Arrows3D(**axes, colors=colours))
+            self._stream.log([name, "end effector"], self._rr.Arrows3D(origins=origins, vectors=axes, colors=colours))
         if note is not None:
             self._stream.log([name, "status"], self._rr.TextLog(note))
         self._frames[name] += 1

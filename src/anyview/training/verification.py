@@ -203,8 +203,8 @@ class Verification:
             poses = columns.setdefault(keys.extrinsics(name), dataset.columns[keys.extrinsics(name)].astype(np.float32))
             doubted = any(x["camera"] in (name, None) and x["repair"] for x in faults) and name in found.cameras
             unproven = found.cameras[name].untrusted() if doubted else []
-            before = [x for x in dataset.untrusted([name]) if not solution.is_trusted((name, x))]
-            for episode in {*lost, *unproven, *before}:
+            still_untrusted = [x for x in dataset.untrusted([name]) if not solution.is_trusted((name, x))]
+            for episode in {*lost, *unproven, *still_untrusted}:
                 poses[dataset.rows(episode)] = np.nan
         if posed := [x for x in lacking if all(solution.is_trusted((name, x)) for name in source.mounts)]:
             said.append(f"The poses of {episodes_in_words(posed)} were found for this run.")
