@@ -35,7 +35,7 @@ def test_a_stock_dataset_of_two_arms_is_calibrated_trained_on_and_served(menager
     assert (result["geometry"], result["aux_loss"]) == ("canonical", True)
     deployment = Deployment(load_policy(tmp_path / "run"))
     assert [x.arm for x in deployment.policy.config.geometry.virtual_cameras] == [0, 0, 1, 1]
-    stock = {key: x[0] for key, x in Dataset(folder).episode(0, [0]).columns().items()}
+    stock = {key: x[0] for key, x in Dataset(folder).episode(1, [0]).columns().items()}  # On the last table.
     server = Server(deployment, ServerSettings(port=0))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(server.run)
