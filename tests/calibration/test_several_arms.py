@@ -10,9 +10,14 @@ from numpy.testing import assert_allclose
 
 import anyview
 from anyview import AnyviewError, Dataset, DatasetWriter, SimSettings, TrainSettings
+from anyview.calibration.methods.colour.bundle import ArmParameters, JointTerm
+from anyview.calibration.methods.colour.clips import Trajectory
+from anyview.calibration.methods.colour.contours import Contours
+from anyview.calibration.methods.colour.priors import Freedom
 from anyview.episode import keys
 from anyview.geometry.poses import pose_error
 from anyview.robots.catalogue import CATALOGUE, load_robot
+from anyview.robots.mesh import robot_mesh
 from anyview.robots.model import Pose
 from anyview.robots.pairs import copies_of, floating, pose_of
 from anyview.robots.panda import PANDA
@@ -113,3 +118,20 @@ def test_an_import_gives_every_hands_pose(menagerie, tmp_path):
     joints = np.zeros((3, len(robot.joints)))
     joints[:, np.ravel(robot.arm_joints())] = np.delete(state, [6, 13], axis=1)
     assert_allclose(Dataset(tmp_path / "out").columns[keys.EE_POSES], robot.base_from_hands(joints), atol=1e-5)
+
+
+@pytest.mark.parametrize(("lines_of_second", "agreement"), [(100, 0), (5, 1)])
+def test_an_arm_that_is_drawn_in_empty_space_refutes_the_fit_unless_it_hardly_shows(lines_of_second, agreement):
+    arms = np.repeat([0, 1], [100, lines_of_second])
+    blank, strengths = np.zeros((len(arms), 3)), (arms == 0)[:, None] * np.ones(3)
+    lines = Contours(arms, arms, blank, blank[:, :2], (48, 64), blank, strengths, blank, arms >= 0, 1, arms)
+    assert lines.agreement == pytest.approx(agreement, abs=0.01)
+
+
+def test_a_rough_fit_cannot_swing_the_camera_about_one_arm(menagerie):
+    robot = load_robot("aloha")
+    moved = {link.name: arm for link, arm in zip(robot.links, robot_mesh(robot).arm_of_link, strict=True)}
+    assert [moved[arm.fingertips] for arm in robot.arms] == [0, 1] and moved[robot.links[0].name] == -1
+    arm = ArmParameters.as_recorded(Trajectory(robot, np.zeros((2, len(robot.joints))), np.array([0, 2]), 30))
+    rough, fine = (Freedom().prior(arm, x).std[JointTerm.ZERO, np.array(robot.arm_joints())[:, 0]] for x in (0, 1))
+    assert not rough.any() and fine.all()

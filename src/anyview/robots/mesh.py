@@ -35,6 +35,15 @@ class RobotMesh:
         return self.link_of_vertex[self.faces[:, 0]]
 
     @cached_property
+    def arm_of_link(self) -> np.ndarray:
+        """The number of the arm whose first joint moves each link, or -1."""
+        robot = self.robot
+        arms = {robot.joints[own[0]].name: number for number, own in enumerate(robot.arm_joints()) if own}
+        for link in robot.links:
+            arms.setdefault(link.name, arms.get(link.parent or "", -1))
+        return np.array([arms[link.name] for link in robot.links])
+
+    @cached_property
     def _runs(self) -> list[tuple[int, slice]]:
         links, starts, counts = np.unique(self.link_of_vertex, return_index=True, return_counts=True)
         return [(link, slice(start, start + count)) for link, start, count in zip(links, starts, counts, strict=True)]

@@ -13,6 +13,7 @@ from anyview.geometry.raster import rasterise
 from anyview.robots.mesh import RobotMesh
 
 _LINES_ACROSS = 80  # To a picture's width.
+_PLAIN_VIEW = 0.3  # Of an equal share of the moving outline.
 _MARGIN = np.ones((3, 3), np.uint8)
 
 
@@ -40,6 +41,8 @@ class Contours(Marks):
     moving: np.ndarray
     """Whether other frames show what is behind the arm here."""
     frame_count: int
+    arms: np.ndarray
+    """The number of each line's arm, or -1."""
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -62,8 +65,15 @@ class Contours(Marks):
 
     @property
     def agreement(self) -> float:
-        """Of the edges near the moving outline that may be the arm's, the share that lie on it, beyond chance."""
-        return float(self.support()[self.moving].sum() / max(self.evidence, 1))
+        """Of the edges near the moving outline that may be the arm's, the share that lie on it, beyond chance.
+
+        With several arms it is that of the worst one in plain view, since one alone can fit a wrong camera.
+        """
+        support, strengths, arms = (x[self.moving] for x in (self.support(), self.strengths.max(1), self.arms))
+        parts = [np.ones(len(arms), bool)]
+        if len(shown := np.unique(arms[arms >= 0])) > 1:
+            parts += [arms == x for x in shown if np.mean(arms == x) > _PLAIN_VIEW / len(shown)]
+        return min(float(support[x].sum() / max(strengths[x].sum(), 1)) for x in parts)
 
 
 def find_contours(
@@ -89,7 +99,8 @@ def find_contours(
         peaks[:, own] = edges.find_edges(*samples, _histograms(counts))
     points = camera.rays(lines[:, :2], size) * lines[:, 4:5]
     moving = background[:, background.shape[1] // 2 - 1] >= 0
-    return Contours(frames, links, points, lines[:, 2:4], size, peaks[0], peaks[1], peaks[2], moving, len(clip))
+    arms = mesh.arm_of_link[links]
+    return Contours(frames, links, points, lines[:, 2:4], size, peaks[0], peaks[1], peaks[2], moving, len(clip), arms)
 
 
 def draw(

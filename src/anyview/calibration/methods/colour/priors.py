@@ -37,13 +37,17 @@ class Freedom:
         return self.roll and len(arm.trajectory.rolls) == 1
 
     def prior(self, arm: ArmParameters, fine: bool) -> Prior:
-        """The first joint's zero is held, since turning the camera about the base has the same effect."""
+        """The first joint's zero is held, since turning the camera about the base has the same effect.
+
+        Arms on one frame show each other's, but only once all of them fit: in the `fine` fit.
+        """
         joints, kinds = arm.trajectory.arm, [x.joint for x in arm.trajectory.robot.joints]
         mean, std = np.zeros_like(arm.terms), np.zeros_like(arm.terms)
         if fine:
             std[JointTerm.ZERO], std[JointTerm.GAIN] = [_FINGER_STDS[x] for x in kinds], _FINGER_GAIN_STD
             std[:, joints] = [[0], [0], [_BACKLASH_STD]]
-        free = np.setdiff1d(joints, arm.trajectory.robot.azimuth_joints())
+        robot = arm.trajectory.robot
+        free = np.setdiff1d(joints, robot.azimuth_joints() if fine else [own[0] for own in robot.arm_joints() if own])
         std[JointTerm.ZERO, free], std[JointTerm.GAIN, joints] = _ZERO_STD * self.zeros, self.gain_std
         if self.roll:
             roll = JointTerm.ZERO, arm.trajectory.rolls

@@ -128,7 +128,8 @@ def fit_rig(placements: Sequence[Placement], freedom: Freedom, most_frames: int 
     if not all(x.found for x in found):  # One that no longer fits has pulled at the others.
         return fit_rig(found, freedom, most_frames)
     bare = [replace(view, clip=view.clip.take([])) for view in bundle.views]
-    fitted = freedom.prior(arm, fine=False).std[JointTerm.ZERO] > 0
+    zeros = freedom.prior(arm, fine=True).std[JointTerm.ZERO]
+    fitted = (zeros > 0) & np.isin(range(len(zeros)), arm.trajectory.arm)
     free = posterior(
         bundle.information, bundle.gradient, bundle.prior(replace(priors, arm=freedom.prior(start.arm, True)))
     )
