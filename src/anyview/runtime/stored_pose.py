@@ -45,8 +45,12 @@ class StoredPose:
         if time.monotonic() < self._due:
             return self.latest
         shifts: list[float] = []
-        for number, (reference, _) in enumerate(self._places):
-            shift = picture_shift(reference, resize(rgb, (reference.shape[0], reference.shape[1])))
+        for number, (reference, estimate) in enumerate(self._places):
+            small = resize(rgb, size := (reference.shape[0], reference.shape[1]))
+            shift = picture_shift(reference, small)
+            if shift != 0 and (lens := estimate.lens) is not None and lens.distorts:
+                # The reference is undistorted already if training read a copy from `calibrate --out`.
+                shift = 0 if picture_shift(reference, lens.at_size(size).undistort(small[None])[0]) == 0 else shift
             if shift == 0:
                 self._places.insert(0, self._places.pop(number))
                 self._confirmed, shifts = True, []
