@@ -50,11 +50,19 @@ class Lock:
     """What speaks for the pose. Only a `fit` is `trusted`. With None, nothing does, or something speaks against it."""
     checked: bool = False
     """Whether the arm has been seen where the pose puts it, even if that does not pin the pose down."""
+    zeros: np.ndarray | None = None
+    """What to add to the joints, if the motors were found to have been calibrated again."""
+    search_time: float = 0.0
+    """The seconds that are allowed for this frame's search. A simulator holds the arm for that long."""
 
     @property
     def reason(self) -> str | None:
         """Why the pose is not trusted, for the user."""
         return None if self.failure is None else self.failure.value
+
+    @property
+    def searching(self) -> bool:
+        return self.failure is Failure.SEARCHING
 
     @property
     def blind(self) -> bool:

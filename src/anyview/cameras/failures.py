@@ -48,5 +48,10 @@ class Failure(Enum):
     NEVER_PARKED = "The base never stands still in this episode. Record the arm moving while the robot is parked."
     UNTRACKED = "Nothing has checked its pose. It is not tracked."
     NOTHING_TO_TRACK = "Nothing has checked its pose. Tracking needs its depth and intrinsics, and the joint positions."
+    SEARCHING = "Its pose is being looked for."
+    NOT_RECOGNISED = (
+        "The arm was not recognised in its picture. Aim it at the arm, with the hand and wrist in view, or allow "
+        "--calibration-move. `anyview align` guides it back to its place in training."
+    )
     DIAGNOSED = "The data have a fault."
     """One that the estimate's `cause` describes."""

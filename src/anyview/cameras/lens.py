@@ -46,6 +46,9 @@ class Lens:
 
     def at_size(self, size: tuple[int, int]) -> Lens:
         """Return the lens for the same picture, resized. Another shape may be a crop or a stretch, so it is refused."""
+        return _at_size(self, size)
+
+    def _resized(self, size: tuple[int, int]) -> Lens:
         if self.size is None or self.size == size:
             return replace(self, size=size)
         down, across = np.divide(size, self.size)
@@ -129,6 +132,12 @@ def align_depth(depth: np.ndarray, source: np.ndarray, colour_from_depth: np.nda
         with np.errstate(all="ignore"):
             aligned.append(splat(x / z, y / z, z * (frame > 0), colour.size))
     return np.array(aligned, np.float32)
+
+
+@lru_cache(maxsize=32)
+def _at_size(lens: Lens, size: tuple[int, int]) -> Lens:
+    """Kept, since the undistortion map is kept for each lens."""
+    return lens._resized(size)
 
 
 @lru_cache(maxsize=8)

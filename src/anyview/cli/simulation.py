@@ -108,9 +108,12 @@ class Eval(Parallel):
         from anyview.runtime.policy import load_policy
 
         policy = load_policy(self.checkpoint, self.device)
-        restored = simulated_views(policy.config, self.task, self.settings, self.restoring)
         options = {"batch_size": self.batch_size, "workers": self.workers, **vars(self.tracking)}
-        return evaluate(policy, self.task, self.settings, restored=restored, **options).result
+        if self.settings.gives_depth:
+            options["restored"] = simulated_views(policy.config, self.task, self.settings, self.restoring)
+        else:
+            options["restoring"] = self.restoring
+        return evaluate(policy, self.task, self.settings, **options).result
 
     def summary(self, result: Result) -> str:
         if "action_error" in result:

@@ -72,10 +72,13 @@ class GeometryConfig:
     """Train on the fixed cameras' views as if they had moved."""
     arms: int = 1
     """With several, each has canonical views of its own, and a real camera's map is measured from their middle."""
+    scale: float = 1.0
+    """Shrinks the default canonical views and the augmentation's lengths, for an arm smaller than a Panda."""
 
     def __post_init__(self) -> None:
         require_choice("geometry", self.kind, get_args(GeometryName))
         require_range("The number of arms", self.arms, 1 + max((x.arm for x in self.virtual_cameras), default=0))
+        require_range("The geometry's scale", self.scale, 0.05, 10)
         require_choice("origin", self.origin, get_args(Origin))
         require_choice(f"encoder for geometry {self.kind}:", self.encoder, ("auto", *_GEOMETRIES[self.kind].encoders))
         if self.ray_depth and (self.kind != "rays" or self.encoder == "pose-token"):

@@ -38,6 +38,16 @@ def extrinsics(camera: str) -> str:
     return f"observation.extrinsics.{camera}"
 
 
+def joints_seen(camera: str) -> str:
+    """The key of the joint positions as a camera's late picture shows them. It is never stored."""
+    return f"joints_seen.{camera}"
+
+
+def raw(camera: str) -> str:
+    """The key of a camera's picture before it was undistorted. It is never stored."""
+    return f"raw.{camera}"
+
+
 def cameras_in(keys: Iterable[str]) -> list[str]:
     """The names of the cameras whose colour images are among `keys`."""
     return [key.removeprefix(_IMAGES) for key in keys if key.startswith(_IMAGES) and not key.endswith(DEPTH_SUFFIX)]

@@ -12,15 +12,17 @@ import torch
 from tqdm import tqdm
 
 from anyview.episode import keys
+from anyview.episode.actions import ActionSpace
 from anyview.errors import AnyviewError, require_range
 from anyview.evaluation.intervals import wilson_interval
 from anyview.evaluation.simulators import Simulators, Status, World, simulators
 from anyview.evaluation.supervised import scripted_envelope
 from anyview.policies.config import HostConfig
+from anyview.runtime.deployment import Deployment
 from anyview.runtime.policy import Policy
 from anyview.runtime.restore import TrainedView
 from anyview.runtime.safety.envelope import Envelope
-from anyview.runtime.settings import Tracking
+from anyview.runtime.settings import LiveSettings, Restoring, Tracking
 from anyview.sim.base import MISSING, Observation, SimEnv
 from anyview.sim.catalogue import shared_env
 from anyview.sim.rig import WRIST, SimCamera, split_placements
@@ -48,6 +50,7 @@ def evaluate(
     strict: bool = False,
     check_cameras: bool = True,
     restored: Mapping[str, TrainedView] | None = None,
+    restoring: Restoring | None = None,
     batch_size: int = 32,
     workers: int | None = None,
     films: int = 0,
@@ -59,11 +62,12 @@ def evaluate(
         policy: As `load_policy` gives it.
         task: Such as `lift` or `robosuite:Lift`.
         settings: The cameras, the number of episodes and the faults.
-        self_calibrate: Have a tracker give the poses that the policy reads, if there is depth.
+        self_calibrate: Have a tracker give the poses that the policy reads.
         calibration_move: Let the arm move to help the tracker.
         strict: Drive only on a pose that has been fitted well.
         check_cameras: Use a pose from training only while the picture shows that the camera has not moved.
         restored: For some cameras, the view that the policy is shown in place of their own.
+        restoring: The same for cameras without depth, whose views come from the training dataset.
         batch_size: How many episodes run at once.
         workers: How many processes to use. By default, one a core.
         films: How many episodes to keep the pictures of.
@@ -72,16 +76,22 @@ def evaluate(
     require_range("--batch-size", batch_size, 1, 256)
     policy = policy.with_rig(policy.rig, check_cameras)  # The bare model, even of one that `load_policy` gave.
     spec = policy.config.action_spec
-    settings = replace(settings, actions=settings.actions or ("ee_delta" if spec is None else spec.space))
+    usual: ActionSpace = "joint_absolute" if settings.arm == "so101" else "ee_delta"
+    settings = replace(settings, actions=settings.actions or (usual if spec is None else spec.space))
     cameras = _cameras_for(policy.config, settings.cameras)
-    lengths = policy.history, policy.config.n_action_steps
     tracking = Tracking(self_calibrate=self_calibrate, calibration_move=calibration_move, strict=strict)
-    self_calibrate = self_calibrate and _can_track(policy, cameras, settings, restored or {}, tracking)
-    world = World(task, cameras, settings, *lengths, self_calibrate, calibration_move, strict, restored or {})
-    _require_poses(policy, world)
+    depth, restoring = None if policy.rig is None else policy.rig.depth, restoring or Restoring()
+    if (live := _deployment(policy, replace(tracking, check_cameras=check_cameras), restoring)) is not None:
+        lengths, restored = (live.policy.history, live.rig.steps), live.rig.restored
+        world, policy = World(task, cameras, settings, *lengths, self_calibrate, rig=live.rig), policy.with_rig(None)
+    else:
+        self_calibrate = self_calibrate and _can_track(policy, cameras, settings, restored or {}, tracking)
+        lengths = policy.history, policy.config.n_action_steps
+        world = World(task, cameras, settings, *lengths, self_calibrate, calibration_move, strict, restored or {})
+        _require_poses(policy, world)
     env = shared_env(task, world.cameras, settings, 0)  # Refuses bad settings before any process starts.
     _require_fit(policy.config, env)
-    if calibration_move:
+    if calibration_move and live is None:
         own = policy.envelope
         world = replace(
             world, envelope=Envelope(own.limits, routes=own.routes) if own and own.routes else scripted_envelope(env)
@@ -123,7 +133,7 @@ def evaluate(
         "restore_view": bool(restored),
         "held_steps": sum(end.get("held_steps", 0) for end in ends.values()) / settings.episodes,
         "calibration_steps": sum(end.get("calibration_steps", 0) for end in ends.values()) / settings.episodes,
-        "depth": None if policy.rig is None else policy.rig.depth,
+        "depth": depth,
         "aux_loss": policy.config.has_aux_loss,
         "device": policy.config.device,
         "seconds": time.perf_counter() - start,
@@ -137,7 +147,7 @@ def fixed_views(config: HostConfig, task: str, settings: SimSettings) -> dict[st
     """The view to restore for a policy that learned from the simulator's `fixed` camera."""
     moved = _cameras_for(config, settings.cameras)
     cameras = tuple(x if x.mount == WRIST else replace(x, placement="fixed") for x in moved)
-    same = {name: getattr(settings, name) for name in ("actions", "hardware", "lab", "webcam")}
+    same = {name: getattr(settings, name) for name in ("actions", "hardware", "lab", "webcam", "arm")}
     env = shared_env(task, cameras, SimSettings(**same))
     env.reset(seed=0)
     return {
@@ -186,11 +196,19 @@ def _cameras_for(config: HostConfig, text: str) -> tuple[SimCamera, ...]:
     return tuple(SimCamera(name, x, size) for x, (name, size) in zip(placements, config.cameras.items(), strict=True))
 
 
+def _deployment(policy: Policy, tracking: Tracking, restoring: Restoring) -> Deployment | None:
+    """The policy as `serve` runs it, if it has webcams to track or to restore."""
+    rig = policy.rig
+    if not restoring.restore_view and not (tracking.self_calibrate and rig and (rig.appearances or rig.fingers)):
+        return None
+    return Deployment(policy, LiveSettings(**vars(tracking), **vars(restoring), background=False))
+
+
 def _can_track(
     policy: Policy, cameras: Sequence[SimCamera], settings: SimSettings, restored: Collection[str], tracking: Tracking
 ) -> bool:
     if tracking.insists and not settings.gives_depth:
-        raise AnyviewError(f"{tracking.insists} tracks cameras by their depth, so not with --no-depth or --webcam.")
+        raise AnyviewError(f"{tracking.insists} needs depth, or a policy that learned how the arm looks from colour.")
     fixed, reads = [x.name for x in cameras if x.mount == "static"], policy.config.observation_keys
     stored = policy.rig is not None and (policy.rig.estimated or (policy.rig.posed and not settings.gives_poses))
     posed = any(name in restored or keys.extrinsics(name) in reads for name in fixed) and not stored

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import process_time
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from anyview.evaluation.supervised import SupervisedRun, sim_rig
 from anyview.runtime.restore import TrainedView
 from anyview.runtime.safety.envelope import Envelope
+from anyview.runtime.supervisor import Rig
 from anyview.sim.base import Observation, SimEnv, episode_seed
 from anyview.sim.catalogue import shared_env
 from anyview.sim.rig import SimCamera
@@ -53,6 +54,8 @@ class World:
     restored: Mapping[str, TrainedView] = field(default_factory=dict)
     envelope: Envelope | None = None
     """For the calibration movement."""
+    rig: Rig | None = None
+    """For a policy whose webcams are tracked, the rig as `serve` has it."""
 
 
 class Simulators:
@@ -96,7 +99,8 @@ class Simulators:
 
     def _submit(self, worker: int, orders: Orders) -> Future:
         own = {slot: x for slot, x in orders.items() if slot % len(self._pools) == worker}
-        return self._pools[worker].submit(_carry_out, self._world, own)
+        starts = any(order is _reset for x in own.values() for order, _ in x)
+        return self._pools[worker].submit(_carry_out, self._world if starts else replace(self._world, rig=None), own)
 
 
 @contextmanager
@@ -125,10 +129,10 @@ def _reset(slot: int, env: SimEnv, world: World, episode: int) -> list[Observati
     seed, lab = episode_seed("test", world.settings.seed, episode), world.settings.lab_of(episode)
     observation, _ = env.reset(seed=seed, options={"lab": lab})
     tracking = world.self_calibrate, world.calibration_move, world.strict
-    rig = sim_rig(env, world.steps, *tracking, world.restored, world.envelope)
+    rig = world.rig or sim_rig(env, world.steps, *tracking, world.restored, world.envelope)
     _RUNS[slot] = SupervisedRun(env, rig, world.history)
     return _RUNS[slot].until_the_policy_drives([observation])
 
 
 def _advance(slot: int, env: SimEnv, world: World, chunk: np.ndarray) -> list[Observation]:
-    return _RUNS[slot].until_the_policy_drives(_RUNS[slot].run(chunk))
+    return _RUNS[slot].until_the_policy_drives(_RUNS[slot].follow(chunk))

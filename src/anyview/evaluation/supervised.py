@@ -70,20 +70,33 @@ class SupervisedRun:
         self._last = np.empty(0)
         if rig.tracked and rig.robot is not None:
             self._last = env.express(np.tile([*np.zeros(6), OPEN], len(rig.robot.each_arm())))
+        self._pictured = history if rig.completion is None else rig.looks
+        self._recent: list[Observation] = []
 
     def summary(self) -> dict[str, Any]:
-        return {"trusted": self.supervisor.trusted, **self._counts}
+        found = {name: x for name, x in self.supervisor.status().items() if name in ("joint_shifts", "slipped")}
+        return {"trusted": self.supervisor.trusted, **self._counts, **found}
 
     def until_the_policy_drives(self, history: list[Observation]) -> list[Observation]:
         """What the policy should see next."""
         while True:
-            seen = self.supervisor.see(history)
+            self._recent = (self._recent + history)[-self._history :]
+            seen = self.supervisor.see(history if self.supervisor.rig.completion is None else self._padded())
             self._counts["bumps"] += self.supervisor.moved
+            if self.supervisor.search_time and not self._env.finished:
+                self._wait(self.supervisor.search_time)
+                if self.supervisor.may_drive:
+                    history = [self._env.observe()] * self._history
+                    continue
             if self._env.finished:
                 return seen
             if (chunk := self.supervisor.intervene(history[-1] | {LAST_ACTION: self._last})) is None:
                 return seen
             history = self.run(chunk)
+
+    def follow(self, chunk: np.ndarray) -> list[Observation]:
+        """Run the policy's chunk."""
+        return self.run(self.supervisor.for_robot(chunk))
 
     def run(self, chunk: np.ndarray) -> list[Observation]:
         """The cameras are drawn only after those actions that the policy will look at."""
@@ -94,7 +107,20 @@ class SupervisedRun:
             self._counts["held_steps"] += mode == "holding"
             self._last = action
             if env.finished or done > len(chunk) - self._history:
-                history.append(env.observe())
+                history.append(env.observe() if env.finished or done > len(chunk) - self._pictured else env.readings())
             if env.finished:
                 break
         return history
+
+    def _padded(self) -> list[Observation]:
+        """The latest observations, of which those that the policy looks at have pictures."""
+        recent = self._recent[:1] * (self._history - len(self._recent)) + self._recent
+        return [*recent[: -self._pictured], *(recent[-1] | x for x in recent[-self._pictured :])]
+
+    def _wait(self, seconds: float) -> None:
+        """Hold the arm for as long as a search may take on a robot."""
+        env, drive = self._env, self.supervisor.rig.envelope.limits.drive
+        for _ in range(round(seconds * env.actions.spec.rate)):
+            if not env.finished:
+                env.advance(drive.still({LAST_ACTION: self._last}))
+                self._counts["held_steps"] += 1

@@ -20,17 +20,20 @@ _SHADOW, _SHADOW_START = (0.03, 0.1), (-0.03, 0.03)  # Metres: half the hand's w
 _FRAME, _AIM, _BELOW = (0.25, 0.5), 0.15, 0.1  # Metres: half the picture's side, and where its centre is.
 
 
-def as_if_moved(view: View, grippers: Float[Tensor, "*b arms 3"], draws: Float[Tensor, "#*b 9"]) -> View:
+def as_if_moved(
+    view: View, grippers: Float[Tensor, "*b arms 3"], draws: Float[Tensor, "#*b 9"], scale: float = 1.0
+) -> View:
     """Keep the depth of what a camera in a random direction would have seen too. `draws` are in [0, 1).
 
     Most samples lose what a hand that comes from above would hide, and half what would be out of the picture.
+    `scale` is the size of the arm and its workspace over a Panda's.
     """
     camera, depth = view.require_camera(), view.require_depth()
     azimuth, elevation = 2 * math.pi * draws[..., 0], _between(_ELEVATION, draws[..., 1])
     zero = torch.zeros_like(azimuth)
     right = [-azimuth.sin(), azimuth.cos(), zero]
     up = [-elevation.sin() * azimuth.cos(), -elevation.sin() * azimuth.sin(), elevation.cos()]
-    axes = torch.stack([*right, *up, zero, zero, zero + 1], dim=-1).unflatten(-1, (3, 3))
+    axes = torch.stack([*right, *up, zero, zero, zero + 1], dim=-1).unflatten(-1, (3, 3)) / scale
 
     # A pointmap is linear in the pose, so this one gives each pixel's place in that camera's picture, and its height.
     gripper = grippers.mean(-2)  # The picture is framed about their middle.

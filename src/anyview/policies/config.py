@@ -9,7 +9,7 @@ from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.optim import CosineDecayWithWarmupSchedulerConfig
 
 from anyview.encoders import MAP_GEOMETRIES, EncoderName, GeometryName
-from anyview.encoders.defaults import UNDER_THE_HAND, for_each_arm, shrunk, with_whole_view
+from anyview.encoders.defaults import UNDER_THE_HAND, for_each_arm, scaled, shrunk, with_whole_view
 from anyview.encoders.geometries import CANONICAL, GeometryConfig, Size
 from anyview.episode import keys
 from anyview.episode.actions import ActionSpec
@@ -72,6 +72,11 @@ class HostConfig(PreTrainedConfig):
                 f"Policy {cls.get_choice_name(cls).removeprefix(PREFIX)} takes the geometries "
                 f"{', '.join(cls.geometries)}. Geometry {kind} works with the policies {', '.join(others)}."
             )
+
+    @classmethod
+    def defaults_for(cls, dataset: Dataset, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the fields of a new policy that follow from its dataset, unless the user's `options` settle them."""
+        return {}
 
     @property
     def policy(self) -> str:
@@ -137,7 +142,8 @@ class HostConfig(PreTrainedConfig):
         if geometry.needs_depth and set(geometry.without_depth) == set(self.cameras):
             raise AnyviewError(f"Geometry {geometry.kind} needs depth from at least one camera.")
         if geometry.kind == CANONICAL and not geometry.virtual_cameras:
-            geometry = replace(geometry, virtual_cameras=for_each_arm(self.canonical_views(), geometry.arms))
+            views = scaled(self.canonical_views(), geometry.scale)
+            geometry = replace(geometry, virtual_cameras=for_each_arm(views, geometry.arms))
         if geometry.encoder == "auto" and geometry.kind in MAP_GEOMETRIES[1:]:
             usual: dict[str, EncoderName] = {"pointmap": "tower", CANONICAL: "light"}
             encoder = usual.get(geometry.kind, "late" if pretrained else "early")

@@ -111,7 +111,7 @@ class Host(nn.Module):
         view = view.random_zoom(config.crop, draws[..., :3]) if config.crop < 1 else view
         movable = config.mounts.get(camera) != "wrist" and camera not in config.geometry.without_depth
         if config.geometry.augment and movable and grippers is not None:
-            return as_if_moved(view, grippers, draws[..., 3:])
+            return as_if_moved(view, grippers, draws[..., 3:], config.geometry.scale)
         return view
 
     def _build(self, fresh: bool, **kwargs: Any) -> None:

@@ -179,6 +179,12 @@ class Robot:
             chain.insert(0, by_name[chain[0].parent])
         return chain
 
+    @property
+    def length(self) -> float:
+        """Metres along the links from the base to the end effector: 0.55 for an SO-101, and 1.4 for a Panda."""
+        bases = {arm.base for arm in self.arms}
+        return float(sum(np.linalg.norm(link.pose.position) for link in self.chain()[1:] if link.name not in bases))
+
     def each_arm(self) -> list[Robot]:
         """Return the whole robot once for each arm, with that arm's fingertips as its only end effector."""
         return [Robot(self.name, self.links, arm.fingertips) for arm in self.arms] or [self]

@@ -14,28 +14,22 @@ from anyview.robots.mesh import robot_mesh
 from anyview.robots.model import Mesh, Robot
 
 _VERSION = 1
+_PARTS = "vertices", "faces", "colour"  # The colour is the link's, or each face's.
 
 
 def simplified(robot: Robot) -> Robot:
-    """The robot with each link's shapes as the one mesh that `robot_mesh` draws."""
+    """The robot with each link's shapes as the triangles that `robot_mesh` draws, in one mesh for each colour."""
     if not any(link.shapes for link in robot.links):
         return robot
-    mesh, links = robot_mesh(robot), list(robot.links)
-    for number in np.unique(mesh.link_of_vertex):
-        own, faces = np.flatnonzero(mesh.link_of_vertex == number), mesh.link_of_face == number
-        colour = tuple(np.median(mesh.colours[faces], axis=0).tolist())
-        shape = Mesh("mesh", (), colour=colour, vertices=mesh.vertices[own], faces=mesh.faces[faces] - own[0])
-        links[number] = replace(links[number], shapes=(shape,))
-    return replace(robot, links=tuple(links))
+    return _with_meshes(robot, _triangles(robot))
 
 
 def save_robot(robot: Robot, path: Path) -> None:
     """Write the kinematics and the simplified meshes as a safetensors file."""
     arrays = {
-        f"{number}.{part}": np.ascontiguousarray(getattr(shape, part))
-        for number, link in enumerate(simplified(robot).links)
-        for shape in link.shapes
-        for part in ("vertices", "faces", "colour")
+        f"{number}.{part}": np.ascontiguousarray(values)
+        for number, parts in _triangles(robot).items()
+        for part, values in zip(_PARTS, parts, strict=True)
     }
     bare = replace(robot, links=tuple(replace(link, shapes=()) for link in robot.links))
     with replacing(path) as draft:
@@ -48,14 +42,31 @@ def load_saved_robot(path: Path) -> Robot:
         with safe_open(path, "np") as file:
             fields, arrays = json.loads((file.metadata() or {})["robot"]), {x: file.get_tensor(x) for x in file.keys()}  # noqa: SIM118
         require_version(path, fields.pop("format_version"), _VERSION)
-        robot = Robot.from_dict(fields)
-        links = list(robot.links)
-        for number in {int(name.partition(".")[0]) for name in arrays}:
-            vertices, faces, colour = (arrays[f"{number}.{part}"] for part in ("vertices", "faces", "colour"))
-            if faces.size and not 0 <= faces.min() <= faces.max() < len(vertices):
-                raise ValueError("a face names a vertex that is not there")
-            shape = Mesh("mesh", (), colour=tuple(colour.tolist()), vertices=vertices, faces=faces)
-            links[number] = replace(links[number], shapes=(shape,))
+        numbers = {int(name.partition(".")[0]) for name in arrays}
+        return _with_meshes(Robot.from_dict(fields), {x: [arrays[f"{x}.{part}"] for part in _PARTS] for x in numbers})
     except (SafetensorError, KeyError, TypeError, IndexError, ValueError) as error:
         raise AnyviewError(f"Cannot read the robot in {path}: {error}") from error
+
+
+def _triangles(robot: Robot) -> dict[int, list[np.ndarray]]:
+    """The `_PARTS` of each link that has shapes, by its number."""
+    if not any(link.shapes for link in robot.links):
+        return {}
+    mesh, found = robot_mesh(robot), {}
+    for number in np.unique(mesh.link_of_vertex).tolist():
+        own, faces = np.flatnonzero(mesh.link_of_vertex == number), mesh.link_of_face == number
+        found[number] = [mesh.vertices[own], mesh.faces[faces] - own[0], mesh.colours[faces]]
+    return found
+
+
+def _with_meshes(robot: Robot, triangles: dict[int, list[np.ndarray]]) -> Robot:
+    links = list(robot.links)
+    for number, (vertices, faces, colours) in triangles.items():
+        if faces.size and not 0 <= faces.min() <= faces.max() < len(vertices):
+            raise ValueError("a face names a vertex that is not there")
+        colours, shapes = np.broadcast_to(colours, faces.shape), []
+        for colour in np.unique(colours, axis=0):
+            used, own = np.unique(faces[(colours == colour).all(1)], return_inverse=True)
+            shapes.append(Mesh("mesh", (), colour=tuple(colour.tolist()), vertices=vertices[used], faces=own))
+        links[number] = replace(links[number], shapes=tuple(shapes))
     return replace(robot, links=tuple(links))

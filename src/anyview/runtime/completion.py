@@ -3,14 +3,12 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from anyview.calibration.recovery.rig import RecoveredRig, posed_image
 from anyview.cameras.camera import CameraCalibration
-from anyview.cameras.lens import Lens
 from anyview.depth.registry import estimate_millimetres
 from anyview.depth.source import DepthSource
 from anyview.episode import keys
@@ -45,12 +43,16 @@ class Completion:
         self.estimated = [x for x in rig.estimated if keys.depth(x) in wanted]
         self._posed = [x for x in rig.posed if x in self._cameras]
         self._on_wrist = [x for x in self._posed if rig.calibration.mounts[x] == "wrist"]
+        self._watched = [x for x in rig.appearances if x in self._cameras]
         self.stored = {x: StoredPose(rig, x) for x in self._posed}
+
+    def for_another_robot(self) -> Completion:
+        return Completion(self.rig, self._wanted, self._source, self._tracked, self._check_cameras)
 
     @property
     def delay(self) -> int:
         """How many earlier observations it takes to place the arm as the pictures show it."""
-        return math.ceil(max(map(self.rig.latency, [*self.estimated, *self._on_wrist]), default=0))
+        return math.ceil(max(map(self.rig.latency, [*self.estimated, *self._on_wrist, *self._watched]), default=0))
 
     @property
     def optional_keys(self) -> list[str]:
@@ -73,7 +75,7 @@ class Completion:
 
     def confirms(self, observation: Observation) -> list[str]:
         """The cameras whose stored poses it checks against this observation's pictures."""
-        own = [x for x in self._posed if x not in self._tracked and keys.extrinsics(x) not in observation]
+        own = [x for x in self._posed if not self._is_tracked(x, observation) and keys.extrinsics(x) not in observation]
         return own if self._check_cameras else []
 
     def reset(self) -> None:
@@ -82,6 +84,10 @@ class Completion:
 
     def __call__(self, history: Sequence[Observation], count: int) -> list[Observation]:
         """Complete the last `count` of these consecutive observations, whose colour is (h w 3) uint8."""
+        return [self.with_depth(x) for x in self.calibrated(history, count)]
+
+    def calibrated(self, history: Sequence[Observation], count: int) -> list[Observation]:
+        """Do that but for the depth, which needs the tracked cameras' poses. Earlier ones need no pictures."""
         known = [key for key in _MOTION_KEYS if all(key in x for x in history)]
         recorded = {key: np.stack([x[key] for x in history]) for key in known}
         self._require_sound(recorded)
@@ -89,10 +95,24 @@ class Completion:
         motion = self.rig.motion(recorded) if has_joints else Motion()
         return [self._complete(history[t], motion, t) for t in range(len(history))[-count:]]
 
+    def with_depth(self, observation: Observation) -> Observation:
+        """Add the estimated depth to a calibrated observation."""
+        if not self.estimated:
+            return observation
+        assert self._source is not None
+        images = {x: posed_image(observation, x, observation[keys.joints_seen(x)]) for x in self.estimated}
+        depths = estimate_millimetres(self._source, images)
+        return observation | {keys.depth(name): as_metres(depth) for name, depth in depths.items()}
+
+    def _is_tracked(self, name: str, observation: Observation) -> bool:
+        """Tracking from colour needs the joints."""
+        joints = keys.JOINT_POSITIONS if self.rig.calibration.joint_map is None else keys.STATE
+        return name in self._tracked and (name not in self._watched or joints in observation)
+
     def _complete(self, observation: Observation, motion: Motion, t: int) -> Observation:
         result = dict(observation)
         result |= {key: values[t] for key, values in motion.columns().items()}
-        late = {*self.estimated, *self._on_wrist}
+        late = {*self.estimated, *self._on_wrist, *(() if motion.joint_positions is None else self._watched)}
         seen = {x: at_times(motion, np.array([t - self.rig.latency(x)])) for x in late}
         for name in self._cameras:
             if keys.depth(name) in result and (scale := self.rig.depth_scale(name)) != 1:
@@ -101,23 +121,21 @@ class Completion:
             hands = (
                 seen[name].carrying(name, self.rig.calibration.robot).base_from_ee if name in self._on_wrist else None
             )
+            result[keys.raw(name)] = result[keys.rgb(name)]
             result |= self._calibrated(name, result, None if hands is None else hands[0])
-        if self.estimated:
-            assert self._source is not None
-            images = {x: posed_image(result, x, seen[x], 0) for x in self.estimated}
-            for name, depth in estimate_millimetres(self._source, images).items():
-                result[keys.depth(name)] = as_metres(depth)
-        return result
+        return result | {
+            keys.joints_seen(x): own.joint_positions[0] for x, own in seen.items() if own.joint_positions is not None
+        }
 
     def _calibrated(self, name: str, observation: Observation, hand: np.ndarray | None) -> Observation:
         """What the observation lacks of a camera's lens and pose."""
         rgb, stored = observation[keys.rgb(name)], self.stored[name]
         needs_pose = keys.extrinsics(name) in self._wanted and keys.extrinsics(name) not in observation
-        needs_pose &= name not in self._tracked
+        needs_pose &= not self._is_tracked(name, observation)
         estimate = stored.find(rgb) if needs_pose and hand is None and self._check_cameras else stored.latest
         assert estimate.lens is not None
         camera = CameraCalibration.from_estimate(estimate, self.rig.calibration.mounts[name])
-        lens = None if keys.intrinsics(name) in observation else _at_size(estimate.lens, rgb.shape[:2])
+        lens = None if keys.intrinsics(name) in observation else estimate.lens.at_size(rgb.shape[:2])
         return replace(camera, lens=lens, poses=camera.poses if needs_pose else {}).apply_live(observation, name, hand)
 
     def _require_sound(self, recorded: Mapping[str, np.ndarray]) -> None:
@@ -129,9 +147,3 @@ class Completion:
         enough = values.ndim == 2 and (values.shape[1] == count if joint_map is None else values.shape[1] >= count)
         if not enough or not np.isfinite(values).all():
             raise AnyviewError(f"{key} must be {count} finite numbers for {robot.name}, not {values[-1].tolist()}.")
-
-
-@lru_cache(maxsize=16)
-def _at_size(lens: Lens, size: tuple[int, int]) -> Lens:
-    """Kept, since a lens caches its undistortion map."""
-    return lens.at_size(size)

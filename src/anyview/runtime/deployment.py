@@ -1,9 +1,12 @@
 """A policy with everything that its robots share: the cameras' files, the robot's model, and what a request holds."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import Any
 
+from anyview.calibration.recovery.dataset import PreparedDataset
+from anyview.calibration.recovery.rig import RecoveredRig
 from anyview.cameras.files import in_robots_frames, settled_files
 from anyview.episode import keys
 from anyview.episode.observation import Field
@@ -22,7 +25,8 @@ from anyview.runtime.safety.outlook import Outlook
 from anyview.runtime.safety.watch import CameraRules, Move
 from anyview.runtime.settings import LiveSettings
 from anyview.runtime.supervisor import Rig
-from anyview.runtime.trained import envelope_for, fixed_cameras, rig_with_files, trained_views
+from anyview.runtime.trained import envelope_for, fixed_cameras, rig_with_files, trained_views, webcam_view
+from anyview.runtime.training_data import dataset_of, recovered
 from anyview.store.dataset import Dataset
 
 log = logging.getLogger(__name__)
@@ -36,37 +40,58 @@ class Deployment:
         if self.settings.compile:
             policy.compile()
         config, settings = policy.config, self.settings
-        dataset = None if settings.dataset is None else Dataset(settings.dataset)
+        dataset = _training_data(policy, settings)
         self.files = settled_files(settings, list(config.cameras))
-        fixed = fixed_cameras(config, dataset, self.files, settings)
+        own, webcams = policy.rig, _webcam_data(policy, dataset, settings)
+        if webcams is not None:
+            policy = policy.with_rig(webcams.rig if own is None else _with_looks(own, webcams.rig))
+        mounts = {} if policy.rig is None else policy.rig.calibration.mounts
+        fixed = [x for x in fixed_cameras(config, dataset, self.files, settings) if mounts.get(x) != "wrist"]
         robot = _robot(settings, dataset, policy)
         self.policy = policy = policy.with_rig(rig_with_files(policy.rig, self.files, robot), settings.check_cameras)
-        envelope = envelope_for(policy, dataset, robot, settings)
+        envelope = envelope_for(policy, webcams if webcams and settings.calibration_move else dataset, robot, settings)
         recorded = envelope.limits.hand if keys.EE_POSE in policy.required_keys else None
         self.files = in_robots_frames(self.files, robot, recorded)
         self._drives = bool(base_speeds(envelope.limits.action.names))  # Then the background says nothing of a camera.
         unmeasured = [*config.geometry.without_depth, *(() if policy.rig is None else policy.rig.estimated)]
         with_depth = [name for name in fixed if name not in unmeasured]
-        if settings.restore_view and not with_depth:
-            raise AnyviewError("--restore-view needs a fixed camera that measures depth. This policy has none.")
-        restored = with_depth if settings.restore_view else []
-        posed = [name for name in fixed if name in restored or keys.extrinsics(name) in config.observation_keys]
-        trackable = [name for name in posed if name in with_depth]
+        by_colour = [name for name in fixed if policy.rig is not None and name in policy.rig.appearances]
+        views = {}
+        if settings.restore_view and webcams is not None:
+            raw = {name: own is None or name not in own.posed for name in _restorable(fixed, webcams)}
+            views = {name: webcam_view(config, webcams, name, raw[name]) for name in raw}
+        if settings.restore_view:
+            measured = [name for name in with_depth if name not in views]
+            views |= trained_views(config, measured, dataset, settings.trained_camera, settings)
+        if settings.restore_view and not views:
+            raise AnyviewError("--restore-view needs a fixed camera, with depth or with the --dataset of its training.")
+        posed = [name for name in fixed if name in views or keys.extrinsics(name) in config.observation_keys]
+        trackable = [name for name in posed if name in with_depth or name in by_colour]
         self.untracked = "--no-self-calibrate is set." if not settings.self_calibrate else None
         """Why no camera is tracked, if none is."""
         self.untracked = self.untracked or _hindrance(trackable, robot, envelope)
         if settings.insists and self.untracked:
             raise AnyviewError(f"{settings.insists} needs tracking. {self.untracked}")
+        tracked = () if self.untracked else tuple(trackable)
         self.rig = Rig(
             steps=config.n_action_steps,
             envelope=envelope,
             fixed=tuple(posed),
-            tracked=() if self.untracked else tuple(trackable),
+            tracked=tracked,
             robot=robot,
             calibration_move=settings.calibration_move,
             strict=settings.strict,
             drives=self._drives,
-            restored=trained_views(config, restored, dataset, settings.trained_camera, settings),
+            restored=views,
+            completion=self._completion(views, tracked),
+            looks=config.n_obs_steps,
+            by_colour=tuple(name for name in posed if name in by_colour),
+            plane=None if webcams is None else webcams.rig.plane,
+            wrists=tuple(
+                x for x in config.cameras if settings.self_calibrate and policy.rig and x in policy.rig.fingers
+            ),
+            check_cameras=settings.check_cameras,
+            background=settings.background,
         )
         if settings.calibration_move:
             require_movable(envelope, robot)
@@ -74,13 +99,10 @@ class Deployment:
         self.fields, self.used = self._fields()
         """`used` are the keys that a chunk depends on. The safety layer takes hints from the others."""
 
-    def new_completion(self) -> Completion | None:
-        """What adds the checkpoint's recovered rig to one robot's observations, if it has one."""
+    def _completion(self, restored: Collection[str], tracked: Collection[str]) -> Completion | None:
         policy, checks = self.policy, self.settings.check_cameras and not self._drives
-        reads = [*policy.config.observation_keys, *map(keys.extrinsics, self.rig.restored)]
-        if policy.rig is None:
-            return None
-        return Completion(policy.rig, reads, policy.depth_source, self.rig.tracked, checks)
+        reads = [*policy.config.observation_keys, *map(keys.extrinsics, restored)]
+        return None if policy.rig is None else Completion(policy.rig, reads, policy.depth_source, tracked, checks)
 
     def describe(self) -> dict[str, Any]:
         """Describe the observations that the policy takes and the actions that it gives, for a client."""
@@ -111,7 +133,8 @@ class Deployment:
         as_recorded = recovered is None or name not in recovered.posed  # Otherwise training saw it undistorted.
         return CameraRules(
             outlook if as_recorded else replace(outlook, places=()),
-            reads_depth=name in (*rig.tracked, *rig.restored) or keys.depth(name) in self.policy.required_keys,
+            reads_depth=name in {*rig.tracked, *rig.restored} - {*rig.by_colour}
+            or keys.depth(name) in self.policy.required_keys,
             move=move,
             stands=posed or outlook.stands,
             as_trained=as_recorded and not posed and outlook.stands,
@@ -128,6 +151,8 @@ class Deployment:
             fields[keys.EE_POSES] = Field("numbers", (arms, 4, 4), f"base_from_ee for each arm, {_POSE}")
         if config.robot_state_feature is not None:
             fields[keys.STATE] = Field("numbers", config.robot_state_feature.shape, "the dataset's")
+        elif recovered is not None and (joint_map := recovered.calibration.joint_map) is not None:
+            fields[keys.STATE] = Field("numbers", (max(joint_map.entries) + 1,), "the dataset's")
         if rig.robot is not None:
             order = ", ".join(joint.name for joint in rig.robot.joints)
             fields[keys.JOINT_POSITIONS] = Field("numbers", (len(rig.robot.joints),), f"radians or metres, for {order}")
@@ -144,9 +169,15 @@ class Deployment:
                 keys.extrinsics(name): Field("numbers", (4, 4), f"base_from_camera with OpenCV's axes, {_POSE}"),
             }
             hints |= {keys.intrinsics(name), keys.extrinsics(name)}
-            if name in rig.restored:
+            if name in rig.by_colour:
+                optional.add(keys.extrinsics(name))
+                required |= {keys.STATE if has_map else keys.JOINT_POSITIONS} if name in rig.restored else set()
+                if recovered is not None and name not in recovered.posed:
+                    required |= {keys.intrinsics(name), keys.extrinsics(name)}
+                required -= {keys.extrinsics(name)} if name in rig.tracked else set()
+            elif name in rig.restored:
                 required |= {keys.depth(name), keys.intrinsics(name), keys.extrinsics(name)}
-            if name in rig.tracked:
+            if name in rig.tracked and name not in rig.by_colour:
                 optional |= {keys.depth(name), keys.extrinsics(name)}
                 required |= {keys.depth(name)} if self.settings.insists else set()
                 required.discard(keys.extrinsics(name))
@@ -162,10 +193,48 @@ class Deployment:
         return {key: replace(x, required=key in required, hint=key not in used) for key, x in wanted.items()}, used
 
 
+def _training_data(policy: Policy, settings: LiveSettings) -> Dataset | None:
+    """The dataset that is given. To restore a view with no calibration files, the one that the checkpoint names."""
+    if settings.dataset is not None:
+        return Dataset(settings.dataset)
+    if settings.restore_view and not settings.trained_camera and policy.checkpoint is not None:
+        return Dataset(dataset_of(policy.checkpoint))
+    return None
+
+
+def _webcam_data(policy: Policy, dataset: Dataset | None, settings: LiveSettings) -> PreparedDataset | None:
+    """The dataset with its cameras recovered, if they have no depth and the checkpoint lacks what they need."""
+    cameras, rig = list(policy.config.cameras), policy.rig
+    if dataset is None or settings.trained_camera or not set(cameras) <= set(dataset.mounts):
+        return None
+    untaught = settings.self_calibrate and rig is not None and bool(rig.estimated) and not rig.appearances
+    if not (settings.restore_view or untaught) or all(
+        dataset.has_depth(x) for x in cameras if dataset.mounts[x] == "static"
+    ):
+        return None
+    return recovered(dataset, cameras, settings.robot, rig)
+
+
+def _with_looks(own: RecoveredRig, found: RecoveredRig) -> RecoveredRig:
+    return replace(own, appearances=found.appearances, fingers=found.fingers)
+
+
+def _restorable(fixed: list[str], webcams: PreparedDataset) -> list[str]:
+    cameras = [name for name in fixed if not webcams.source.stored.has_depth(name)]
+    for name in (x for x in cameras if x not in webcams.rig.appearances or webcams.rig.workspace is None):
+        raise AnyviewError(
+            f"--restore-view cannot follow camera {name!r}: the arm was not found clearly in its pictures in "
+            f"{webcams.root}. `anyview calibrate` says what they lack, and `anyview align` guides the camera back."
+        )
+    return cameras
+
+
 def _hindrance(cameras: list[str], robot: Robot | None, envelope: Envelope) -> str | None:
     """Why these cameras cannot be tracked, if they cannot."""
     if not cameras:
-        return "The policy reads the pose of no fixed camera that measures depth."
+        return (
+            "The policy reads no fixed camera's pose, or training did not learn how the arm looks: give its --dataset."
+        )
     if robot is None or not any(link.shapes for link in robot.links):
         return "The checkpoint holds no shapes of the robot. Give --robot, or a --dataset that holds them."
     if envelope.limits.drive.spec is None:

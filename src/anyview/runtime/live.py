@@ -27,7 +27,6 @@ class LivePolicy(Guarded):
             LiveCameras(deployment.files, deployment.rig.robot),
             Supervisor(deployment.rig),
         )
-        self._completion = deployment.new_completion()
         self._sizes: dict[str, tuple[int, ...]] = {}
         self._passed: dict[str, np.ndarray] = {}  # The last poses, which need no second check.
         self.seen: dict[str, Any] = {}
@@ -37,24 +36,19 @@ class LivePolicy(Guarded):
     def reset(self) -> None:
         super().reset()
         self._supervisor.reset()
-        if self._completion is not None:
-            self._completion.reset()
 
     def _planner_status(self) -> dict[str, Any]:
         return self._supervisor.status()
 
     def _propose(self, history: list[dict[str, Any]]) -> np.ndarray:
-        deployment, confirmed = self.deployment, []
+        deployment = self.deployment
         history = [self._cameras(x) for x in history]
         self._require_plausible(history[-1])
         self._passed = {key: x for key, x in history[-1].items() if key.startswith(keys.extrinsics(""))}
-        if self._completion is not None:
-            confirmed = self._completion.confirms(history[-1])
-            history = self._completion(history, self.config.n_obs_steps)
         self._sizes = {name: history[-1][keys.rgb(name)].shape for name in deployment.rig.tracked}
-        seen = self._supervisor.see(history, confirmed)
+        seen = self._supervisor.see(history, self._ahead_of_the_clock())
         chunk, self.seen = self._supervisor.intervene(history[-1]), seen[-1]
-        return deployment.policy.plan(seen, checked=True) if chunk is None else chunk
+        return self._supervisor.for_robot(deployment.policy.plan(seen, checked=True)) if chunk is None else chunk
 
     def _copy(self, observation: Observation) -> dict[str, Any]:
         return conform(observation, self.deployment.fields)

@@ -51,7 +51,9 @@ class Policy(Chunked):
         postprocessor: PolicyProcessorPipeline,
         rig: RecoveredRig | None = None,
         envelope: Envelope | None = None,
+        checkpoint: str | Path | None = None,
     ) -> None:
+        self.checkpoint = checkpoint
         self.model, self._before, self._after = model.eval(), preprocessor, postprocessor
         self.model.checks_inputs = False
         self.config: HostConfig = model.config
@@ -158,7 +160,7 @@ def load_policy(checkpoint: str | Path, device: str | None = None) -> Policy:
         raise AnyviewError(f"Cannot load the checkpoint's processors in {checkpoint}: {error}") from error
     rig = None if (folder := _folder_with(checkpoint, RIG_FILES)) is None else RecoveredRig.load(folder)
     envelope = None if (folder := _folder_with(checkpoint, ENVELOPE_FILES)) is None else Envelope.load(folder)
-    return Policy(model, processors[0], processors[1], rig, envelope)
+    return Policy(model, processors[0], processors[1], rig, envelope, checkpoint)
 
 
 def _folder_with(checkpoint: str | Path, names: Sequence[str]) -> Path | None:

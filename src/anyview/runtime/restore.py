@@ -25,6 +25,13 @@ class TrainedView:
     size: tuple[int, int]
     background: np.ndarray | None = None
     """(h w 3) uint8: what the training pictures usually show."""
+    distortion: np.ndarray | None = None
+    """OpenCV's k1 and k2 and three zeros, where the policy learned from a webcam's raw pictures."""
+
+    def is_at(self, base_from_camera: np.ndarray, intrinsics: np.ndarray, size: tuple[int, ...]) -> bool:
+        """Tell whether a camera has this view already."""
+        same_lens = size == self.size and np.allclose(intrinsics, self.intrinsics, atol=0.5)
+        return same_lens and bool(np.less(apart(base_from_camera, self.base_from_camera, np.zeros(3)), _IN_PLACE).all())
 
 
 class Restorer:
@@ -45,8 +52,7 @@ class Restorer:
         names = [name(camera) for name in (keys.rgb, keys.depth, keys.intrinsics, keys.extrinsics)]
         view, (rgb, depth, intrinsics, pose) = self._view, (observation[name] for name in names)
         warp, joints = self._warp(rgb, depth, intrinsics, pose), observation.get(keys.JOINT_POSITIONS)
-        same_lens = depth.shape == view.size and np.allclose(intrinsics, view.intrinsics, atol=0.5)
-        if same_lens and np.less(apart(pose, view.base_from_camera, np.zeros(3)), _IN_PLACE).all():
+        if view.is_at(pose, intrinsics, depth.shape):
             self._merge(rgb.copy(), depth.copy(), warp, joints)
         else:
             rgb, depth = warp.draw()

@@ -13,7 +13,7 @@ from anyview.errors import AnyviewError, require_choice, require_range
 @dataclass(frozen=True, kw_only=True)
 class Tracking:
     self_calibrate: bool = True
-    """Find and track the poses that the policy reads, wherever depth and the robot's model allow it."""
+    """Find and track the poses that the policy reads, from depth or from colour, by the robot's model."""
     calibration_move: bool = False
     """Let the arm move slowly along the demonstrations' paths, and back, to find a camera."""
     strict: bool = False
@@ -34,9 +34,11 @@ class Tracking:
 @dataclass(frozen=True, kw_only=True)
 class Restoring:
     restore_view: bool = False
-    """Draw each fixed camera's RGB-D again from where the camera stood in training, and show the policy that."""
+    """Draw each fixed camera's picture again from where the camera stood in training, and show the policy that."""
     dataset: Path | None = None
-    """The dataset that the policy was trained on, for its cameras, its background, its robot and its actions."""
+    """The dataset that the policy was trained on, for its cameras, its background, its robot and its actions.
+
+    By default, --restore-view takes the one that the checkpoint names."""
     trained_camera: tuple[str, ...] = ()
     """The training cameras' calibration files, as FILE or CAMERA=FILE, in place of --dataset's."""
 
@@ -55,6 +57,8 @@ class LiveSettings(SourceSettings, Restoring, Tracking):
     """With --actions, the entries that drive a gripper, from 0. By default those that the dataset names so."""
     max_delay: float | None = None
     """Seconds after which a chunk is stale. By default three times the policy's usual, but from 2 to 10."""
+    background: bool = True
+    """Search for a camera beside the control loop. Without, the step waits for the search, which suits a simulator."""
     compile: bool = False
     """On a GPU, make SmolVLA or π0.5 act through a CUDA graph."""
 

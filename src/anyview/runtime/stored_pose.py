@@ -44,18 +44,7 @@ class StoredPose:
         """
         if time.monotonic() < self._due:
             return self.latest
-        shifts: list[float] = []
-        for number, (reference, estimate) in enumerate(self._places):
-            small = resize(rgb, size := (reference.shape[0], reference.shape[1]))
-            shift = picture_shift(reference, small)
-            if shift != 0 and (lens := estimate.lens) is not None and lens.distorts:
-                # The reference is undistorted already if training read a copy from `calibrate --out`.
-                shift = 0 if picture_shift(reference, lens.at_size(size).undistort(small[None])[0]) == 0 else shift
-            if shift == 0:
-                self._places.insert(0, self._places.pop(number))
-                self._confirmed, shifts = True, []
-                break
-            shifts += [] if shift is None else [shift]
+        shifts = self._compare(rgb)
         if shifts:
             self._confirmed = False
             raise UnsafeError(
@@ -69,3 +58,25 @@ class StoredPose:
             )
         self._due = time.monotonic() + _RECHECK
         return self.latest
+
+    def shows_a_place(self, rgb: np.ndarray) -> bool:
+        """Tell whether the picture's background is that of a place from training, which then is the `latest`."""
+        self._confirmed = False
+        self._compare(rgb)
+        return self._confirmed
+
+    def _compare(self, rgb: np.ndarray) -> list[float]:
+        """Confirm the place that the picture shows. If there is none, return its shifts from those that it is near."""
+        shifts: list[float] = []
+        for number, (reference, estimate) in enumerate(self._places):
+            small = resize(rgb, size := (reference.shape[0], reference.shape[1]))
+            shift = picture_shift(reference, small)
+            if shift != 0 and (lens := estimate.lens) is not None and lens.distorts:
+                # The reference is undistorted already if training read a copy from `calibrate --out`.
+                shift = 0 if picture_shift(reference, lens.at_size(size).undistort(small[None])[0]) == 0 else shift
+            if shift == 0:
+                self._places.insert(0, self._places.pop(number))
+                self._confirmed = True
+                return []
+            shifts += [] if shift is None else [shift]
+        return shifts

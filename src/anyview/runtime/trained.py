@@ -3,13 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
+from anyview.calibration.methods.colour.camera import parameters_of
+from anyview.calibration.methods.colour.contours import draw
+from anyview.calibration.recovery.dataset import PreparedDataset
+from anyview.calibration.recovery.looks import sampled_images
 from anyview.calibration.recovery.rig import RecoveredRig
-from anyview.cameras.calibration import Calibration
+from anyview.cameras.calibration import Calibration, Estimate
 from anyview.cameras.camera import CameraCalibration
 from anyview.cameras.files import mounts_with, offsets_with, settled_files
-from anyview.cameras.lens import Lens
+from anyview.cameras.lens import Lens, resize
 from anyview.cameras.settings import Reading, SourceSettings
 from anyview.episode import keys
 from anyview.episode.actions import ActionFrame, ActionSpec
@@ -18,6 +23,8 @@ from anyview.episode.validation import require_camera_poses
 from anyview.errors import AnyviewError
 from anyview.geometry.poses import apart
 from anyview.policies.config import HostConfig
+from anyview.robots.kinematics import link_poses
+from anyview.robots.mesh import robot_mesh
 from anyview.robots.model import Robot
 from anyview.robots.motors import grippers_among
 from anyview.runtime.envelopes import envelope_of
@@ -27,10 +34,11 @@ from anyview.runtime.safety.demonstrated import USUAL_RATE
 from anyview.runtime.safety.envelope import Envelope
 from anyview.runtime.safety.limits import Limits
 from anyview.runtime.settings import LiveSettings
+from anyview.runtime.stored_pose import StoredPose
 from anyview.store.dataset import Dataset
 
 _BACKGROUND_EPISODES, _BACKGROUND_FRAMES = 16, 3
-_ONE_PLACE = 0.03, np.radians(3)
+_ONE_PLACE = 0.08, np.radians(15)  # A tripod that was nudged between recordings still has one view.
 
 
 def fixed_cameras(
@@ -74,6 +82,34 @@ def trained_views(
         background = None if dataset is None else _background(dataset, name, size)
         views[name] = TrainedView(lens.at_size(size).intrinsics, pose, size, background)
     return views
+
+
+def webcam_view(config: HostConfig, dataset: PreparedDataset, camera: str, raw: bool) -> TrainedView:
+    """Return the view of a camera without depth. `raw` says that the policy learned from pictures with distortion."""
+    size, lens, pose = config.cameras[camera], _stored_lens(dataset, camera), _stored_pose(dataset, camera)
+    robot = dataset.calibration.robot
+    assert lens is not None and pose is not None and robot is not None
+    if raw and camera in dataset.rig.posed:
+        lens = StoredPose(dataset.rig, camera).latest.lens or lens
+    lens, pictures, hidden = lens.at_size(size), [], []
+    parameters, mesh = parameters_of(Estimate(pose, lens=lens)), robot_mesh(robot)
+    for episode, frame, image in sampled_images(dataset, camera):
+        rgb = dataset.source.stored.images(keys.rgb(camera), episode, [frame])[0] if lens.distorts else image.rgb
+        links = np.linalg.inv(image.base_from_camera) @ link_poses(robot, image.joint_positions)
+        on_arm = (draw(mesh, links, parameters, size)[1] >= 0).view(np.uint8)
+        pictures.append(resize(rgb, size))
+        hidden.append(cv2.dilate(on_arm, np.ones((1 + size[1] // 80,) * 2, np.uint8)).view(bool))
+    return TrainedView(
+        lens.intrinsics, pose, size, _median(pictures, hidden), lens.distortion if lens.distorts else None
+    )
+
+
+def _median(pictures: list[np.ndarray], hidden: list[np.ndarray]) -> np.ndarray:
+    """Each pixel's median over the pictures in which it is not hidden."""
+    masks = np.array(hidden)[..., None]
+    ranked, counts = np.sort(np.where(masks, 255, np.array(pictures)), axis=0), (~masks).sum(0)
+    median = np.take_along_axis(ranked, counts[None] // 2, axis=0)[0]
+    return cv2.inpaint(median, (counts[..., 0] == 0).view(np.uint8), 3, cv2.INPAINT_TELEA)
 
 
 def _stored_lens(dataset: Dataset | None, camera: str) -> Lens | None:

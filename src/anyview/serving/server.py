@@ -46,7 +46,7 @@ class Server:
         terms = {RULES: json.dumps(deployment.rules.as_dict()), "max_request_bytes": settings.max_bytes}
         self._greeting = pack({"format_version": PROTOCOL_VERSION} | deployment.describe() | terms)
         self._wanted = {*deployment.fields, HISTORY, RESET, REQUEST_ID}
-        if deployment.rig.tracked and deployment.rig.robot is not None:
+        if set(deployment.rig.tracked) - set(deployment.rig.by_colour) and deployment.rig.robot is not None:
             Tracker(deployment.rig.robot, "")  # Samples the robot's shapes before the first request.
         self._counts = Counter(connections=0, requests=0, errors=0)
         self._clients, self._busy = 0, 0

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
+from anyview.episode import keys
 from anyview.episode.actions import ActionSpace, ActionSpec
 from anyview.errors import require_choice
 from anyview.geometry.placement import rigid
@@ -75,14 +76,16 @@ def hand_state(base_from_ee: np.ndarray, opening: ArrayLike) -> np.ndarray:
     return np.concatenate([*(base_from_ee[..., :3, i] for i in (3, 0, 1)), np.asarray(opening)[..., None]], axis=-1)
 
 
-def simulate_step(model: mujoco.MjModel, data: mujoco.MjData) -> None:
+def simulate_step(model: mujoco.MjModel, data: mujoco.MjData, rate: int = RATE) -> None:
     """Run the physics for the time of one action."""
-    mujoco.mj_step(model, data, round(1 / (RATE * model.opt.timestep)))
+    mujoco.mj_step(model, data, round(1 / (rate * model.opt.timestep)))
     mujoco.mj_kinematics(model, data)  # mj_step leaves the poses one substep behind the joints.
 
 
 class ArmController:
     """Drives the joints to each command. A delta adds to the last one, and a pose goes through inverse kinematics."""
+
+    state_names = STATE_NAMES
 
     def __init__(
         self, model: mujoco.MjModel, data: mujoco.MjData, space: ActionSpace = "ee_delta", number: int = 0
@@ -152,6 +155,14 @@ class ArmController:
     @property
     def opening(self) -> float:
         return float(self.joint_positions[ARM_JOINTS:].sum())
+
+    @property
+    def base_from_fingertips(self) -> np.ndarray:
+        return self.base_from_ee
+
+    def senses(self) -> dict[str, np.ndarray]:
+        joints, pose = self.readings()
+        return {keys.STATE: hand_state(pose, self.opening), keys.EE_POSE: pose, keys.JOINT_POSITIONS: joints}
 
     def readings(self) -> tuple[np.ndarray, np.ndarray]:
         """The joint positions and base_from_ee as the arm reports them. The properties above are the true ones."""

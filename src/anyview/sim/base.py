@@ -14,7 +14,7 @@ from gymnasium import spaces
 from anyview.episode import keys
 from anyview.errors import AnyviewError
 from anyview.robots.model import Robot
-from anyview.sim.arm import Actions
+from anyview.sim.arm import RATE, Actions
 from anyview.sim.depth_noise import add_depth_noise
 from anyview.sim.hardware import CameraTruth, RigTruth
 from anyview.sim.miscalibration import Miscalibration, misplace
@@ -59,6 +59,8 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
     instruction: str
     """It may change at a reset, as may the workspace's centre."""
     step_limit: int
+    robot_type: str | None = None
+    """LeRobot's name for an arm that, with --webcam, reports no more than the real one does: its motors."""
     has_expert = True
     unsteadiness = 1.0
     """Scales the demonstrator's tremor and slips."""
@@ -72,15 +74,14 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
         wrong = settings.miscalibration not in (None, MISSING)
         self._miscalibration = Miscalibration.parse(str(settings.miscalibration)) if wrong else None
         self._bump = None if settings.bump is None else Miscalibration.parse_bump(settings.bump)
+        self._slip = None if settings.slip is None else Miscalibration.parse_bump(settings.slip)
 
         def reals(*shape: int) -> spaces.Box:
             return spaces.Box(-np.inf, np.inf, shape, np.float32)
 
-        parts: dict[str, spaces.Space] = {
-            keys.STATE: reals(len(self.state_names)),
-            keys.EE_POSE: reals(4, 4),
-            keys.JOINT_POSITIONS: reals(len(self.robot.joints)),
-        }
+        parts: dict[str, spaces.Space] = {keys.STATE: reals(len(self.state_names))}
+        if not self.is_stock:
+            parts |= {keys.EE_POSE: reals(4, 4), keys.JOINT_POSITIONS: reals(len(self.robot.joints))}
         if self.robot.arms:
             parts[keys.EE_POSES] = reals(len(self.robot.arms), 4, 4)
         for camera in self.cameras:
@@ -136,7 +137,7 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
         self.lab = (options or {}).get("lab", self.lab)
         scene_rng, camera_rng, error_rng, self._noise_rng = self.np_random.spawn(4)
         self._bump_rng = error_rng.spawn(1)[0]
-        self._bump_step = self._bump_rng.integers(*_BUMP_STEPS)
+        self._bump_step = round(self._bump_rng.integers(*_BUMP_STEPS) * max(self.actions.spec.rate / RATE, 1))
         self._start(scene_rng, np.random.default_rng([self.lab, _LOOK]) if self.settings.labs else None)
         self.steps, self.succeeded = 0, False
 
@@ -162,15 +163,25 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
         self.act(action)
         self.steps += 1
         self.succeeded |= self._is_success()
-        if self._bump is not None and self.steps == self._bump_step:
-            self._mounted = [self._knock(*pair, self._bump) for pair in zip(self.cameras, self._mounted, strict=True)]
+        if self.steps == self._bump_step:
+            self._mounted = [self._knock(*pair) for pair in zip(self.cameras, self._mounted, strict=True)]
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether it gives only what `lerobot-record` stores of a real arm."""
+        return self.robot_type is not None and self.settings.webcam
 
     @property
     def finished(self) -> bool:
         return self.succeeded or self.steps >= self.step_limit
 
+    def readings(self) -> Observation:
+        """Return an observation without its cameras."""
+        senses = self.senses()
+        return {key: senses[key].astype(np.float32) for key in ([keys.STATE] if self.is_stock else senses)}
+
     def observe(self) -> Observation:
-        observation = {key: values.astype(np.float32) for key, values in self.senses().items()}
+        observation = self.readings()
         for i, camera in enumerate(self.cameras):
             rgb, depth = self._capture(i)
             observation[keys.rgb(camera.name)] = rgb
@@ -225,10 +236,12 @@ class SimEnv(gymnasium.Env[Observation, np.ndarray], ABC):
     def _field_of_view(self, camera: SimCamera) -> float:
         return self.workspace.stand.field_of_view if camera.placement in CAMERA_SETS else self._own_camera(camera)[1]
 
-    def _knock(self, camera: SimCamera, pose: np.ndarray, bump: Miscalibration) -> np.ndarray:
+    def _knock(self, camera: SimCamera, pose: np.ndarray) -> np.ndarray:
         """As with any pose, it is drawn again if the object is out of view."""
-        if camera.mount == "wrist":
+        if (bump := self._slip if camera.mount == "wrist" else self._bump) is None:
             return pose
+        if camera.mount == "wrist":
+            return misplace(pose, bump.draw(self._bump_rng))
         for _ in range(_MOST_DRAWS):
             knocked = misplace(pose, bump.draw(self._bump_rng))
             if camera.sees(self.landmarks(), self._in_base(camera, knocked)):

@@ -19,6 +19,9 @@ OUTSIDE = ("robosuite", "maniskill")
 
 def make_env(task: str, cameras: Sequence[SimCamera], settings: SimSettings) -> SimEnv:
     simulator, outside, name = task.partition(":")
+    built_in = not outside and task.lower() not in TWO_ARM_TASKS
+    if not built_in and (settings.arm != "panda" or settings.recalibrated):
+        raise AnyviewError(f"--arm and --recalibrated are for built-in tasks of one arm, such as lift, not for {task}.")
     if not outside:
         require_choice("task", task.lower(), [*TASKS, *TWO_ARM_TASKS])
         if task.lower() in TWO_ARM_TASKS:

@@ -6,7 +6,7 @@ import numpy as np
 from anyview.episode.actions import ActionSpace
 from anyview.robots.panda import ARM_JOINTS
 from anyview.sim.arm import ArmController
-from anyview.sim.hardware import BACKLASH
+from anyview.sim.hardware import with_play
 
 
 class CheapArm(ArmController):
@@ -37,8 +37,8 @@ class CheapArm(ArmController):
 
     def _link_targets(self) -> np.ndarray:
         motors = self._command.qpos[:ARM_JOINTS] + self.offsets
-        self._slack = np.clip(motors - self._data.ctrl[:ARM_JOINTS], -BACKLASH / 2, BACKLASH / 2)
-        return motors - self._slack
+        links, self._slack = with_play(motors, self._data.ctrl[:ARM_JOINTS])
+        return links
 
     def _posed(self, joints: np.ndarray) -> mujoco.MjData:
         self._scratch.qpos[: len(joints)] = joints

@@ -7,20 +7,20 @@ import gymnasium
 import mujoco
 import numpy as np
 
-from anyview.episode import keys
 from anyview.episode.actions import ActionSpace
 from anyview.errors import AnyviewError
 from anyview.robots.model import Robot
-from anyview.robots.panda import ARM_JOINTS, PANDA
-from anyview.sim.arm import RATE, STATE_NAMES, ArmController, hand_state
+from anyview.robots.panda import PANDA
+from anyview.sim import so101
+from anyview.sim.arm import RATE, ArmController
 from anyview.sim.base import Observation, SimEnv, Workspace, episode_seed
 from anyview.sim.cheap_arm import CheapArm
-from anyview.sim.hardware import LATENCY, cheap_camera, joint_offsets
+from anyview.sim.hardware import LATENCY, cheap_camera, joint_offsets, recalibration
 from anyview.sim.lens import camera_rays
 from anyview.sim.render import Renderer
 from anyview.sim.rig import EE_FROM_WRIST_CAMERA, OWN, WRIST_FIELD_OF_VIEW, SimCamera, parse_cameras
 from anyview.sim.scene import build_scene, paint_backdrop, place_backdrop
-from anyview.sim.settings import Hardware, SimSettings, WorldKind
+from anyview.sim.settings import ArmName, Hardware, SimSettings, WorldKind
 from anyview.sim.tasks import TASKS, find_task
 from anyview.sim.video import VideoStream
 
@@ -35,7 +35,7 @@ class ArmEnv(SimEnv):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": RATE}  # noqa: RUF012
-    robot, state_names = PANDA, STATE_NAMES
+    robot = PANDA
 
     def __init__(
         self,
@@ -55,6 +55,7 @@ class ArmEnv(SimEnv):
         world: WorldKind = "plain",
         hardware: Hardware = "ideal",
         settings: SimSettings | None = None,
+        arm: ArmName = "panda",
     ) -> None:
         """Take the options of `anyview record` one by one, or whole as `settings`, which then count alone."""
         settings = settings or SimSettings(
@@ -70,19 +71,28 @@ class ArmEnv(SimEnv):
             webcam=webcam,
             world=world,
             hardware=hardware,
+            arm=arm,
         )
         cheap = settings.hardware == "cheap"
-        self.task, self.render_mode = find_task(task), render_mode
+        small, self.render_mode = settings.arm == so101.NAME, render_mode
+        self.task = so101.scaled_task(task) if small else find_task(task)
         self.workspace = Workspace(self.task.centre, self.task.corners, self.task.stand)
         self.instruction, self.step_limit = self.task.instruction, self.task.step_limit
         self.unsteadiness = self.task.unsteadiness
 
-        spec = build_scene(self.task.backdrop, self.task.timestep)
+        spec = so101.build_scene(self.task) if small else build_scene(self.task.backdrop, self.task.timestep)
         self.task.add_objects(spec)
         self.model = spec.compile()
         self.data = mujoco.MjData(self.model)
-        self.arm = (CheapArm if cheap else ArmController)(self.model, self.data, settings.actions or "ee_delta")
-        self.actions = self.arm.actions
+        self.arm: ArmController | so101.So101Controller
+        if small:
+            self.arm = so101.So101Controller(self.model, self.data, task, settings.actions, has_play=cheap)
+            self.robot, self.robot_type = self.arm.robot, so101.ROBOT_TYPE
+        else:
+            kind = CheapArm if cheap or settings.recalibrated else ArmController
+            self.arm = kind(self.model, self.data, settings.actions or "ee_delta")
+        self.actions, self.state_names = self.arm.actions, self.arm.state_names
+        self.metadata = self.metadata | {"render_fps": self.actions.spec.rate}
         super().__init__(parse_cameras(cameras) if isinstance(cameras, str) else cameras, settings)
         self._ideal_cameras = self.cameras
         self._renderers: list[Renderer] = []
@@ -95,7 +105,7 @@ class ArmEnv(SimEnv):
             from anyview.robots.catalogue import load_robot
             from anyview.sim.cluttered.world import ClutteredWorld
 
-            self.robot, side = load_robot(PANDA.name), max((max(x.size) for x in self.cameras), default=0)
+            self.robot, side = load_robot(settings.arm), max((max(x.size) for x in self.cameras), default=0)
             self.cluttered = ClutteredWorld(self.model, self.task, self.robot, side, settings.gives_depth)
         self._equip()
 
@@ -111,34 +121,33 @@ class ArmEnv(SimEnv):
         return self.arm.by_eye(self.task.expert(self.data, self.arm))
 
     def senses(self) -> Observation:
-        joints, pose = self.arm.readings()
-        return {keys.STATE: hand_state(pose, self.arm.opening), keys.EE_POSE: pose, keys.JOINT_POSITIONS: joints}
+        return self.arm.senses()
 
     def landmarks(self) -> np.ndarray:
         return self.task.landmarks(self.data)
 
     def true_pose(self, camera: int) -> np.ndarray:
         pose = self._mounted[camera]
-        return self.arm.base_from_ee @ pose if self.cameras[camera].mount == "wrist" else pose
+        return self.arm.base_from_fingertips @ pose if self.cameras[camera].mount == "wrist" else pose
 
     @property
     def rough_robot(self) -> Robot:
         # The cluttered world draws the model wrong instead, so that the catalogue's own is the rough one.
-        return super().rough_robot if self.cluttered is None else self.robot
+        return super().rough_robot if self.robot is PANDA else self.robot
 
     def close_videos(self) -> dict[str, bytes]:
         videos, self._videos = self._videos, {}
         return {name: video.close() for name, video in videos.items()}
 
     def _arm_truth(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        offsets = np.pad(self.arm.offsets, (0, len(PANDA.joints) - ARM_JOINTS))
-        return offsets, self.arm.joint_positions, self.arm.base_from_ee
+        offsets = np.pad(self.arm.offsets, (0, len(self.robot.joints) - len(self.arm.offsets)))
+        return offsets, self.arm.joint_positions, self.arm.base_from_fingertips
 
     def _equip(self) -> None:
         """Take the lab's own hardware, if it is cheap."""
-        before = self.cameras
+        before, self.arm.offsets = self.cameras, np.zeros_like(self.arm.offsets)
         if self.settings.hardware == "cheap":
-            self.arm.offsets = joint_offsets(self.lab)
+            self.arm.offsets = joint_offsets(self.lab)[: len(self.arm.offsets)]
             self.cameras = tuple(cheap_camera(x, self.lab, self.settings.gives_intrinsics) for x in self._ideal_cameras)
         if self.cluttered is None and (self.cameras != before or not self._renderers):
             tiled = not self.task.backdrop.wooden
@@ -149,6 +158,8 @@ class ArmEnv(SimEnv):
 
     def _start(self, rng: np.random.Generator, look: np.random.Generator | None) -> None:
         self._equip()
+        if self.settings.recalibrated:
+            self.arm.offsets += recalibration(self.settings.recalibrated, len(self.arm.offsets), rng.spawn(1)[0])
         self._past.clear()
         self.close_videos()
         mujoco.mj_resetData(self.model, self.data)
@@ -175,7 +186,7 @@ class ArmEnv(SimEnv):
             pose = poses[camera]
         rgb, depth = self._draw(camera, pose, data)
         if own.name not in self._videos:
-            self._videos[own.name] = VideoStream(own.size, RATE, self._noise_rng.spawn(1)[0])
+            self._videos[own.name] = VideoStream(own.size, round(self.actions.spec.rate), self._noise_rng.spawn(1)[0])
         return self._videos[own.name](rgb), depth
 
     def _draw(
@@ -188,7 +199,7 @@ class ArmEnv(SimEnv):
     def _own_camera(self, camera: SimCamera) -> tuple[np.ndarray, float]:
         if camera.placement == OWN:
             raise AnyviewError(f"Only an outside simulator's task has `{OWN}` cameras. Try `fixed`.")
-        return EE_FROM_WRIST_CAMERA, WRIST_FIELD_OF_VIEW
+        return EE_FROM_WRIST_CAMERA if self.robot_type is None else so101.EE_FROM_WRIST_CAMERA, WRIST_FIELD_OF_VIEW
 
 
 for _name, _task in TASKS.items():

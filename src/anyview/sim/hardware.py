@@ -44,6 +44,17 @@ def joint_offsets(lab: int) -> np.ndarray:
     return np.random.default_rng([lab, _JOINTS]).uniform(-_MOST_OFFSET, _MOST_OFFSET, ARM_JOINTS)
 
 
+def with_play(motors: np.ndarray, links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return where links end up once their motors have moved, and how far each motor is then ahead of its link."""
+    slack = np.clip(motors - links, -BACKLASH / 2, BACKLASH / 2)
+    return motors - slack, slack
+
+
+def recalibration(degrees: float, joints: int, rng: np.random.Generator) -> np.ndarray:
+    """Return how the joints' zeros change when the motors are calibrated again, in radians."""
+    return np.radians(rng.uniform(-degrees, degrees, joints))
+
+
 def cheap_camera(camera: SimCamera, lab: int, rectified: bool) -> SimCamera:
     """The lab's own model of this camera, whose view is never narrower than the one that the task needs.
 

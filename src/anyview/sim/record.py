@@ -50,7 +50,10 @@ def record(
     count = worker_count(workers, settings.episodes)
     source = {"task": task if ":" in task else task.lower(), "size": size, **settings.identity()}
     del source["episodes"]
-    with DatasetWriter(out, spec.rate, spec, robot, labels, source, resume) as writer, ExitStack() as stack:
+    writer = DatasetWriter(
+        out, spec.rate, spec, None if env.is_stock else robot, labels, source, resume, env.robot_type
+    )
+    with writer, ExitStack() as stack:
         job, numbers = partial(_episode, task, cameras, settings), range(len(writer), settings.episodes)
         episodes: Iterator[EncodedEpisode] = map(job, numbers)  # One worker would only load everything again.
         if count > 1 or on_cluster():

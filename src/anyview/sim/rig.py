@@ -28,6 +28,8 @@ class Stand:
     """Vertical, in degrees."""
     from_behind: bool = False
     """For a goal that cameras in front would have at their backs. Azimuths of ±0° to ±90° become ±90° to ±170°."""
+    aim: float = 1.0
+    """Scales how far beside the workspace's centre a camera may look."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class CameraSet:
                 return self.draw(centre, rng, stand)
         towards = direction(np.radians(azimuth), np.radians(rng.uniform(*self.elevation)))
         position = centre + rng.uniform(*np.interp(self.distance, _DISTANCE, stand.distance)) * towards
-        return look_at(position, centre + rng.uniform(-self.jitter, self.jitter, 3))
+        return look_at(position, centre + stand.aim * rng.uniform(-self.jitter, self.jitter, 3))
 
 
 CAMERA_SETS = {

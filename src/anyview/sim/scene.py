@@ -54,11 +54,16 @@ class Backdrop:
     """A brown top over a plain white floor."""
 
 
-def build_scene(backdrop: Backdrop, timestep: float, robot: Robot = PANDA) -> mujoco.MjSpec:
-    """Build the scene without a task's objects. The robot is one Panda or several, whose joints come first."""
+def build_world(backdrop: Backdrop, timestep: float) -> mujoco.MjSpec:
+    """Build the table and the floor."""
     table, floor = ("0.72 0.52 0.33", "0.95 0.95 0.95") if backdrop.wooden else ("0.95 0.95 0.95", "0.5 0.55 0.6")
     looks = {"x": backdrop.half_size[0], "y": backdrop.half_size[1], "table": table, "floor": floor}
-    spec = mujoco.MjSpec.from_string(_WORLD.format(timestep=timestep, hidden=HIDDEN_GROUP, **looks))
+    return mujoco.MjSpec.from_string(_WORLD.format(timestep=timestep, hidden=HIDDEN_GROUP, **looks))
+
+
+def build_scene(backdrop: Backdrop, timestep: float, robot: Robot = PANDA) -> mujoco.MjSpec:
+    """Build the scene without a task's objects. The robot is one Panda or several, whose joints come first."""
+    spec = build_world(backdrop, timestep)
     # mj_multiRay culls by a body's bounding sphere, which it misplaces when the body has several solid geoms.
     # So a solid link has one shape. The robot touches the world but not itself.
     bodies = add_robot(

@@ -22,6 +22,7 @@ from anyview.evaluation.provenance import write_trained_episodes
 from anyview.files import read_json, replacing, write_json
 from anyview.policies.weights import WEIGHTS, load_weights, read_weights
 from anyview.runtime.safety.envelope import Envelope
+from anyview.runtime.training_data import note_dataset
 from anyview.training.learner import Learner
 
 _PROGRESS = "training_state/training_step.json"
@@ -46,6 +47,8 @@ class Checkpoints:
     envelope: Envelope
     trained_on: list[str]
     """The hashes of the episodes."""
+    dataset: Path
+    """The first one's folder."""
 
     def save(self, progress: Progress, write: bool) -> None:
         """Every process calls it, since each may hold a part of the model, and one writes. FSDP leaves no trace."""
@@ -64,6 +67,7 @@ class Checkpoints:
                 self.rig.save(draft / "pretrained_model")
             self.envelope.save(draft / "pretrained_model")
             write_trained_episodes(draft / "pretrained_model", self.trained_on)
+            note_dataset(draft / "pretrained_model", self.dataset)
             write_json(draft / _PROGRESS, vars(progress))
             gathered = SimpleNamespace(state_dict=lambda: optimizer) if sharded else self.learner.optimizer
             save_optimizer_state(gathered, draft / "training_state")

@@ -14,14 +14,14 @@ def grasp_points(dataset: Dataset, arms: int = 1) -> np.ndarray | None:
     """Return, for each frame, where a hand is when it next opens or closes; after the last time, where it is now.
 
     For several `arms` that is (frames arms 3). For one it is (frames 3), by whichever known hand switches next. None if
-    no hand whose place is known has a gripper that switches between two commands. Where nothing says what the actions
-    mean, the fingers of a recovered robot count as well.
+    no hand whose place is known has a gripper that switches between two commands. Failing that, the fingers of a
+    recovered robot count.
     """
     if keys.EE_POSE not in dataset.columns:
         return None
     parts, places = dataset.parts if isinstance(dataset, Mixture) else [dataset], _hands(dataset)
     changed = np.array([gripper_switches(dataset, entries) for entries in _grippers(dataset, len(places))])
-    if dataset.notes.action_spec is None and not changed.any():
+    if not changed.any():
         changed = np.concatenate([_finger_switches(part, len(places)) for part in parts], axis=1)
     if not changed.any():
         return None

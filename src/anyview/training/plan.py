@@ -10,6 +10,7 @@ import numpy as np
 from lerobot.configs import FeatureType, PolicyFeature
 
 from anyview.calibration.recovery.dataset import PreparedDataset
+from anyview.encoders.defaults import scale_for
 from anyview.encoders.geometries import GeometryConfig
 from anyview.episode import keys
 from anyview.episode.batch import as_batch, view_of
@@ -104,6 +105,8 @@ def make_plan(
         "action_spec": dataset.notes.action_spec,
         "device": device,
     }
+    if settings.start_from is None:
+        fields = host.defaults_for(dataset, options) | fields
     if hasattr(host, "action_feature_names"):
         fields["action_feature_names"] = dataset.features[keys.ACTION].get("names")
     config = build_config(host, fields, options)
@@ -197,7 +200,10 @@ def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig 
     assert kind is not None
     virtual = [_FIXED_TO_BASE] if kind == "canonical" and settings.origin == "base" else []
     augment = kind == "canonical" if settings.augment is None else settings.augment == "on"
-    return GeometryConfig(kind, without_depth=without_depth, virtual_cameras=virtual, augment=augment, **chosen)
+    part = dataset.parts[0] if isinstance(dataset, Mixture) else dataset
+    scale = scale_for(part.calibration.robot if isinstance(part, PreparedDataset) else part.notes.robot)
+    chosen |= {"without_depth": without_depth, "virtual_cameras": virtual, "augment": augment, "scale": scale}
+    return GeometryConfig(kind, **chosen)
 
 
 def _for_arms(geometry: GeometryConfig, dataset: Dataset, trained: bool) -> GeometryConfig:

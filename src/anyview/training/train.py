@@ -98,9 +98,12 @@ def train(
     data = mixed(parts)
     plan = make_plan(data, settings, options, device, cache, share)
     config, rows = plan.config, plan.rows
-    if resume and (latest := latest_checkpoint(Path(out))):  # It keeps its views, even if the default has changed.
-        views = read_config(latest, device).geometry.virtual_cameras
-        config.geometry = replace(config.geometry, virtual_cameras=views)
+    if resume and (latest := latest_checkpoint(Path(out))):  # It goes on as it began, even if defaults have changed.
+        began = read_config(latest, device)
+        views = {name: getattr(began.geometry, name) for name in ("virtual_cameras", "scale")}
+        config.geometry = replace(config.geometry, **views)
+        for name in config.defaults_for(data, options):
+            setattr(config, name, getattr(began, name))
     save_every = math.ceil(plan.steps / _CHECKPOINTS) if save_every is None else save_every
     require_range("--save-every", save_every, 1)
 
@@ -114,7 +117,7 @@ def train(
     rig = rig_of(parts[0])
     measured = [x for x in config.cameras if data.has_depth(x) and (rig is None or x not in rig.estimated)]
     envelope = envelope_of(data, config, _robot_of(parts[0], robot or settings.robot), config.action_spec, measured)
-    checkpoints = Checkpoints(Path(out), learner, rig, envelope, sorted(trained_on))
+    checkpoints = Checkpoints(Path(out), learner, rig, envelope, sorted(trained_on), stored[0].root)
     resolved = asdict(settings) | {"policy": config.policy, "geometry": config.geometry.kind}
     resolved |= {"augment": config.geometry.augment, "size": plan.size, "steps": plan.steps}
     record = {"format_version": _RUN_VERSION, **resolved, "dataset_digest": data.digest()}

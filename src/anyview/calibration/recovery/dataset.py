@@ -76,9 +76,10 @@ class PreparedDataset(Dataset):
         for name in (x for x in cameras if episode not in self._untrusted.get(x, ())):
             arrays = {key(name): self.columns[key(name)][rows] for key in (keys.intrinsics, keys.extrinsics)}
             arrays[keys.rgb(name)] = self.images(keys.rgb(name), episode, frames)
-            seen = self._seen(name, episode, frames)
+            seen = self._seen(name, episode, frames).joint_positions
+            assert seen is not None
             for i, images in enumerate(moments):
-                images[name] = posed_image({key: x[i] for key, x in arrays.items()}, name, seen, i)
+                images[name] = posed_image({key: x[i] for key, x in arrays.items()}, name, seen[i])
         return moments
 
     def _correct_motion(self) -> None:

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from anyview.calibration.calibrate import calibrate_source
 from anyview.calibration.recovery.dataset import PreparedDataset, has_calibration
+from anyview.calibration.recovery.looks import appearances_in, fingers_in
 from anyview.calibration.recovery.rig import RecoveredRig, Reference
 from anyview.calibration.search import settle_joints
 from anyview.calibration.summary import episodes_in_words, summary_lines
@@ -65,7 +67,9 @@ def recover(
         calibration, digest, tuple(posed), hand=_reported_hand(source, calibration), references=references
     )
     rig = _with_depth(PreparedDataset(source, rig), needs, known, findings, device)
-    return replace(rig, findings=tuple(findings))
+    view = PreparedDataset(source, rig)
+    looks: dict[str, Any] = {"appearances": appearances_in(view, needs.poses), "fingers": fingers_in(view, needs.poses)}
+    return replace(rig, findings=tuple(findings), **looks)
 
 
 def _calibrate(

@@ -12,6 +12,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from anyview.calibration.live.appearance import Appearance
+from anyview.calibration.live.fingers import Fingers
 from anyview.cameras.calibration import Calibration
 from anyview.cameras.storage import as_document, load_calibration, robot_file, save_calibration
 from anyview.depth.plane import PlaneDepth
@@ -29,6 +31,7 @@ from anyview.robots.mesh import robot_mesh
 RIG, CALIBRATION, PICTURES = "rig.json", "calibration.json", "rig.pictures.safetensors"
 RIG_FILES = RIG, CALIBRATION, PICTURES, robot_file(Path(CALIBRATION)).name
 _VERSION = 1
+_COLOURS, _FINGERS = "colours.", "fingers."
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,10 @@ class RecoveredRig:
     """Each camera's latest first."""
     findings: tuple[str, ...] = ()
     """What was found and chosen, in sentences."""
+    appearances: Mapping[str, Appearance] = field(default_factory=dict, repr=False)
+    """How each fixed camera without depth sees the arm, for tracking it."""
+    fingers: Mapping[str, Fingers] = field(default_factory=dict, repr=False)
+    """Where each wrist camera shows the fingers."""
 
     def motion(self, recorded: Mapping[str, np.ndarray]) -> Motion:
         """The true joints and end effector, from arrays with a row a frame under the dataset's keys."""
@@ -87,9 +94,15 @@ class RecoveredRig:
         result = self.calibration.cameras.get(camera)
         return 1.0 if result is None or result.depth_scale is None else result.depth_scale.value
 
+    @property
+    def plane(self) -> PlaneDepth | None:
+        robot = self.calibration.robot
+        return None if robot is None or self.workspace is None else PlaneDepth(robot, self.workspace)
+
     def depth_source(self, device: str = "cpu") -> DepthSource:
-        assert self.depth is not None and self.calibration.robot is not None and self.workspace is not None
-        return make_source(self.depth, PlaneDepth(self.calibration.robot, self.workspace), device)
+        plane = self.plane
+        assert self.depth is not None and plane is not None
+        return make_source(self.depth, plane, device)
 
     def digest(self) -> str:
         """A hash of all that prepared frames depend on."""
@@ -101,8 +114,12 @@ class RecoveredRig:
     def save(self, folder: Path) -> None:
         """Write `RIG_FILES` into a folder that is itself put in place once it is whole."""
         save_calibration(self.calibration, folder / CALIBRATION)
-        save_file({str(i): cv2.imencode(".png", x.rgb)[1] for i, x in enumerate(self.references)}, folder / PICTURES)
-        write_json(folder / RIG, self._document())
+        pictures = {str(i): cv2.imencode(".png", x.rgb)[1] for i, x in enumerate(self.references)}
+        pictures |= {_COLOURS + name: x.colours for name, x in self.appearances.items()}
+        save_file(pictures | {_FINGERS + name: x.edges for name, x in self.fingers.items()}, folder / PICTURES)
+        fingers = {name: [x.joint, x.tolerance] for name, x in self.fingers.items()}
+        agreements = {name: x.agreement for name, x in self.appearances.items()}
+        write_json(folder / RIG, self._document() | {"agreements": agreements, "fingers": fingers})
 
     @classmethod
     def load(cls, folder: Path) -> RecoveredRig:
@@ -117,6 +134,9 @@ class RecoveredRig:
             workspace = fields["workspace"] and Workspace.from_dict(fields["workspace"])
             names: dict[str, Any] = {name: tuple(fields[name]) for name in ("posed", "estimated", "findings")}
             same = {name: fields[name] for name in ("dataset", "depth", "hand")}
+            agreements, fingers = fields.get("agreements", {}), fields.get("fingers", {})
+            same["fingers"] = {name: Fingers(x[0], x[1], pictures[_FINGERS + name]) for name, x in fingers.items()}
+            same["appearances"] = {name: Appearance(pictures[_COLOURS + name], x) for name, x in agreements.items()}
             return cls(calibration, workspace=workspace, references=references, **names, **same)
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise AnyviewError(f"Cannot read the rig that is stored in {folder}: {error!r}") from error
@@ -137,8 +157,7 @@ def _decoded(png: np.ndarray) -> np.ndarray:
     return picture
 
 
-def posed_image(observation: Mapping[str, np.ndarray], camera: str, seen: Motion, frame: int) -> PosedImage:
-    """One camera's part of an observation, whose picture shows the robot as in this `frame` of `seen`."""
-    assert seen.joint_positions is not None
+def posed_image(observation: Mapping[str, np.ndarray], camera: str, joints: np.ndarray) -> PosedImage:
+    """One camera's part of an observation, whose picture shows the robot with these `joints`."""
     intrinsics, pose = (observation[key(camera)].astype(float) for key in (keys.intrinsics, keys.extrinsics))
-    return PosedImage(observation[keys.rgb(camera)], intrinsics, pose, seen.joint_positions[frame])
+    return PosedImage(observation[keys.rgb(camera)], intrinsics, pose, joints)

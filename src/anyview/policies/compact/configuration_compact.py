@@ -1,16 +1,23 @@
 """The settings of the compact policy."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 from lerobot.configs import NormalizationMode, PreTrainedConfig
 from lerobot.optim import AdamWConfig, CosineDecayWithWarmupSchedulerConfig
 
 from anyview.encoders.defaults import COMPACT_IMAGE_SIZE, compact_views
 from anyview.encoders.fusion import EXTRA_TOKENS
+from anyview.episode import keys
 from anyview.errors import require_range
 from anyview.geometry.canonical import VirtualCamera
 from anyview.policies.config import AUX_WEIGHT, ChunkConfig, cosine_schedule
+from anyview.robots.motors import grippers_among
+from anyview.store.dataset import Dataset
+
+_USUAL_RATE = 20
 
 
 @PreTrainedConfig.register_subclass("anyview_compact")
@@ -38,6 +45,9 @@ class CompactConfig(ChunkConfig):
     hidden: int = 256
     aux_weight: float = AUX_WEIGHT
     """The weight of the loss that points one attention map at the next grasp and one at the gripper."""
+    anchors: list[list[float]] = field(default_factory=list)
+    """For each motor's target that is predicted from its reading: its entries in the action and in the state, and the
+    scale and offset from the one to the other and the size of a usual move, all as they are normalised."""
     peak_lr: float = 3e-3
     weight_decay: float = 0.01
     normalization_mapping: dict[str, NormalizationMode] = field(
@@ -52,6 +62,14 @@ class CompactConfig(ChunkConfig):
         super().__post_init__()
         require_range("maps", self.maps, 2)
 
+    @classmethod
+    def defaults_for(cls, dataset: Dataset, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Give a chunk the time that it has at 20 fps, and predict the targets of motors from their readings."""
+        steps = round(cls.n_action_steps * max(dataset.fps / _USUAL_RATE, 1))
+        given = options.keys() & {"chunk_size", "n_action_steps"}
+        fields: dict[str, Any] = {} if given else {"n_action_steps": steps, "chunk_size": 2 * steps}
+        return fields | {"anchors": _anchors(dataset, steps)}
+
     def canonical_views(self) -> list[VirtualCamera]:
         return compact_views(self.image_size or 224)
 
@@ -60,3 +78,20 @@ class CompactConfig(ChunkConfig):
 
     def get_scheduler_preset(self) -> CosineDecayWithWarmupSchedulerConfig:
         return cosine_schedule(self.peak_lr)
+
+
+def _anchors(dataset: Dataset, steps: int) -> list[list[float]]:
+    """A gripper is left out, since it stops on the object and its target does not."""
+    if keys.STATE not in dataset.columns or keys.ACTION not in dataset.columns:
+        return []
+    actions, states, anchors = dataset.names(keys.ACTION), dataset.names(keys.STATE), []
+    for entry, name in enumerate(actions):
+        if not name.endswith(".pos") or name not in states or entry in grippers_among(actions):
+            continue
+        target, reading = dataset.columns[keys.ACTION][:, entry], dataset.columns[keys.STATE][:, states.index(name)]
+        rows = np.arange(len(target))
+        ahead = np.minimum(rows + steps, dataset.bounds[dataset.episode_of(rows) + 1] - 1)
+        if (std := float(target.std())) > 0 and (move := float((target[ahead] - reading).std())) < std:
+            line = float(reading.std()) / std, float(reading.mean() - target.mean()) / std
+            anchors.append([entry, states.index(name), *line, move / std])
+    return anchors

@@ -65,7 +65,8 @@ class CompactPolicy(ChunkHost, PreTrainedPolicy):
             self.levels.copy_(self._dataset_levels)
         pictures = list(self.pictures(batch, from_dataset=True).values())
         output, spots = self._run(batch, pictures)
-        target = batch[keys.ACTION].reshape(output.shape)
+        start, size = self._anchor(batch)
+        target = (batch[keys.ACTION].reshape(output.shape) - start) / size
         low, high = self.levels
         errors = torch.where(
             high > low,
@@ -89,7 +90,18 @@ class CompactPolicy(ChunkHost, PreTrainedPolicy):
         self.eval()
         output = self._run(batch, list(self.pictures(batch).values()))[0]
         low, high = self.levels
-        return torch.where(high > low, torch.where(output > 0, high, low), output)
+        start, size = self._anchor(batch)
+        return torch.where(high > low, torch.where(output > 0, high, low), output) * size + start
+
+    def _anchor(self, batch: dict[str, Tensor]) -> tuple[Tensor | float, Tensor | float]:
+        """What the head's output is measured from, (b 1 action), and its unit."""
+        if not self.config.anchors:
+            return 0.0, 1.0
+        state, count = batch[keys.STATE].flatten(1).float(), self.levels.shape[1]
+        entries, sources, scales, offsets, moves = state.new_tensor(self.config.anchors).T
+        start, size = state.new_zeros(len(state), count), state.new_ones(count)
+        start[:, entries.long()], size[entries.long()] = state[:, sources.long()] * scales + offsets, moves
+        return start[:, None], size
 
     def _run(self, batch: dict[str, Tensor], pictures: list[Picture]) -> tuple[Tensor, list[AttentionReadout]]:
         spots = [self.spotter(x if self.apart is None else Picture(x.rgb, x.camera)) for x in pictures]

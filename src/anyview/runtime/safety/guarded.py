@@ -13,6 +13,7 @@ from anyview.episode import keys
 from anyview.errors import AnyviewError
 from anyview.runtime.chunks import Chunked, Observation, UnsafeError, as_history
 from anyview.runtime.drive import LAST_ACTION
+from anyview.runtime.safety.demonstrated import USUAL_RATE
 from anyview.runtime.safety.guard import Guard, Rules
 
 _FIRST_DELAY, _DELAYS = 5.0, (2.0, 10.0)  # Seconds that a chunk may take: the first, and then at least and at most.
@@ -30,6 +31,7 @@ class Guarded(Chunked):
         self._reason: str | None = None
         self._delays: deque[float] = deque(maxlen=9)
         self._latest, self._patience = time.monotonic(), rules.max_delay or _FIRST_DELAY
+        self._looked, self._commands_run = time.monotonic(), 0  # When the planner last ran, and the steps since.
 
     @property
     def status(self) -> dict[str, Any]:
@@ -60,7 +62,7 @@ class Guarded(Chunked):
             self._require_sound(seen)
         if not self._actions and (chunk := self._timely([dict(x) for x in self._history], began)) is not None:
             self._actions.extend(chunk[:_HOLDING_STEPS] if self.status["mode"] == "holding" else chunk)
-        self._latest = time.monotonic()
+        self._latest, self._commands_run = time.monotonic(), self._commands_run + 1
         return self._guard.limiter.limit(self._actions.popleft()) if self._actions else self._hold()
 
     def select_action(self, observation: Observation) -> np.ndarray:
@@ -82,6 +84,7 @@ class Guarded(Chunked):
         elif self._guard.limiter.is_elsewhere(history[-1], self._steps):  # openpi's clients do not say so.
             self._guard = Guard(self._rules, self._guard)
         self._reason = self._guard.see(self._placed(history[-1]), self._steps)
+        self._commands_run = min(self._steps, _HOLDING_STEPS) if self._planner_status().get("mode") == "holding" else 0
         return self._commands(self._timely(history, began))
 
     @abstractmethod
@@ -93,6 +96,10 @@ class Guarded(Chunked):
 
     def _require_sound(self, observation: Observation) -> None:
         """Refuse an observation that cannot be planned from."""
+
+    def _ahead_of_the_clock(self) -> float:
+        """The seconds by which the commands since the last look outran real time. Only a simulator's can."""
+        return self._commands_run / (self.limits.rate or USUAL_RATE) - (time.monotonic() - self._looked)
 
     def _placed(self, observation: Observation) -> Observation:
         """With the poses that the planner knows, where the observation has none."""
@@ -110,6 +117,8 @@ class Guarded(Chunked):
         except UnsafeError as error:
             self._reason = str(error)
             return None
+        finally:
+            self._looked, self._commands_run = time.monotonic(), 0
         delay, patience = time.monotonic() - began, self._patience
         self._delays.append(delay)
         self._patience = self._rules.max_delay or min(max(_SLOWER * median(self._delays), _DELAYS[0]), _DELAYS[1])

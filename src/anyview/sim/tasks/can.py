@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from anyview.sim.arm import CLOSE, ArmController
+from anyview.sim.arm import CLOSE, Hand
 from anyview.sim.tasks.skills import HAND_DOWN, carry, is_closing_on, reach, steer
 from anyview.sim.tasks.task import CYLINDER, LIGHT, RED, Task, add_goal, add_loose, box_corners, gap, put, put_goal
 
@@ -33,7 +33,7 @@ class Can(Task):
     def succeeded(self, data: mujoco.MjData) -> bool:
         return bool(np.linalg.norm(gap(data, "can")) <= 0.05 and 0 < data.body("can").xpos[2] < 0.1)
 
-    def expert(self, data: mujoco.MjData, arm: ArmController) -> np.ndarray:
+    def expert(self, data: mujoco.MjData, arm: Hand) -> np.ndarray:
         can = data.body("can").xpos
         grip = can + np.array([0, 0, 0.015])
         if not is_closing_on(arm, grip, 0.04):

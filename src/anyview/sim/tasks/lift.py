@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from anyview.sim.arm import CLOSE, ArmController, Hand
+from anyview.sim.arm import CLOSE, Hand
 from anyview.sim.tasks.skills import SPEED, facing, is_closing_on, reach
 from anyview.sim.tasks.task import BOX, RED, Task, add_loose, box_corners, put
 
@@ -29,7 +29,7 @@ class Lift(Task):
     def succeeded(self, data: mujoco.MjData) -> bool:
         return bool(data.body("cube").xpos[2] - self.centre[2] > _LIFTED)
 
-    def expert(self, data: mujoco.MjData, arm: ArmController) -> np.ndarray:
+    def expert(self, data: mujoco.MjData, arm: Hand) -> np.ndarray:
         return pick_up(arm, data.body("cube").xpos, data.body("cube").xmat.reshape(3, 3))
 
 

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from anyview.sim.arm import ArmController
+from anyview.sim.arm import Hand
 from anyview.sim.rig import Stand
 from anyview.sim.scene import Backdrop
 from anyview.sim.tasks.skills import shove
@@ -37,5 +37,5 @@ class Push(Task):
     def succeeded(self, data: mujoco.MjData) -> bool:
         return bool(np.linalg.norm(gap(data, "cube")) < GOAL_RADIUS and data.body("cube").xpos[2] < 0.025)
 
-    def expert(self, data: mujoco.MjData, arm: ArmController) -> np.ndarray:
+    def expert(self, data: mujoco.MjData, arm: Hand) -> np.ndarray:
         return shove(arm, data.body("cube").xpos, gap(data, "cube"), standoff=0.06, height=0.017, speed=0.008)

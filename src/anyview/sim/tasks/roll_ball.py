@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from anyview.sim.arm import CLOSE, ArmController
+from anyview.sim.arm import CLOSE, Hand
 from anyview.sim.rig import Stand
 from anyview.sim.scene import Backdrop
 from anyview.sim.tasks.push import GOAL_HALF_HEIGHT, GOAL_RADIUS
@@ -36,7 +36,7 @@ class RollBall(Task):
     def succeeded(self, data: mujoco.MjData) -> bool:
         return bool(np.linalg.norm(gap(data, "ball")) < GOAL_RADIUS)
 
-    def expert(self, data: mujoco.MjData, arm: ArmController) -> np.ndarray:
+    def expert(self, data: mujoco.MjData, arm: Hand) -> np.ndarray:
         if np.linalg.norm(data.joint("ball").qvel[:2]) > 0.22:
             return wait(CLOSE)
         return shove(arm, data.body("ball").xpos, gap(data, "ball"), standoff=0.056, height=0.04, speed=0.018)

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from anyview.sim.arm import CLOSE, ArmController
+from anyview.sim.arm import CLOSE, Hand
 from anyview.sim.tasks.skills import carry, facing, is_closing_on, is_turned_to, reach, wait
 from anyview.sim.tasks.task import BLUE, BOX, CYLINDER, LIGHT, Task, add_loose, box_corners, gap, put
 
@@ -47,7 +47,7 @@ class Square(Task):
         let_go = np.linalg.norm(data.site("ee").xpos - nut) > 0.042
         return bool(np.abs(gap(data, "nut", "peg")).max() < 0.03 and nut[2] < 0.1 and let_go)
 
-    def expert(self, data: mujoco.MjData, arm: ArmController) -> np.ndarray:
+    def expert(self, data: mujoco.MjData, arm: Hand) -> np.ndarray:
         nut, peg = data.body("nut"), data.body("peg").xpos
         along = nut.xmat.reshape(3, 3)[:, 0]
         grip = nut.xpos + _HANDLE * along + np.array([0, 0, 0.003])

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from anyview.sim.arm import ArmController
+from anyview.sim.arm import Hand
 from anyview.sim.rig import Stand
 from anyview.sim.scene import TABLE_CENTRE, Backdrop
 
@@ -47,7 +47,7 @@ class Task:
     def succeeded(self, data: mujoco.MjData) -> bool:
         raise NotImplementedError
 
-    def expert(self, data: mujoco.MjData, arm: ArmController) -> np.ndarray:
+    def expert(self, data: mujoco.MjData, arm: Hand) -> np.ndarray:
         """The scripted demonstrator's `ee_delta` action, as a feedback law. It alone may read the objects' poses."""
         raise NotImplementedError
 

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anyview.sim.arm import CLOSE, ArmController
+from anyview.sim.arm import CLOSE, Hand
 from anyview.sim.tasks.push import BACKDROP, CENTRE, STAND
 from anyview.sim.tasks.skills import HAND_DOWN, facing, is_closing_on, is_turned_to, reach, steer, wait
 from anyview.sim.tasks.task import BOX, LIGHT, RED, Task, add_loose, box_corners, put
@@ -34,7 +34,7 @@ class LiftUpright(Task):
     def succeeded(self, data: mujoco.MjData) -> bool:
         return bool(abs(data.body("peg").xmat[6]) > np.cos(np.radians(20)))
 
-    def expert(self, data: mujoco.MjData, arm: ArmController) -> np.ndarray:
+    def expert(self, data: mujoco.MjData, arm: Hand) -> np.ndarray:
         peg = data.body("peg")
         if not is_closing_on(arm, peg.xpos, 0.04):
             rotation = facing(arm, np.arctan2(peg.xmat[3], peg.xmat[0]), np.pi)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy.ndimage import correlate1d
 
 from anyview.calibration.methods.colour import edges
 from anyview.calibration.methods.colour.camera import CameraParameters
@@ -49,9 +48,7 @@ class Contours(Marks):
 
     def support(self, tolerance: float = 1.0) -> np.ndarray:
         """Score each line by the strength of an edge on the outline, less that of one a little way off it."""
-        offsets = np.array([0, -6, -4, 4, 6])[:, None, None]
-        near = (self.strengths * np.exp(-0.5 * np.square((self.places - offsets) / tolerance).clip(max=50))).max(2)
-        return near[0] - near[1:].mean(0)
+        return edges.support(self.places, self.strengths, tolerance)
 
     @property
     def score(self) -> float:
@@ -112,8 +109,7 @@ def draw(
 
 def _histograms(counts: np.ndarray) -> np.ndarray:
     """Smooth and normalise. A link that hardly shows is taken to look like the others."""
-    for axis, spread in [(2, 0.25), (3, 0.08), (4, 0.08)]:
-        counts = correlate1d(counts, [spread, 1 - 2 * spread, spread], axis)
+    counts = edges.smoothed(counts)
     everywhere = counts.sum(0)
     counts += 30 * everywhere / everywhere.sum((1, 2, 3), keepdims=True).clip(min=1)
     return counts / counts.sum((2, 3, 4), keepdims=True).clip(min=1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numba import njit
+from scipy.ndimage import correlate1d
 
 REACH = 8
 """Pixels to either side of the outline within which an edge is looked for."""
@@ -131,6 +132,31 @@ def find_edges(
                 before, after = colours[n, s - 2, 0], colours[n, s + 1, 0]
                 strengths[n, weakest], darker[n, weakest] = strength, (before - after) / (before + after + 1)
     return places, strengths, darker
+
+
+@_compiled
+def colour_bins(picture: np.ndarray) -> np.ndarray:
+    """Return each pixel's place in a flattened histogram, for an (h w 3) YCrCb picture."""
+    bins = np.empty(picture.shape[:2], np.int16)
+    for v in range(picture.shape[0]):
+        for u in range(picture.shape[1]):
+            y, r, b = _bin(picture[v, u])
+            bins[v, u] = (y * BINS[1] + r) * BINS[2] + b
+    return bins
+
+
+def smoothed(counts: np.ndarray) -> np.ndarray:
+    """Spread (*b *BINS) counts a little into the neighbouring bins."""
+    for axis, spread in [(-3, 0.25), (-2, 0.08), (-1, 0.08)]:
+        counts = correlate1d(counts, [spread, 1 - 2 * spread, spread], axis)
+    return counts
+
+
+def support(places: np.ndarray, strengths: np.ndarray, tolerance: float = 1.0) -> np.ndarray:
+    """Score each line by the strength of an edge on the outline, less that of one a little way off it."""
+    offsets = np.array([0, -6, -4, 4, 6])[:, None, None]
+    near = (strengths * np.exp(-0.5 * np.square((places - offsets) / tolerance).clip(max=50))).max(2)
+    return near[0] - near[1:].mean(0)
 
 
 @_compiled

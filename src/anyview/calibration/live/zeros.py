@@ -1,0 +1,36 @@
+"""Notice that the motors were calibrated again since training, which shifts the joints' zeros."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from anyview.calibration.live.fit import SETTLE, Fit, Schedule, refine
+from anyview.calibration.live.outline import COARSE, MEDIUM, Frame
+from anyview.cameras.calibration import CLEARLY
+
+_USUAL, _ROLL, _HELD = np.radians(8), np.radians(20), 1e-6  # How far a zero may be off. A roll's is set by eye.
+_LEAST = np.radians(3)  # A smaller shift may be an error of the model, or of the calibration in training.
+_BETTER = 1.15  # How much more of the picture the new zeros must explain.
+_BETTER_AGAIN = 1.03  # The same once they are known to have changed.
+_LOOSELY: Schedule = [(COARSE, (3, 2)), (MEDIUM, (4, 3)), (MEDIUM, (3, 2)), (MEDIUM, (2, 1.5)), *SETTLE]
+
+
+def with_new_zeros(frames: Sequence[Frame], fit: Fit) -> Fit | None:
+    """Fit the pose with the zeros free, and return that if the pictures clearly call for it.
+
+    An arm's first joint is held, since its zero passes for a turn of the camera about the arm, and works as one.
+    """
+    robot = frames[0].arm.robot
+    std = np.full(len(robot.joints), _HELD)
+    for own in robot.arm_joints():
+        std[own[:-1]], std[own[-1:]] = _USUAL, _ROLL
+    std[robot.azimuth_joints()] = _HELD
+    held = refine(frames, fit, SETTLE[1:])
+    free = max((refine(frames, fit, schedule, std) for schedule in (SETTLE, _LOOSELY)), key=lambda x: x.score)
+    if free.covariance is None or len(free.covariance) == 6:
+        return None
+    clear = np.abs(free.zeros) > np.maximum(_LEAST, CLEARLY * np.sqrt(free.covariance.diagonal()[6:]))
+    if not clear.any() or free.score < max(held.score, 0) * (_BETTER_AGAIN if fit.zeros.any() else _BETTER):
+        return None
+    return replace(free, zeros=free.zeros * (std > _HELD))
