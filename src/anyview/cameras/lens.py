@@ -18,6 +18,7 @@ _FISHEYE = dict.fromkeys(("equidistant", "equi", "fisheye", "kannala_brandt4"), 
 LENS_FIELDS = ("K", "distortion", "distortion_model", "width", "height")
 _MODELS = _RADIAL_TANGENTIAL | _REALSENSE | _FISHEYE
 _NEWTON_STEPS = 8
+_USUAL_FOCAL = 0.7  # In widths: a view of about 70°.
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +102,12 @@ class Lens:
         sources = _sources(self, images.shape[1:3])
         method = cv2.INTER_LINEAR if images.ndim == 4 else cv2.INTER_NEAREST
         return np.stack([cv2.remap(image, sources, None, method) for image in images])  # type: ignore[call-overload]
+
+
+def usual_intrinsics(size: tuple[int, ...]) -> np.ndarray:
+    """Return a common webcam's intrinsics, for work in which an error in them matters little."""
+    (height, width), focal = size[:2], _USUAL_FOCAL * size[1]
+    return np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
 
 
 def zoomed(intrinsics: np.ndarray, log_factor: float) -> np.ndarray:

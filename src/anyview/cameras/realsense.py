@@ -27,6 +27,44 @@ def read_device(name: str, camera: Any) -> tuple[CameraCalibration, float]:
     return CameraCalibration(_lens(colour), depth_lens=_lens(depth), colour_from_depth=colour_from_depth), metres
 
 
+def describe_device(serial: str | None, size: tuple[int, int], fps: int) -> dict[str, Any]:
+    """Connect a RealSense as LeRobot does, and return a document that `--calibration` reads."""
+    from lerobot.cameras.realsense import RealSenseCamera, RealSenseCameraConfig
+    from lerobot.utils.import_utils import require_package
+
+    require_package("pyrealsense2", extra="intelrealsense")
+    serials = [str(x["id"]) for x in RealSenseCamera.find_cameras()]
+    if serial not in serials and (serial is not None or len(serials) != 1):
+        raise AnyviewError(
+            f"Name one RealSense with --serial. Those that are connected: {', '.join(serials) or 'none'}."
+        )
+    camera = RealSenseCamera(
+        RealSenseCameraConfig(serial or serials[0], fps=fps, height=size[0], width=size[1], use_depth=True)
+    )
+    camera.connect(warmup=False)
+    try:
+        found, metres = read_device(serial or serials[0], camera)
+    finally:
+        camera.disconnect()
+    assert found.lens is not None and found.depth_lens is not None and found.colour_from_depth is not None
+    turn, shift = found.colour_from_depth[:3, :3], found.colour_from_depth[:3, 3]
+    between = {"rotation": turn.T.ravel().tolist(), "translation": shift.tolist()}
+    return {
+        "color": _fields(found.lens),
+        "depth": _fields(found.depth_lens),
+        "depth_to_color": between,
+        "depth_scale": metres,
+    }
+
+
+def _fields(lens: Lens) -> dict[str, Any]:
+    """A lens under librealsense's names."""
+    (fx, _, ppx), (_, fy, ppy), _ = lens.intrinsics.tolist()
+    own = lens.describe()
+    pinhole = {"fx": fx, "fy": fy, "ppx": ppx, "ppy": ppy, "width": own["width"], "height": own["height"]}
+    return pinhole | {"model": lens.model, "coeffs": own["distortion"]}
+
+
 def _lens(stream: Any) -> Lens:
     own = stream.as_video_stream_profile().get_intrinsics()
     return Lens(

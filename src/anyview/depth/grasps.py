@@ -32,8 +32,7 @@ def find_grasps(robot: Robot, joint_positions: np.ndarray) -> Grasps | None:
 
     None if the recorded joints have no finger that moves. `joint_positions` is (frames joints).
     """
-    on_hand, arm = links_on_hand(robot), {link.name for link in robot.chain()}
-    fingers = [i for i, x in enumerate(robot.joints) if x.name not in arm and on_hand[robot.links.index(x)]]
+    fingers = _fingers(robot)
     low, high = np.quantile(joint_positions, [0.02, 0.98], axis=0)
     travel = {i: (high[i] - low[i]) / (np.ptp(robot.joints[i].limits) or np.inf) for i in fingers}
     if not fingers or travel[joint := max(fingers, key=travel.__getitem__)] < _LEAST_TRAVEL:
@@ -45,6 +44,29 @@ def find_grasps(robot: Robot, joint_positions: np.ndarray) -> Grasps | None:
     if at_low < at_high:
         return Grasps(Grip(joint, float(max(low[joint] - squeeze, least + empty)), middle), readings < middle)
     return Grasps(Grip(joint, middle, float(min(high[joint] + squeeze, most - empty))), readings > middle)
+
+
+def to_middle_of_grasp(robot: Robot, joint_positions: np.ndarray) -> np.ndarray:
+    """Return the way from the end effector to the middle of the fingers, (frames 3), for (frames joints) positions.
+
+    It is zero unless one jaw swings against a fixed one, as on an SO-101, whose end effector is on the fixed jaw.
+    """
+    fingers, mesh = _fingers(robot), robot_mesh(robot)
+    own = np.flatnonzero(moved_links(robot)[mesh.link_of_vertex][:, fingers].any(1))
+    if len(fingers) != 1 or len(np.unique(mesh.link_of_vertex[own])) != 1:
+        return np.zeros((len(joint_positions), 3))
+    ends = np.tile(joint_positions[0], (2, 1))
+    ends[:, fingers[0]] = robot.joints[fingers[0]].limits
+    gaps = [np.linalg.norm(mesh.posed(x)[own] - robot.base_from_ee(x)[:3, 3], axis=1) for x in ends]
+    tip = own[np.min(gaps, axis=0).argmin()]
+    links = robot.base_from_links(joint_positions)
+    tips = links[robot.links[mesh.link_of_vertex[tip]].name][:, :3] @ np.append(mesh.vertices[tip], 1)
+    return (tips - links[robot.end_effector][:, :3, 3]) / 2
+
+
+def _fingers(robot: Robot) -> list[int]:
+    on_hand, arm = links_on_hand(robot), {link.name for link in robot.chain()}
+    return [i for i, x in enumerate(robot.joints) if x.name not in arm and on_hand[robot.links.index(x)]]
 
 
 def _opening(robot: Robot, joint_positions: np.ndarray, fingers: list[int]) -> float:

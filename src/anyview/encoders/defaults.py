@@ -9,7 +9,7 @@ from anyview.robots.model import Robot
 COMPACT_IMAGE_SIZE = 96
 UNDER_THE_HAND = 0.03
 """Metres above the fingertips at which the default view from above cuts the scene."""
-_SMALL_ARM, _FULL_SIZE = 0.8, 1.1  # Metres along an arm.
+_SMALL_ARM, _FULL_SIZE = 0.8, 1.4  # Metres along an arm.
 _SLANT = 1.0  # Radians above the horizon.
 
 

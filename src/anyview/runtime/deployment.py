@@ -27,6 +27,7 @@ from anyview.runtime.settings import LiveSettings
 from anyview.runtime.supervisor import Rig
 from anyview.runtime.trained import envelope_for, fixed_cameras, rig_with_files, trained_views, webcam_view
 from anyview.runtime.training_data import dataset_of, recovered
+from anyview.runtime.warm_up import warm_up
 from anyview.store.dataset import Dataset
 
 log = logging.getLogger(__name__)
@@ -98,6 +99,8 @@ class Deployment:
         self.rules = Rules(envelope.limits, {x: self._rules_for(x, fixed) for x in config.cameras}, settings.max_delay)
         self.fields, self.used = self._fields()
         """`used` are the keys that a chunk depends on. The safety layer takes hints from the others."""
+        if settings.background and set(self.rig.by_colour) & set(tracked):
+            warm_up(policy, self.rig, self.fields)
 
     def _completion(self, restored: Collection[str], tracked: Collection[str]) -> Completion | None:
         policy, checks = self.policy, self.settings.check_cameras and not self._drives

@@ -1,6 +1,5 @@
 """A LeRobot robot whose observations have the dataset's keys, geometry included."""
 
-import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -22,6 +21,7 @@ from anyview.importers.joints import read_joints
 from anyview.importers.settings import ImportSettings
 from anyview.robots.fingertips import recorded_part
 from anyview.robots.registry import read_robot
+from anyview.runtime.commentary import Commentary
 from anyview.runtime.drive import LAST_ACTION
 from anyview.runtime.motors import hardware_limits, places_of
 from anyview.runtime.recording import Events, Recorder, keyboard, ticks
@@ -30,8 +30,6 @@ from anyview.runtime.safety.limiter import Limiter
 from anyview.runtime.safety.limits import Limits
 from anyview.runtime.settings import settings_from
 from anyview.store.writer import DatasetWriter
-
-log = logging.getLogger(__name__)
 
 _PAUSE = 0.2  # Seconds without a command, after which the arm may be somewhere else.
 _OPTIONS = (
@@ -112,30 +110,32 @@ class CalibratedRobot:
         """Send a command in the robot's own order, kept within the model's joint limits and a motor's top speed."""
         self._send_within(self._limits, action)
 
-    def run(self, policy: Any, seconds: float, task: str = "") -> None:
-        """One episode of a loaded or a remote policy, at its own rate and with its motors matched by name."""
+    def run(self, policy: Any, seconds: float, task: str = "") -> dict[str, Any]:
+        """Run one episode of a loaded or a remote policy, at its own rate and with its motors matched by name.
+
+        Returns the number of `steps` and of `held_steps`, and the `longest_step_ms`.
+        """
         limits = policy.limits if isinstance(policy, Guarded) else None
         state, action, rate = self._match(limits)
         policy.reset()
         self._read_steadily(limits, state)
-        held = False
+        commentary, steps, longest = Commentary(), 0, 0.0
         for _ in ticks(seconds, rate):
+            began = time.perf_counter()
             observation = self.observe()
             if self.robot is not None and limits is not None and limits.hand != self.robot.end_effector:
                 links = self.robot.base_from_links(observation[keys.JOINT_POSITIONS])
                 observation[keys.EE_POSE] = links.get(limits.hand or "", observation[keys.EE_POSE]).astype(np.float32)
             command = policy(observation | {keys.STATE: observation[keys.STATE][state], keys.TASK: task})
-            if limits is None:
-                self.act(command)
-                continue
-            if (reason := policy.status.get("reason")) and not held:
-                log.warning("The arm is held. %s", reason)
-            held = bool(reason)
-            command = np.asarray(command)[np.argsort(action)]
-            if np.isfinite(limits.action.high).all():
+            if limits is not None:
+                commentary.tell(policy.status)
+                command = np.asarray(command)[np.argsort(action)]
+            if limits is not None and np.isfinite(limits.action.high).all():
                 self._send(command)
-            else:  # The checkpoint has no statistics, so only the robot's own limits are known.
+            else:  # With no statistics in a checkpoint, only the robot's own limits are known.
                 self.act(command)
+            steps, longest = steps + 1, max(longest, time.perf_counter() - began)
+        return {"steps": steps, "held_steps": commentary.held_steps, "longest_step_ms": 1000 * longest}
 
     def record(
         self,

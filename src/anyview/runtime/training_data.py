@@ -54,9 +54,16 @@ def dataset_of(checkpoint: str | Path) -> Path:
 
 
 def recovered(
-    dataset: Dataset, cameras: Sequence[str], robot: Path | None, known: RecoveredRig | None = None
+    dataset: Dataset,
+    cameras: Sequence[str],
+    robot: Path | None,
+    known: RecoveredRig | None = None,
+    depth: str | None = None,
 ) -> PreparedDataset:
-    """Return the dataset with these cameras calibrated and its table surveyed. The result is kept in the cache."""
+    """Return the dataset with these cameras calibrated and its table surveyed. The result is kept in the cache.
+
+    With a source of `depth`, cameras that measure their own are treated as webcams too.
+    """
     pictures = pictures_digest(dataset, [key for key in dataset.streams if not key.endswith("_depth")])
     named = robot.read_bytes() if robot is not None and robot.is_file() else str(robot)
     recipe = [
@@ -64,15 +71,16 @@ def recovered(
         pictures,
         list(cameras),
         named,
+        depth,
         known and known.digest(),
         version("lerobot_policy_anyview"),
     ]
     folder = cache_home().parent / "rigs" / hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
-    with suppress(AnyviewError):
+    with suppress(AnyviewError, OSError):
         rig = RecoveredRig.load(folder)
         return PreparedDataset(open_source(dataset, known=rig), rig)
     source = open_source(dataset, robot, known)
-    needs = Needs(poses=cameras, depth=to_estimate(dataset, cameras, None), source="plane", insist=True)
+    needs = Needs(poses=cameras, depth=to_estimate(dataset, cameras, depth), source="plane", insist=True)
     rig = recover(source, needs, known, workers=None if known is None else 1)
     for sentence in rig.findings:
         log.info("%s", sentence)

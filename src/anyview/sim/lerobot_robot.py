@@ -31,10 +31,16 @@ class SimArmConfig(RobotConfig):
     camera_set: str = "fixed"
     size: tuple[int, int] = (96, 96)
     bump: str | None = None
+    arm: str = "panda"
+    task: str = "lift"
+    webcam: bool = False
+    world: str = "plain"
+    hardware: str = "ideal"
+    """These are the options of `anyview record`."""
 
 
 class SimArm(Robot):
-    """Lift, reported as an SO-101 would: degrees, a gripper from 0 to 100, millimetres of depth, and no calibration."""
+    """Either arm, reporting as an SO-101: degrees, a gripper from 0 to 100, millimetres of depth, no calibration."""
 
     config_class, name = SimArmConfig, "anyview_sim"
 
@@ -43,7 +49,8 @@ class SimArm(Robot):
         config.calibration_dir = config.calibration_dir or Path(tempfile.gettempdir())  # Nothing is kept there.
         super().__init__(config)
         cameras = parse_cameras(config.camera_set, config.size)
-        self.env = ArmEnv("lift", cameras, bump=config.bump, actions="joint_absolute")
+        chosen = {name: getattr(config, name) for name in ("bump", "arm", "webcam", "world", "hardware")}
+        self.env = ArmEnv(config.task, cameras, actions="joint_absolute", **chosen)
         self._connected, self._episodes = False, 0
         self.bus = threading.Lock()
         """Held while the simulator is in use, since teleoperation goes on beside `new_scene`."""
@@ -51,12 +58,12 @@ class SimArm(Robot):
     @property
     def observation_features(self) -> dict[str, Any]:
         sizes = {camera.name: camera.size for camera in self.env.cameras}
-        depths = {name + keys.DEPTH_SUFFIX: (*size, 1) for name, size in sizes.items()}
+        depths = {name + keys.DEPTH_SUFFIX: (*size, 1) for name, size in sizes.items() if self.env.settings.gives_depth}
         return self.action_features | {name: (*size, 3) for name, size in sizes.items()} | depths
 
     @property
     def action_features(self) -> dict[str, Any]:
-        return dict.fromkeys(_MOTORS, float)
+        return dict.fromkeys(_MOTORS if self.env.robot_type is None else self.env.actions.names, float)
 
     @property
     def is_connected(self) -> bool:
@@ -87,20 +94,26 @@ class SimArm(Robot):
     def get_observation(self) -> dict[str, Any]:
         with self.bus:
             seen = self.env.observe()
-        observation = _motors(seen[keys.JOINT_POSITIONS], 50 * self.env.arm.opening / FINGER_TRAVEL)
+        if self.env.robot_type is None:
+            observation = _motors(seen[keys.JOINT_POSITIONS], 50 * self.env.arm.opening / FINGER_TRAVEL)
+        else:
+            observation = dict(zip(self.env.state_names, seen[keys.STATE].tolist(), strict=True))
         for name in keys.cameras_in(seen):
-            millimetres = as_millimetres(seen[keys.depth(name)])
-            observation |= {name: seen[keys.rgb(name)], name + keys.DEPTH_SUFFIX: millimetres[..., None]}
+            observation[name] = seen[keys.rgb(name)]
+            if keys.depth(name) in seen:
+                observation[name + keys.DEPTH_SUFFIX] = as_millimetres(seen[keys.depth(name)])[..., None]
         return observation
 
     def send_action(self, action: dict[str, Any]) -> dict[str, Any]:
-        *joints, gripper = (action[name] for name in _MOTORS)
+        targets = np.array([action[name] for name in self.action_features])
+        if self.env.robot_type is None:
+            targets = np.append(np.radians(targets[:-1]), OPEN if targets[-1] > 50 else CLOSE)
         with self.bus:
-            self.env.advance(np.append(np.radians(joints), OPEN if gripper > 50 else CLOSE))
+            self.env.advance(targets)
         return action
 
     def write_files(self, urdf: str | Path, lens: str | Path) -> None:
-        """What a real arm's maker and its first camera's would supply."""
+        """Write the Panda's model and the first camera's lens, as their makers would supply them."""
         Path(urdf).write_text(f'<robot name="panda">{"".join(_urdf_parts())}</robot>', encoding="utf-8")
         camera = self.env.cameras[0]
         fields = {"K": camera.intrinsics.tolist(), "height": camera.size[0], "width": camera.size[1]}
@@ -117,6 +130,8 @@ class SimLeader:
         env = self.follower.env
         with self.follower.bus:
             action = env.express(env.expert().clip(-ACTION_LIMITS, ACTION_LIMITS))
+        if env.robot_type is not None:
+            return dict(zip(env.actions.names, action.tolist(), strict=True))
         return _motors(action, 100.0 * (action[-1] <= 0))
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from anyview.calibration.recovery.dataset import PreparedDataset
-from anyview.depth.grasps import find_grasps
+from anyview.depth.grasps import find_grasps, to_middle_of_grasp
 from anyview.episode import keys
+from anyview.robots.model import Robot
 from anyview.store.dataset import Dataset
 from anyview.store.events import gripper_switches, next_event, switches
 from anyview.store.mixture import Mixture
@@ -25,6 +26,7 @@ def grasp_points(dataset: Dataset, arms: int = 1) -> np.ndarray | None:
         changed = np.concatenate([_finger_switches(part, len(places)) for part in parts], axis=1)
     if not changed.any():
         return None
+    places = places + np.concatenate([_to_middles(part, len(places)) for part in parts], axis=1).astype(places.dtype)
     if arms == 1:
         return _next_grasps(dataset, places, changed)
     return np.stack([_next_grasps(dataset, places[[arm]], changed[[arm]]) for arm in range(arms)], axis=1)
@@ -64,10 +66,22 @@ def _hands(dataset: Dataset) -> np.ndarray:
 def _finger_switches(dataset: Dataset, hands: int) -> np.ndarray:
     """For each hand and frame, whether the fingers have just passed the middle of their travel."""
     changed = np.zeros((hands, dataset.frame_count), bool)
-    robot = dataset.rig.calibration.robot if isinstance(dataset, PreparedDataset) else None
-    if robot is None or not any(link.shapes for link in robot.links) or keys.JOINT_POSITIONS not in dataset.columns:
-        return changed
-    for own, arm in zip(changed, robot.each_arm(), strict=False):
+    for own, arm in zip(changed, _recovered_arms(dataset), strict=False):
         if (grasps := find_grasps(arm, dataset.columns[keys.JOINT_POSITIONS])) is not None:
             own[:] = switches(dataset, grasps.closed)
     return changed
+
+
+def _to_middles(dataset: Dataset, hands: int) -> np.ndarray:
+    """For each hand and frame, the way from its end effector to what it would hold."""
+    ways = np.zeros((hands, dataset.frame_count, 3))
+    for own, arm in zip(ways, _recovered_arms(dataset), strict=False):
+        own[:] = to_middle_of_grasp(arm, dataset.columns[keys.JOINT_POSITIONS])
+    return ways
+
+
+def _recovered_arms(dataset: Dataset) -> list[Robot]:
+    robot = dataset.rig.calibration.robot if isinstance(dataset, PreparedDataset) else None
+    if robot is None or not any(link.shapes for link in robot.links) or keys.JOINT_POSITIONS not in dataset.columns:
+        return []
+    return robot.each_arm()

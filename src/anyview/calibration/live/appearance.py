@@ -20,6 +20,8 @@ class Appearance:
     """(parts bins): a histogram for each link's light material and for its dark one."""
     agreement: float
     """How well the outline usually lies on the picture's edges at the right pose."""
+    score: float
+    """How much of the picture it then explains."""
 
 
 @lru_cache(maxsize=16)

@@ -9,10 +9,9 @@ import numpy as np
 from numba import njit
 from scipy.spatial.transform import Rotation
 
-from anyview.cameras.lens import rescaled, resize
+from anyview.cameras.lens import rescaled, resize, usual_intrinsics
 
 _WIDTH = 160
-_FOCAL = 0.65  # In widths, where the lens is not known. An error in it hardly changes a small turn's effect.
 _FAINT = 30.0  # Sobel's response at which an edge counts half.
 _LASTING = 0.45  # An edge with this mean strength, at one place and in one direction, is the hand's.
 _POINTS = 30, 250  # The fewest that tell a turn, and the most that are kept.
@@ -59,21 +58,27 @@ class SlipTracker:
     def __init__(self, fingers: Fingers) -> None:
         self._fingers, self._candidate = fingers, np.eye(3)
         self.camera_from_trained = np.eye(3)
+        self.sees = False
+        """Whether the latest picture has the fingers where that turn puts them."""
 
     def update(self, rgb: np.ndarray, joints: np.ndarray, intrinsics: np.ndarray | None = None) -> bool:
         """Look at one picture. Returns whether it shows that the camera has slipped."""
-        fingers = self._fingers
+        fingers, self.sees = self._fingers, False
         gaps = np.abs(fingers.edges[:, 0] - joints[fingers.joint])
         if gaps.min() > fingers.tolerance:
             return False
         edges, directions = fingers.edges[gaps == gaps.min()], _directions(rgb)
-        lens = rescaled(_or_usual(intrinsics, rgb), rgb.shape[:2], directions.shape[:2])
+        lens = rescaled(
+            usual_intrinsics(rgb.shape) if intrinsics is None else intrinsics, rgb.shape[:2], directions.shape[:2]
+        )
 
         def scores(turns: np.ndarray, field: np.ndarray = directions) -> np.ndarray:
             return _scores(field, lens @ turns @ np.linalg.inv(lens), edges) / edges[0, 1]
 
         before, self._candidate = self._candidate, self.camera_from_trained
-        if (now := scores(self.camera_from_trained[None])[0]) > _IN_PLACE:
+        now = scores(self.camera_from_trained[None])[0]
+        self.sees = bool(now > _FOUND)
+        if now > _IN_PLACE:
             return False
         likely = _COARSE[np.argsort(-scores(_COARSE, cv2.GaussianBlur(directions, (0, 0), 1.2)))[:6]]
         near = (_FINE[:, None] @ np.concatenate([likely, np.eye(3)[None]])).reshape(-1, 3, 3)
@@ -83,6 +88,7 @@ class SlipTracker:
         if _angle(self._candidate @ before.T) > _SAME_TURN:
             return False
         self.camera_from_trained = self._candidate if _angle(self._candidate) > _SAME_TURN / 2 else np.eye(3)
+        self.sees = True
         return True
 
     @property
@@ -91,19 +97,13 @@ class SlipTracker:
 
     def restored(self, rgb: np.ndarray) -> np.ndarray:
         """Return the picture as it would be had the camera not turned."""
-        lens, flags = _or_usual(None, rgb), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        lens, flags = usual_intrinsics(rgb.shape), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         between = lens @ self.camera_from_trained @ np.linalg.inv(lens)
         return cv2.warpPerspective(rgb, between, rgb.shape[1::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
 def _angle(turn: np.ndarray) -> float:
     return float(np.arccos(np.clip((np.trace(turn) - 1) / 2, -1, 1)))
-
-
-def _or_usual(intrinsics: np.ndarray | None, rgb: np.ndarray) -> np.ndarray:
-    height, width = rgb.shape[:2]
-    usual = np.array([[_FOCAL * width, 0, (width - 1) / 2], [0, _FOCAL * width, (height - 1) / 2], [0, 0, 1]])
-    return usual if intrinsics is None else intrinsics.astype(float)
 
 
 def _directions(rgb: np.ndarray) -> np.ndarray:

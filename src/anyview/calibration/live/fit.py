@@ -19,7 +19,7 @@ SETTLE: Schedule = [(FINE, (3, 2)), (FINE, (2, 1.5)), (FINE, (1.5, 1))]
 LEAST_EXTENT = 6.0
 """The outline that must be in view to tell anything, in thicknesses of a link. A hand alone has about this."""
 _DAMPING = np.repeat([0.2, 1.0], 3)  # A step is about this: radians, and thicknesses of a link.
-_INDEPENDENT = 0.05  # A model's errors are shared along a part, so a line is worth this much of a measurement.
+_INDEPENDENT = 0.2  # A model's errors are shared along a part, so a line is worth this much of a measurement.
 _TOLERANCE = 1.3  # Pixels.
 _PAR = 0.07  # The support at which more outline neither helps nor harms a pose's score.
 
@@ -44,7 +44,7 @@ class Fit:
         if self.lines is None:
             return np.empty(0)
         misses = self.lines.misses(self.base_from_camera, self.zeros)[1]
-        return edges.support(misses, np.sqrt(self.lines.strengths), _TOLERANCE)
+        return edges.support(misses, self.lines.strengths, _TOLERANCE)
 
     @property
     def extent(self) -> float:

@@ -16,7 +16,7 @@ from anyview.robots.model import Robot
 _EXPOSURES = 0.6, 0.8, 1.0, 1.2, 1.45  # A camera that has moved sees other sides lit, and sets its exposure anew.
 _POOLED, _FEW = 0.3, 200  # A part borrows this share of its colours from like parts, and most if it has few pixels.
 _SQUARE = np.ones((3, 3), np.uint8)
-_LEAST_AGREEMENT = 0.15  # Below this, the right pose is hardly told from chance.
+_LEAST_AGREEMENT = 0.12  # Below this, the right pose is hardly told from chance.
 
 
 def learn_appearance(robot: Robot, images: Sequence[PosedImage]) -> Appearance | None:
@@ -26,8 +26,8 @@ def learn_appearance(robot: Robot, images: Sequence[PosedImage]) -> Appearance |
         refine([Frame(arm, x.rgb, x.intrinsics, x.joint_positions)], Fit.at(x.base_from_camera, robot), SETTLE)
         for x in images
     ]
-    agreement = float(np.median([x.agreement for x in fits if x.extent > LEAST_EXTENT] or [0]))
-    return Appearance(arm.colours, agreement) if agreement > _LEAST_AGREEMENT else None
+    agreement, score = np.median([(x.agreement, x.score) for x in fits if x.extent > LEAST_EXTENT] or [(0, 0)], axis=0)
+    return Appearance(arm.colours, float(agreement), float(score)) if agreement > _LEAST_AGREEMENT else None
 
 
 def _colours(mesh: RobotMesh, images: Sequence[PosedImage]) -> np.ndarray:

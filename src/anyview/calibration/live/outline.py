@@ -138,7 +138,7 @@ class Frame:
             np.tile(zeros[: by_joint.shape[1]], (len(lines), 1)),
             normals,
             np.vecdot(normals, rays)[:, None] + places,
-            strengths,
+            np.sqrt(strengths),
             np.full(len(lines), spacing / picture.shape[1]),
         )
 

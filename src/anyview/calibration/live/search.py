@@ -14,7 +14,7 @@ from anyview.calibration.methods.colour.edges import colour_bins
 from anyview.cameras.lens import rescaled
 from anyview.depth.grasps import links_on_hand
 from anyview.geometry.placement import direction, look_at, rigid
-from anyview.geometry.poses import apart
+from anyview.geometry.poses import apart, exponential
 from anyview.geometry.projection import in_camera_frame
 from anyview.geometry.raster import rasterise
 
@@ -28,6 +28,7 @@ _PLACES = 80  # For the hand, at each distance.
 _EVIDENCE = -2.5, 2.5  # The logarithm of the most that one pixel says against the arm, and for it.
 _BESIDE = 0.5  # How much the arm's colours count against a pose where they lie just beside it.
 _KNOCK = np.radians(8)  # The spread of a knock about each axis.
+_NUDGES, _NUDGE = 8, np.radians(4)  # The best pose is fitted again from so many small turns about the hand.
 _FAR = 50.0  # The model is drawn from so many times its radius, which is almost without perspective.
 _ROUNDS: list[tuple[int, Schedule]] = [
     (64, [(COARSE, (4, 3)), (COARSE, (3, 2)), (MEDIUM, (3, 2))]),
@@ -45,7 +46,7 @@ def search_everywhere(frames: Sequence[Frame], zeros: np.ndarray, roll: float, r
     turns = np.array([_facing(*side)[:3, :3] @ rolled for side in sides])
     nearest, furthest = np.clip(focal / width / np.array(_SIZES[::-1]), *_DISTANCES) * arm.thickness
     distances = nearest * _ZOOM ** np.arange(rng.uniform(-0.5, 0.5), np.log(furthest / nearest) / np.log(_ZOOM) + 1)
-    return _narrow_down(frames, _guesses(frames[0], zeros, turns, distances, _ROUNDS[0][0], rng), 1)
+    return _narrow_down(frames, _guesses(frames[0], zeros, turns, distances, _ROUNDS[0][0], rng), 1, rng)
 
 
 def search_near(frames: Sequence[Frame], fit: Fit, rng: np.random.Generator) -> list[Fit]:
@@ -53,7 +54,9 @@ def search_near(frames: Sequence[Frame], fit: Fit, rng: np.random.Generator) -> 
     pose = fit.base_from_camera
     turns = pose[:3, :3] @ Rotation.from_rotvec(rng.normal(0, _KNOCK, (60, 3))).as_matrix()
     distances = np.linalg.norm(in_camera_frame(frames[0].hands, pose), axis=1).min() * np.array([0.85, 1, 1.18])
-    return _narrow_down(frames, [fit, *_guesses(frames[0], fit.zeros, turns, distances, 15, rng)], 4)
+    guesses = _guesses(frames[0], fit.zeros, turns, distances, 12, rng)
+    aimed = [Fit(_aimed_like(pose, x.base_from_camera, frames[0].hands[0]), fit.zeros) for x in guesses[:8]]
+    return _narrow_down(frames, [fit, *aimed, *guesses], 3, rng)
 
 
 def roll_of(base_from_camera: np.ndarray) -> float:
@@ -62,11 +65,21 @@ def roll_of(base_from_camera: np.ndarray) -> float:
     return float(np.round(np.arctan2(right, down) / (np.pi / 2)) * np.pi / 2) if np.hypot(right, down) > 0.3 else 0.0
 
 
-def _narrow_down(frames: Sequence[Frame], fits: list[Fit], thinning: int) -> list[Fit]:
+def _narrow_down(frames: Sequence[Frame], fits: list[Fit], thinning: int, rng: np.random.Generator) -> list[Fit]:
     for number, (count, schedule) in enumerate(_ROUNDS):
         fits = [refine(frames if number else frames[:1], x, schedule) for x in fits[: max(count // thinning, 3)]]
         fits = _distinct(sorted(fits, key=lambda x: -x.score), frames[0], 0.5, np.radians(6), len(fits))
-    return fits
+    best, hand = fits[0], frames[0].hands.mean(0)
+    for turn in rng.normal(0, _NUDGE, (_NUDGES, 3)):
+        start = Fit(exponential(np.append(turn, np.zeros(3)), hand) @ best.base_from_camera, best.zeros)
+        best = max(best, refine(frames, start, _ROUNDS[1][1][1:]), key=lambda x: x.score)
+    return [refine(frames, best, SETTLE[1:]), *fits[1:]]
+
+
+def _aimed_like(pose: np.ndarray, other: np.ndarray, point: np.ndarray) -> np.ndarray:
+    """A camera turned where it stands, so that it has a point at the pixel where another has it."""
+    rays = [in_camera_frame(point, x) for x in (pose, other)]
+    return pose @ rigid(Rotation.align_vectors(*rays)[0].as_matrix())
 
 
 def _distinct(fits: Sequence[Fit], frame: Frame, thicknesses: float, radians: float, most: int) -> list[Fit]:

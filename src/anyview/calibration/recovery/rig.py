@@ -118,8 +118,8 @@ class RecoveredRig:
         pictures |= {_COLOURS + name: x.colours for name, x in self.appearances.items()}
         save_file(pictures | {_FINGERS + name: x.edges for name, x in self.fingers.items()}, folder / PICTURES)
         fingers = {name: [x.joint, x.tolerance] for name, x in self.fingers.items()}
-        agreements = {name: x.agreement for name, x in self.appearances.items()}
-        write_json(folder / RIG, self._document() | {"agreements": agreements, "fingers": fingers})
+        usual = {name: [x.agreement, x.score] for name, x in self.appearances.items()}
+        write_json(folder / RIG, self._document() | {"appearances": usual, "fingers": fingers})
 
     @classmethod
     def load(cls, folder: Path) -> RecoveredRig:
@@ -134,9 +134,9 @@ class RecoveredRig:
             workspace = fields["workspace"] and Workspace.from_dict(fields["workspace"])
             names: dict[str, Any] = {name: tuple(fields[name]) for name in ("posed", "estimated", "findings")}
             same = {name: fields[name] for name in ("dataset", "depth", "hand")}
-            agreements, fingers = fields.get("agreements", {}), fields.get("fingers", {})
+            usual, fingers = fields.get("appearances", {}), fields.get("fingers", {})
             same["fingers"] = {name: Fingers(x[0], x[1], pictures[_FINGERS + name]) for name, x in fingers.items()}
-            same["appearances"] = {name: Appearance(pictures[_COLOURS + name], x) for name, x in agreements.items()}
+            same["appearances"] = {name: Appearance(pictures[_COLOURS + name], *x) for name, x in usual.items()}
             return cls(calibration, workspace=workspace, references=references, **names, **same)
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise AnyviewError(f"Cannot read the rig that is stored in {folder}: {error!r}") from error

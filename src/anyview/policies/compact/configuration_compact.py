@@ -18,6 +18,7 @@ from anyview.robots.motors import grippers_among
 from anyview.store.dataset import Dataset
 
 _USUAL_RATE = 20
+_STATE_NOISE = 0.25
 
 
 @PreTrainedConfig.register_subclass("anyview_compact")
@@ -48,6 +49,9 @@ class CompactConfig(ChunkConfig):
     anchors: list[list[float]] = field(default_factory=list)
     """For each motor's target that is predicted from its reading: its entries in the action and in the state, and the
     scale and offset from the one to the other and the size of a usual move, all as they are normalised."""
+    state_noise: float = 0.0
+    """In training, the head gets the state with this many standard deviations of noise. Otherwise it steers motors by
+    their readings, which tell where a demonstration was going, and too little by the pictures."""
     peak_lr: float = 3e-3
     weight_decay: float = 0.01
     normalization_mapping: dict[str, NormalizationMode] = field(
@@ -68,7 +72,8 @@ class CompactConfig(ChunkConfig):
         steps = round(cls.n_action_steps * max(dataset.fps / _USUAL_RATE, 1))
         given = options.keys() & {"chunk_size", "n_action_steps"}
         fields: dict[str, Any] = {} if given else {"n_action_steps": steps, "chunk_size": 2 * steps}
-        return fields | {"anchors": _anchors(dataset, steps)}
+        anchors = _anchors(dataset, steps)
+        return fields | {"anchors": anchors, "state_noise": _STATE_NOISE if anchors else 0.0}
 
     def canonical_views(self) -> list[VirtualCamera]:
         return compact_views(self.image_size or 224)

@@ -111,7 +111,8 @@ class CompactPolicy(ChunkHost, PreTrainedPolicy):
         if isinstance(self.apart, TokenPool):
             inputs += [self.apart(*unstack(x.stacked())[1:]) for x in pictures]
         if self.config.robot_state_feature is not None:
-            inputs.append(batch[keys.STATE].reshape(len(inputs[0]), -1))
+            state, noise = batch[keys.STATE].reshape(len(inputs[0]), -1), self.config.state_noise
+            inputs.append(state + noise * torch.randn_like(state) if self.training and noise else state)
         with torch.autocast(inputs[0].device.type, enabled=False):  # bfloat16 would round positions by millimetres.
             output = self.head(torch.cat(inputs, dim=1))
         return output.unflatten(1, (self.config.chunk_size, -1)), spots

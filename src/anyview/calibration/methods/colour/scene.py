@@ -2,18 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from anyview.cameras.lens import resize
 
 _WIDTH = 320
 _STILL = 0.6  # Pixels at that width: about what compression and a change of light do to a corner.
 _LEAST_CORNERS, _LEAST_SHARE = 12, 0.15
+_MOST = 0.4  # With this share of the corners, a match needs no second opinion.
 _LEAST_SPREAD = 0.15  # Of the picture's area. Corners that lie closer together may be one thing that moved.
 _PATCH = np.mgrid[-4:5, -4:5].reshape(2, -1).T.astype(np.float32)
 _ALIKE = 0.85  # The correlation of two patches that show the same thing.
+_NEAR_SEARCH, _FAR_SEARCH = {"winSize": (11, 11), "maxLevel": 1}, {"winSize": (15, 15), "maxLevel": 2}
 _CELL, _TEXTURED = 16, 6.0  # Pixels, and the standard deviation of a cell's grey levels.
 
 
@@ -28,6 +32,13 @@ class Scene:
     def corners(self) -> np.ndarray:
         found = cv2.goodFeaturesToTrack(self.grey, 200, 0.01, 9)
         return np.empty((0, 2), np.float32) if found is None else found[:, 0]
+
+    @cached_property
+    def outlines(self) -> np.ndarray:
+        """The strength of its edges, fading towards the picture's sides."""
+        smooth = cv2.GaussianBlur(self.grey.astype(np.float32), (0, 0), 2)
+        slopes = cv2.magnitude(cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1))
+        return np.sqrt(slopes) * cv2.createHanningWindow(self.grey.shape[::-1], cv2.CV_32F)
 
     @cached_property
     def features(self) -> tuple[np.ndarray, np.ndarray | None]:
@@ -48,6 +59,16 @@ class Match:
         """In picture widths. It is exactly 0 for a camera that stood still."""
         pixels = float(np.median(np.linalg.norm(self.after - self.before, axis=1)))
         return pixels / _WIDTH if pixels > _STILL else 0.0
+
+    def rays(self, intrinsics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the points' unit directions in both pictures."""
+        inverse = np.linalg.inv(intrinsics)
+        before, after = (np.column_stack([x, np.ones(len(x))]) @ inverse.T for x in (self.before, self.after))
+        return before / np.linalg.norm(before, axis=1)[:, None], after / np.linalg.norm(after, axis=1)[:, None]
+
+    def before_from_after(self, intrinsics: np.ndarray) -> np.ndarray:
+        """Return the rotation of a camera that only turned."""
+        return Rotation.align_vectors(*self.rays(intrinsics))[0].as_matrix()
 
 
 def picture_shift(reference_rgb: np.ndarray, rgb: np.ndarray) -> float | None:
@@ -71,6 +92,23 @@ def match_scenes(before: Scene, after: Scene) -> Match | None:
     return found
 
 
+def follow_scene(before: Scene, after: Scene) -> Match | None:
+    """Do what `match_scenes` does, and look further if little matches, as when the things on the table have changed."""
+    found = match_scenes(before, after)
+    if before.grey.shape != after.grey.shape or len(before.corners) < _LEAST_CORNERS:
+        return found
+    if found is not None and (found.shift == 0 or len(found.before) > _MOST * len(before.corners)):
+        return found
+    shift = np.array(cv2.phaseCorrelate(before.outlines, after.outlines)[0], np.float32)
+    back = cv2.warpAffine(after.grey, np.column_stack([np.eye(2), -shift]), after.grey.shape[::-1])
+    start, end = _tracked(before, back, _FAR_SEARCH)
+    if len(start) < _LEAST_CORNERS:
+        return found
+    inliers = cv2.findHomography(start, end, cv2.RANSAC, 2.5, maxIters=500)[1].ravel() > 0
+    further = _widespread(before, start[inliers], end[inliers] + shift)
+    return max(found, further, key=lambda x: 0 if x is None else len(x.before))
+
+
 def persistence(before: Scene, after: Scene) -> float:
     """The share of the textured parts of one picture that are in the same place in the other. It is 1 if none is."""
     rows, columns = (side // _CELL for side in before.grey.shape)
@@ -85,11 +123,11 @@ def persistence(before: Scene, after: Scene) -> float:
     return float((_correlation(first, second)[textured] > 0.7).mean()) if textured.any() else 1.0
 
 
-def _tracked(before: Scene, grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _tracked(before: Scene, grey: np.ndarray, search: dict[str, Any] = _NEAR_SEARCH) -> tuple[np.ndarray, np.ndarray]:
     """The corners that Lucas-Kanade finds again and that look the same, and where they are now."""
     gain = float(before.grey.mean() / max(grey.mean(), 1))
     levelled = cv2.convertScaleAbs(grey, alpha=gain)
-    near = cv2.calcOpticalFlowPyrLK(before.grey, levelled, before.corners, None, winSize=(11, 11), maxLevel=1)[0]  # type: ignore[call-overload]
+    near = cv2.calcOpticalFlowPyrLK(before.grey, levelled, before.corners, None, **search)[0]  # type: ignore[call-overload]
     first, second = (
         cv2.remap(picture, places[:, None] + _PATCH, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
         for picture, places in [(before.grey, before.corners), (grey, near)]
