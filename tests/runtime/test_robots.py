@@ -9,6 +9,9 @@ from scipy.spatial.transform import Rotation
 
 from anyview import AnyviewError, CalibratedRobot
 from anyview.cameras.camera import CameraCalibration
+from anyview.cameras.files import settled_files
+from anyview.cameras.settings import SourceSettings
+from anyview.cli import main
 from anyview.episode import keys
 from anyview.geometry.placement import centred_intrinsics, rigid
 from anyview.sim.lerobot_robot import SimArm, SimArmConfig
@@ -51,6 +54,21 @@ def test_a_realsense_gives_its_lens_and_depth_on_the_colour_grid(realsense, size
     assert_allclose(seen[keys.intrinsics("scene")], lens, atol=1e-4)
     assert np.median(np.abs(seen[keys.rgb("scene")] - rgb.astype(int))) == 0
     assert (np.abs(seen[keys.depth("scene")] / depth - 1) < 0.03).mean() > 0.85
+
+
+def test_the_file_that_realsense_writes_reads_back_as_the_device(realsense, monkeypatch, tmp_path):
+    driver = realsense.cameras["scene"]
+    driver.connect = driver.disconnect = lambda **_: None
+    monkeypatch.setattr("lerobot.utils.import_utils.require_package", lambda *_, **__: None)
+    kind = mock.Mock(return_value=driver, find_cameras=lambda: [{"id": "123"}])
+    monkeypatch.setattr("lerobot.cameras.realsense.RealSenseCamera", kind)
+    file = tmp_path / "realsense.json"
+    assert main(["realsense", "--out", str(file), "--size", "120", "160"]) == 0
+    read = settled_files(SourceSettings(calibration=(str(file),)), ["scene"])["scene"]
+    assert_allclose(read.lens.intrinsics, realsense.env.cameras[0].intrinsics)
+    assert_allclose(read.colour_from_depth, COLOUR_FROM_DEPTH, atol=1e-9)
+    assert read.depth_unit == 1e-4 and read.depth_lens.intrinsics[0, 0] < read.lens.intrinsics[0, 0]
+    assert main(["realsense", "--out", str(file)]) == main(["realsense", "--out", f"{file}2", "--serial", "9"]) == 1
 
 
 def test_a_wrist_pose_is_read_in_the_link_that_its_file_names(tmp_path):

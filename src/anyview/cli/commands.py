@@ -47,7 +47,7 @@ class Parallel(Command):
 
 @dataclass(frozen=True, kw_only=True)
 class Demo(Command):
-    """Record from one camera, train four geometries, move the camera, and report.
+    """Record from one webcam with nothing calibrated, train, move the webcam, and report.
 
     Example: anyview demo --out anyview-demo
     """

@@ -1,5 +1,6 @@
 """Open a LeRobot robot from LeRobot's own command-line options, or plain webcams."""
 
+import argparse
 import logging
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -39,8 +40,9 @@ def robot_config(options: Sequence[str]) -> Any:
                 import_module(module.name)
     register_third_party_plugins()
     try:
-        parsed: Any = draccus.parse(make_dataclass("Options", [("robot", robots.RobotConfig)]), args=list(options))
-    except (draccus.utils.DraccusException, ValueError, TypeError) as error:
+        kind = make_dataclass("Options", [("robot", robots.RobotConfig)])
+        parsed: Any = draccus.parse(kind, args=list(options), exit_on_error=False)
+    except (argparse.ArgumentError, draccus.utils.DraccusException, ValueError, TypeError) as error:
         raise AnyviewError(f"LeRobot cannot read the --robot options: {error}") from error
     if hasattr(parsed.robot, _KEEPS_TORQUE) and not any(_KEEPS_TORQUE in x for x in options):
         setattr(parsed.robot, _KEEPS_TORQUE, False)

@@ -66,12 +66,13 @@ def recovered(
     """
     pictures = pictures_digest(dataset, [key for key in dataset.streams if not key.endswith("_depth")])
     named = robot.read_bytes() if robot is not None and robot.is_file() else str(robot)
+    estimated = to_estimate(dataset, cameras, depth)
     recipe = [
         dataset.digest(),
         pictures,
         list(cameras),
         named,
-        depth,
+        estimated,
         known and known.digest(),
         version("lerobot_policy_anyview"),
     ]
@@ -80,7 +81,7 @@ def recovered(
         rig = RecoveredRig.load(folder)
         return PreparedDataset(open_source(dataset, known=rig), rig)
     source = open_source(dataset, robot, known)
-    needs = Needs(poses=cameras, depth=to_estimate(dataset, cameras, depth), source="plane", insist=True)
+    needs = Needs(poses=cameras, depth=estimated, source="plane", insist=True)
     rig = recover(source, needs, known, workers=None if known is None else 1)
     for sentence in rig.findings:
         log.info("%s", sentence)

@@ -1,11 +1,10 @@
-"""The main job: train from one camera, move the camera, and see which geometries keep succeeding."""
+"""The main job: train from one webcam with nothing calibrated, move it, and see that the policy keeps succeeding."""
 
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from anyview.encoders import MAP_GEOMETRIES
 from anyview.files import claim, write_json
 from anyview.report.page import write_demo_report
 from anyview.sim.settings import SimSettings
@@ -16,10 +15,11 @@ from anyview.training.settings import TrainSettings
 
 _TASK = "lift"
 _FILMS = 2
+_SIDE = 144  # Pixels.
 
 
 def demo(out: str | Path, settings: DemoSettings, resume: bool = False, workers: int | None = None) -> dict[str, Any]:
-    """Record from one camera, train four policies, move the camera and test them.
+    """Record from one webcam, train a policy on its colour and one on canonical views, move the webcam and test them.
 
     Args:
         out: The folder for `results.json`, `report.html`, the dataset and the runs.
@@ -28,10 +28,12 @@ def demo(out: str | Path, settings: DemoSettings, resume: bool = False, workers:
         workers: How many processes to use. By default, one a core.
     """
     out, start, seed = Path(out), time.perf_counter(), settings.seed
-    data = Recording(_TASK, SimSettings(cameras="fixed", episodes=settings.demonstrations, seed=seed), "dataset")
-    tests = [SimSettings(cameras=x, episodes=settings.episodes, seed=seed) for x in ("fixed", "front", "side")]
-    runs = {x: TrainSettings(policy="compact", geometry=x, steps=settings.steps, seed=seed) for x in MAP_GEOMETRIES}
-    with claim(out, "demo.json", {"format_version": RESULTS_VERSION, **asdict(settings)}, resume):
+    webcam = SimSettings(seed=seed, webcam=True, hardware="cheap")
+    data = Recording(_TASK, replace(webcam, episodes=settings.demonstrations), "dataset", side=_SIDE)
+    tests = [replace(webcam, cameras=x, episodes=settings.episodes) for x in ("fixed", "front")]
+    usual = TrainSettings(policy="compact", aux_loss="on", steps=settings.steps, seed=seed)
+    runs = {"rgb": replace(usual, geometry="rgb"), "canonical": replace(usual, geometry="canonical")}
+    with claim(out, "demo.json", {"format_version": RESULTS_VERSION, "webcam": True, **asdict(settings)}, resume):
         outcome = run_cells([Cell({}, data, run, tests, name=name) for name, run in runs.items()], out, workers, _FILMS)
         document = {
             "format_version": RESULTS_VERSION,

@@ -12,7 +12,7 @@ class DemoSettings:
     """Episodes to train on."""
     steps: int = 2000
     """Training steps for each geometry."""
-    episodes: int = 100
+    episodes: int = 50
     """Test episodes for each geometry and camera set."""
     seed: int = 0
     """Seeds the demonstrations, the training and the tests."""

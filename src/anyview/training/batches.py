@@ -11,6 +11,7 @@ from anyview.episode import keys
 from anyview.policies.host import DRAWS_A_VIEW
 from anyview.store.dataset import Dataset
 from anyview.store.frames import Frames
+from anyview.training.nudges import Nudges
 from anyview.workers import in_order
 
 Batch = dict[str, np.ndarray]
@@ -58,6 +59,7 @@ class Batches:
     labels: Batch
     size: int
     seed: int
+    nudges: Nudges | None = None
 
     def training(self, rows: np.ndarray, steps: range, share: Share, read_ahead: bool) -> Iterator[Batch]:
         """One shuffled pass over `rows` after another.
@@ -77,7 +79,12 @@ class Batches:
 
         def batch(step: int) -> Batch:
             draws = np.random.default_rng([self.seed, step, 1]).random((self.size, cameras, DRAWS_A_VIEW), np.float32)
-            return self.read(order(step // length)[:, step % length]) | {keys.DRAWS: draws[places]}
+            own = self.read(chosen := order(step // length)[:, step % length]) | {keys.DRAWS: draws[places]}
+            if self.nudges is None:
+                return own
+            return self.nudges.apply(
+                own, chosen, self.nudges.draw(self.size, np.random.default_rng([self.seed, step, 2]))[places]
+            )
 
         if not read_ahead:
             yield from map(batch, steps)

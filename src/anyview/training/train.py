@@ -32,6 +32,7 @@ from anyview.training.batches import Batches, Share
 from anyview.training.checkpoints import Checkpoints, latest_checkpoint
 from anyview.training.inputs import keep_rigs, prepared_parts, repairs_of, rig_of
 from anyview.training.learner import Learner
+from anyview.training.nudges import Nudges
 from anyview.training.plan import make_plan
 from anyview.training.settings import TrainSettings
 
@@ -108,7 +109,7 @@ def train(
     require_range("--save-every", save_every, 1)
 
     offsets = config.action_delta_indices, config.observation_delta_indices
-    batches = Batches(plan.frames, *offsets, plan.labels, settings.batch_size, settings.seed)
+    batches = Batches(plan.frames, *offsets, plan.labels, settings.batch_size, settings.seed, Nudges.of(data, config))
     with _blaming(options):
         learner = Learner(plan, rows, settings.start_from, settings.seed, accelerator)
     trained_on = set(episode_hashes(data, np.unique(data.episode_of(rows)).tolist()))

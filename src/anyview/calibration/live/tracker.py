@@ -36,7 +36,11 @@ _STILL, _KNOCK, _NUDGE = 0.005, 0.01, 0.02
 """Shifts of the background, in widths: that counts as none, that is reported, and that is surely only a turn."""
 _ELSEWHERE = 0.6, 4.0  # Between two poses, in thicknesses and degrees, where no background tells of a move.
 _UNCHECKED = 3  # So many looks in a row may go by the background alone.
-_DOUBTS = 2, 8, 32  # After so many looks in a row that refute a pose whose background stands, another is sought.
+_DOUBTS = (
+    2,
+    8,
+    32,
+)  # After so many looks in a row that do not bear out a pose whose background stands, another is sought.
 _ROLLS = np.radians([0, 0, 14, -14, 180, 90, -90])  # For one search after another, from the roll in training.
 _RETRY_EVERY = 16  # Looks, once all of those have failed.
 _NEAR_TIME, _SEARCH_TIME = 0.5, 1.5  # Seconds.
@@ -131,14 +135,19 @@ class ColourTracker:
 
     def _verify(self, frame: Frame, scene: Scene, now: Fit) -> None:
         """Learn from a frame of a camera that has stood still, or doubt its pose if the arm is elsewhere."""
-        self._doubts, self._unchecked = self._doubts + 1 if self._refutes(now) else 0, 0
+        self._doubts, self._unchecked = (
+            self._doubts + 1 if now.extent >= LEAST_EXTENT and not self._bears_out(now) else 0,
+            0,
+        )
         if self._bears_out(now):
             self._keep(frame, now)
-        elif self._doubts in _DOUBTS or (self._doubts and self._basis == "given" and self._doubts < _DOUBTS[0]):
-            if (found := self._look_for([frame], now, everywhere=True)) is not None:
+        elif self._doubts in _DOUBTS or (self._doubts == 1 and self._basis == "given"):
+            if (found := self._look_for([frame], now, everywhere=self._refutes(now))) is not None:
                 self._told = self._basis != "given"  # A better fit of a camera that stood still is no move.
                 self._lock([frame], scene, found, None)
-            elif self._basis != "given" and len(self._keyframes) < 2 and self._doubts > _DOUBTS[0]:
+            elif (
+                self._basis != "given" and len(self._keyframes) < 2 and self._doubts > _DOUBTS[0] and self._refutes(now)
+            ):
                 self._basis = self._held = None  # One frame was all that spoke for it.
 
     def _keep(self, frame: Frame, now: Fit) -> None:
@@ -148,7 +157,9 @@ class ColourTracker:
         assert now.lines is not None
         self._keyframes.append((frame, now.lines))
         fit = solve(frame, Lines.join([lines for _, lines in self._keyframes]), now, (2, 1.5, 1))
-        if self._fits_zeros and len(self._keyframes) in _ZERO_CHECKS:
+        if self._fits_zeros and (
+            len(self._keyframes) in _ZERO_CHECKS or (fit.zeros.any() and len(self._keyframes) % 2 == 0)
+        ):
             frames = [x for x, _ in self._keyframes]
             if (
                 corrected := with_new_zeros([frames[i] for i in evenly(len(frames), _ZERO_CHECKS[0])], fit)

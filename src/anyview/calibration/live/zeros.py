@@ -7,9 +7,8 @@ import numpy as np
 
 from anyview.calibration.live.fit import SETTLE, Fit, Schedule, refine
 from anyview.calibration.live.outline import COARSE, MEDIUM, Frame
-from anyview.cameras.calibration import CLEARLY
 
-_USUAL, _ROLL, _HELD = np.radians(8), np.radians(20), 1e-6  # How far a zero may be off. A roll's is set by eye.
+_USUAL, _ROLL, _HELD = np.radians(12), np.radians(25), 1e-6  # How far a zero may be off. A roll's is set by eye.
 _LEAST = np.radians(3)  # A smaller shift may be an error of the model, or of the calibration in training.
 _BETTER = 1.15  # How much more of the picture the new zeros must explain.
 _BETTER_AGAIN = 1.03  # The same once they are known to have changed.
@@ -30,7 +29,7 @@ def with_new_zeros(frames: Sequence[Frame], fit: Fit) -> Fit | None:
     free = max((refine(frames, fit, schedule, std) for schedule in (SETTLE, _LOOSELY)), key=lambda x: x.score)
     if free.covariance is None or len(free.covariance) == 6:
         return None
-    clear = np.abs(free.zeros) > np.maximum(_LEAST, CLEARLY * np.sqrt(free.covariance.diagonal()[6:]))
+    clear = np.abs(free.zeros) > np.maximum(_LEAST, np.sqrt(free.covariance.diagonal()[6:]))
     if not clear.any() or free.score < max(held.score, 0) * (_BETTER_AGAIN if fit.zeros.any() else _BETTER):
         return None
-    return replace(free, zeros=free.zeros * (std > _HELD))
+    return refine(frames, replace(free, zeros=free.zeros * (std > _HELD)), SETTLE[-1:])
