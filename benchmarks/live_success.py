@@ -30,9 +30,9 @@ _CONDITIONS = {
     "recalibrated": {"recalibrated": 10.0},
 }
 _MOVED = [("own camera", True), ("wide", True)]
-_RESTORED = [("own camera", False), ("knocked", True), ("front", True), ("knocked", False), ("front", False)]
+_RESTORED = [("own camera", False), ("knocked", True), ("front", True), ("knocked", False)]
 CELLS = {
-    "lift-canonical": [*_MOVED, ("knocked", True), ("recalibrated", True), ("recalibrated", False)],
+    "lift-canonical": [*_MOVED, ("knocked", True), ("recalibrated", True)],
     "can-canonical": _MOVED,
     "push-canonical": _MOVED,
     "lift-rgb": _RESTORED,

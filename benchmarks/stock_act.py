@@ -89,7 +89,7 @@ def main(dataset: tyro.conf.Positional[Path], out: tyro.conf.Positional[Path], s
     stock.save_pretrained(out)
     for processor in processors:
         processor.save_pretrained(out)
-    TrainPipelineConfig(DatasetConfig("local/data", str(dataset.resolve())), policy=config).save_pretrained(out)
+    TrainPipelineConfig(DatasetConfig("local/data", root=str(dataset.resolve())), policy=config).save_pretrained(out)
 
 
 def _narrow_resnet() -> nn.Module:

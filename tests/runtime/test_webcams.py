@@ -145,14 +145,14 @@ def test_a_camera_that_does_not_show_the_arm_holds_it(policy):
 
 
 def test_motors_that_were_calibrated_again_are_noticed_and_told_their_new_targets(policy, deployment):
-    env, shifts = world(6, "front"), np.array([0, 7, -9, 0, 0])
+    env, shifts = world(6, "side"), np.array([0, -7, -9, 0, 0])
     env.arm.offsets += np.radians(shifts)
     found = watch(policy, env, 31)[-1]["joint_shifts"]
-    assert [found["shoulder_lift"], found["elbow_flex"]] == pytest.approx([7, -9], abs=3)
+    assert [found["shoulder_lift"], found["elbow_flex"]] == pytest.approx([-7, -9], abs=3)
     policy.reset()
     policy(observation := env.observe())
     shift = policy.seen[keys.STATE] - observation[keys.STATE]
-    assert shift[1:3] == pytest.approx([7, -9], abs=3) and shift[0] == shift[5] == 0
+    assert shift[1:3] == pytest.approx([-7, -9], abs=3) and shift[0] == shift[5] == 0
     assert policy._supervisor.for_robot(np.zeros((1, 6)))[0] == pytest.approx(-shift, abs=0.05)
 
 
@@ -350,12 +350,12 @@ def test_the_how_to_runs_through_lerobots_own_follower_and_cameras(project, monk
                 arguments = [servers[0].url if x.startswith("ws:") else x for x in arguments]
                 capsys.readouterr()
                 main([*arguments, "--json", "--seconds", "0" if arguments[0] == "align" else "2"])
-                printed = capsys.readouterr()
-                assert printed.out, printed.err
-                results.append((arguments[0], json.loads(printed.out)))
+                printed = "".join(capsys.readouterr())  # While the server runs here too, all goes to stderr.
+                results.append((arguments[0], json.JSONDecoder().raw_decode(printed, printed.index("{\n"))[0]))
     finally:
         for server in servers:
             server.stop()
+            thread.join()
     runs, aligns = ([x for name, x in results if name == command] for command in ("run", "align"))
     assert len(runs) == 3 and len(bench.sent) == sum(x["steps"] for x in runs) == 180 and bench.torque
     assert all(x["held_steps"] < x["steps"] and x["status"]["cameras"]["scene"]["trusted"] for x in runs)

@@ -22,7 +22,7 @@ from anyview.runtime.restore import TrainedView
 
 _ESTIMATE_WIDTH = 240  # Pixels. A wider picture's depth is estimated from every second or third.
 _FILL_WIDTH = 40  # The same for the colours that fill what no picture has shown.
-_NEARBY = 0.25  # A camera that is within this share of its distance from its old place sees the room much as it did.
+_NEARBY = 0.3  # A camera that is within this share of its distance from its old place sees the room much as it did.
 _SOLID = 0.7  # How deep a thing is taken to be, over its width.
 
 
@@ -36,6 +36,7 @@ class ColourRestorer:
         """`lens` is that of the raw pictures, where the observations have them."""
         self._view, self._plane, self._lens, self._mesh = view, plane, lens, robot_mesh(plane.robot)
         self._camera, self._rays, self._table, self._within = _seen_from(view, plane)
+        self._located: tuple[object, np.ndarray, np.ndarray] | None = None  # The table, from the latest pose.
         self._memory = np.zeros((*view.size, 3), np.uint8), np.zeros(view.size, np.float32)
         self._colours = np.zeros((2 * len(plane.robot.links), 4))  # Each part's summed colours, and their count.
         np.add.at(
@@ -80,20 +81,24 @@ class ColourRestorer:
         placed = mesh.placed(to_view @ link_poses(plane.robot, image.joint_positions))
         arm, face = rasterise(self._camera.project(placed, view.size), mesh.faces, view.size)
 
-        covered: np.ndarray = (layers.arm > 0).view(np.uint8) * np.uint8(redrawing.ARM)
-        covered.flat[pixels] = redrawing.THING
-        covered = cv2.dilate(covered, np.ones((3, 3), np.uint8))
-        source = _terms(parameters_of(Estimate(image.base_from_camera, lens=lens)), raw.shape[:2])
+        covered = cv2.dilate((layers.arm > 0).view(np.uint8), np.ones((3, 3), np.uint8)).ravel() * np.uint8(
+            redrawing.ARM
+        )
+        covered[pixels] = redrawing.THING
+        small = tuple(image.intrinsics.ravel()[[0, 4, 2, 5]].tolist())
+        terms = _terms(parameters_of(Estimate(image.base_from_camera, lens=lens)), size := (raw.shape[0], raw.shape[1]))
+        source = redrawing.Source(terms, size, small, image.size)
         to_source = (np.linalg.inv(image.base_from_camera) @ view.base_from_camera)[:3]
-        distance = (
-            np.linalg.norm(image.position[:2] - plane.workspace.centre) + image.position[2] - plane.workspace.height
+        distance = np.linalg.norm(
+            [*image.position[:2] - plane.workspace.centre, image.position[2] - plane.workspace.height]
         )
         table = self._table if np.linalg.norm(origin) < _NEARBY * distance else self._within
+        if self._located is None or self._located[0] != (source, to_source.tobytes()):
+            self._located = (source, to_source.tobytes()), *redrawing.locate_table(self._rays, table, to_source, source)
         holding = any(grip.holds(image.joint_positions) for grip in plane.workspace.grips)
-        seen = covered, layers.arm, image.intrinsics
-        places, kinds = redrawing.look_up(
-            self._rays, table, things, arm, self._memory[1], to_source, source, raw.shape[:2], *seen, holding
-        )
+        places, depths = self._located[1].copy(), (table, things, arm, self._memory[1])
+        seen = to_source, source, covered, layers.arm.ravel()
+        kinds = redrawing.look_up(places, self._located[2], self._rays, depths, *seen, holding)
 
         rgb = cv2.remap(raw, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
         fill = self._fill(rgb, kinds == redrawing.TABLE)
@@ -133,6 +138,6 @@ def _seen_from(view: TrainedView, plane: PlaneDepth) -> tuple[CameraParameters, 
     return camera, rays[..., :2].astype(np.float32), depth.astype(np.float32), (depth * within).astype(np.float32)
 
 
-def _terms(camera: CameraParameters, size: tuple[int, int]) -> np.ndarray:
+def _terms(camera: CameraParameters, size: tuple[int, int]) -> tuple[float, ...]:
     """fx, fy, cx, cy, k1 and k2."""
-    return np.concatenate([*camera.pinhole(size), camera.radial])
+    return tuple(np.concatenate([*camera.pinhole(size), camera.radial]).tolist())

@@ -30,6 +30,8 @@ def robot_config(options: Sequence[str]) -> Any:
     from lerobot import cameras, robots
     from lerobot.utils.import_utils import register_third_party_plugins
 
+    from anyview.policies.unions import accept_unions
+
     if not any(x.startswith("--robot.type") for x in options):
         raise AnyviewError(
             "Name the robot as for `lerobot-record`, with --robot.type, --robot.port and --robot.cameras."
@@ -39,6 +41,7 @@ def robot_config(options: Sequence[str]) -> Any:
             with suppress(ImportError):  # Each registers its type, and some need a driver for that.
                 import_module(module.name)
     register_third_party_plugins()
+    accept_unions()
     try:
         kind = make_dataclass("Options", [("robot", robots.RobotConfig)])
         parsed: Any = draccus.parse(kind, args=list(options), exit_on_error=False)

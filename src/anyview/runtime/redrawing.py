@@ -1,10 +1,13 @@
 """The compiled loops that draw a webcam's picture again from another place."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 
 TABLE, THING, ARM, UNSEEN_ARM, REMEMBERED, UNSEEN = range(6)
 """What a pixel of the new picture shows. The first three are in the webcam's picture."""
+_BESIDE, _OUT_OF_VIEW = -1, -2  # In place of an index: in the picture but not in its small copy, and in neither.
 _SAME_SURFACE = 0.03  # As a share of the depth. The arm's model is off by millimetres, and is drawn coarsely.
 _WIDEST = 3.0  # The squared tangent of a ray, past which a lens's polynomial means nothing.
 _FORGETTING = 0.7  # Of the arm's colours, from one frame to the next.
@@ -13,10 +16,20 @@ _compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 _inlined = njit(forceinline=True, fastmath=True, error_model="numpy")
 
 
+class Source(NamedTuple):
+    """The webcam's picture, and the small, undistorted copy in which the arm and the things were found."""
+
+    lens: tuple[float, ...]
+    """fx, fy, cx, cy, k1 and k2."""
+    size: tuple[int, int]
+    small_lens: tuple[float, ...]
+    small_size: tuple[int, int]
+
+
 @_compiled
 def sweep(
     depth: np.ndarray,
-    lens: np.ndarray,
+    lens: tuple[float, ...],
     origin: np.ndarray,
     rays: np.ndarray,
     fronts: np.ndarray,
@@ -40,64 +53,71 @@ def sweep(
 
 
 @_compiled
-def look_up(
-    rays: np.ndarray,
-    table: np.ndarray,
-    things: np.ndarray,
-    arm: np.ndarray,
-    memory: np.ndarray,
-    to_source: np.ndarray,
-    lens: np.ndarray,
-    size: tuple[int, int],
-    covered: np.ndarray,
-    source_arm: np.ndarray,
-    pinhole: np.ndarray,
-    holding: bool,
+def locate_table(
+    rays: np.ndarray, table: np.ndarray, to_source: np.ndarray, source: Source
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each pixel's place in the source picture and its kind, and keep in `memory` the depth of what is seen.
+    """Return each pixel's place in the source picture, and its flat index in the small copy, as if it showed the table.
 
-    Args:
-        rays: (h w 2): each pixel's x / z and y / z.
-        table: The z-depth of the table, or 0. `things`, `arm` and `memory` are alike.
-        to_source: (3 4), into the source camera's frame.
-        lens: The source's, for pictures of this `size`.
-        covered: What hides the table in a small, undistorted copy of the source, whose intrinsics are `pinhole`.
-        source_arm: The arm's z-depth in that copy.
-        holding: Whether the hand holds something, which then is no longer where it is remembered.
+    `rays` are (h w 2): each pixel's x / z and y / z. `table` is the table's z-depth, or 0. `to_source` is (3 4).
     """
-    places, kinds = np.empty(rays.shape, np.float32), np.empty(table.shape, np.uint8)
+    places, cells = np.empty(rays.shape, np.float32), np.empty(table.shape, np.int32)
     for i in range(table.shape[0]):
         for j in range(table.shape[1]):
-            kind, depth, a, b = TABLE, table[i, j], rays[i, j, 0], rays[i, j, 1]
-            if things[i, j] > 0:
-                kind, depth = THING, things[i, j]
-            if arm[i, j] > 0 and (kind == TABLE or arm[i, j] < depth):
-                kind, depth = ARM, arm[i, j]
-            x, y, z = _moved(to_source, a, b, depth)
-            u, v = _pixel(lens, x, y)
-            places[i, j, 0], places[i, j, 1] = u, v
-            row, column = _cell(pinhole, covered, x, y)
-            shown = depth > 0 and z > 0 and -0.5 < u < size[1] - 0.5 and -0.5 < v < size[0] - 0.5
-            if kind == ARM:
-                if not shown or (row >= 0 and not z * (1 - _SAME_SURFACE) < source_arm[row, column]):
-                    kind = UNSEEN_ARM
-                kinds[i, j] = kind
+            u, v, cell, _ = _in_source(to_source, source, rays[i, j, 0], rays[i, j, 1], table[i, j])
+            places[i, j, 0], places[i, j, 1], cells[i, j] = u, v, cell
+    return places, cells
+
+
+@_compiled
+def look_up(
+    places: np.ndarray,
+    cells: np.ndarray,
+    rays: np.ndarray,
+    depths: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    to_source: np.ndarray,
+    source: Source,
+    covered: np.ndarray,
+    source_arm: np.ndarray,
+    holding: bool,
+) -> np.ndarray:
+    """Return each pixel's kind, correct the table's `places` where something else shows, and remember what is seen.
+
+    Args:
+        places: From `locate_table`, as are the `cells` and the arguments that it shares.
+        depths: The z-depth of the table, of things, of the arm and of what is remembered, each 0 for none.
+        covered: What hides the table in the small copy, flat.
+        source_arm: The arm's z-depth there, flat.
+        holding: Whether the hand holds something, which then is no longer where it is remembered.
+    """
+    table, things, arm, memory = depths
+    kinds = np.empty(table.shape, np.uint8)
+    for i in range(table.shape[0]):
+        for j in range(table.shape[1]):
+            if arm[i, j] > 0 or things[i, j] > 0:
+                on_arm = arm[i, j] > 0 and not 0 < things[i, j] < arm[i, j]
+                depth = arm[i, j] if on_arm else things[i, j]
+                u, v, cell, z = _in_source(to_source, source, rays[i, j, 0], rays[i, j, 1], depth)
+                places[i, j, 0], places[i, j, 1] = u, v
+                if not on_arm:
+                    kinds[i, j], memory[i, j] = THING, depth
+                elif cell == _OUT_OF_VIEW or (cell >= 0 and not z * (1 - _SAME_SURFACE) < source_arm[cell]):
+                    kinds[i, j] = UNSEEN_ARM
+                else:
+                    kinds[i, j] = ARM
                 continue
-            was_thing = 0 < memory[i, j] < table[i, j]
-            if kind == TABLE and was_thing and not holding:
-                x, y, _ = _moved(to_source, a, b, memory[i, j])
-                behind, beside = _cell(pinhole, covered, x, y)
-                if behind >= 0 and covered[behind, beside] == ARM:
+            was_thing, cell = 0 < memory[i, j] < table[i, j], cells[i, j]
+            if was_thing and not holding:
+                hidden = _in_source(to_source, source, rays[i, j, 0], rays[i, j, 1], memory[i, j])[2]
+                if hidden >= 0 and covered[hidden] == ARM:
                     kinds[i, j] = REMEMBERED
                     continue
-            if kind == THING or (shown and (row < 0 or covered[row, column] == TABLE)):
-                memory[i, j] = depth
+            if cell == _BESIDE or (cell >= 0 and covered[cell] == TABLE):
+                kinds[i, j], memory[i, j] = TABLE, table[i, j]
             elif was_thing or memory[i, j] == 0:
-                kind, memory[i, j] = UNSEEN, 0
+                kinds[i, j], memory[i, j] = UNSEEN, 0
             else:
-                kind = REMEMBERED
-            kinds[i, j] = kind
-    return places, kinds
+                kinds[i, j] = REMEMBERED
+    return kinds
 
 
 @_compiled
@@ -119,36 +139,38 @@ def compose(
                     colours[part_of_face[face[i, j]], c] += rgb[i, j, c] if c < 3 else 1
     for i in range(kinds.shape[0]):
         for j in range(kinds.shape[1]):
-            kind = kinds[i, j]
-            for c in range(3):
-                if kind <= THING:
-                    memory[i, j, c] = rgb[i, j, c]
-                elif kind == REMEMBERED:
-                    rgb[i, j, c] = memory[i, j, c]
-                elif kind == UNSEEN:
-                    rgb[i, j, c] = fill[i, j, c]
-                elif kind == UNSEEN_ARM:
+            if kinds[i, j] <= THING:
+                _copy(memory, rgb, i, j)
+            elif kinds[i, j] == REMEMBERED:
+                _copy(rgb, memory, i, j)
+            elif kinds[i, j] == UNSEEN:
+                _copy(rgb, fill, i, j)
+            elif kinds[i, j] == UNSEEN_ARM:
+                for c in range(3):
                     rgb[i, j, c] = colours[part_of_face[face[i, j]], c] / colours[part_of_face[face[i, j]], 3]
 
 
 @_inlined
-def _moved(m: np.ndarray, a: float, b: float, depth: float) -> tuple[float, float, float]:
-    """x / z, y / z and z of a ray's point in another frame."""
-    z = depth * (m[2, 0] * a + m[2, 1] * b + m[2, 2]) + m[2, 3]
-    inverse = 1 / max(z, 1e-3)
-    x = depth * (m[0, 0] * a + m[0, 1] * b + m[0, 2]) + m[0, 3]
-    return x * inverse, (depth * (m[1, 0] * a + m[1, 1] * b + m[1, 2]) + m[1, 3]) * inverse, z
+def _copy(to: np.ndarray, picture: np.ndarray, i: int, j: int) -> None:
+    to[i, j, 0], to[i, j, 1], to[i, j, 2] = picture[i, j, 0], picture[i, j, 1], picture[i, j, 2]
 
 
 @_inlined
-def _pixel(lens: np.ndarray, x: float, y: float) -> tuple[float, float]:
+def _in_source(m: np.ndarray, source: Source, a: float, b: float, depth: float) -> tuple[float, float, int, float]:
+    """The pixel, the small copy's flat index and the z-depth at which the source has a point on a ray."""
+    z = depth * (m[2, 0] * a + m[2, 1] * b + m[2, 2]) + m[2, 3]
+    inverse = 1 / max(z, 1e-3)
+    x = (depth * (m[0, 0] * a + m[0, 1] * b + m[0, 2]) + m[0, 3]) * inverse
+    y = (depth * (m[1, 0] * a + m[1, 1] * b + m[1, 2]) + m[1, 3]) * inverse
+    (u, v), (fx, fy, cx, cy), (height, width) = _pixel(source.lens, x, y), source.small_lens, source.small_size
+    if not (depth > 0 and z > 0 and -0.5 < u < source.size[1] - 0.5 and -0.5 < v < source.size[0] - 0.5):
+        return u, v, _OUT_OF_VIEW, z
+    column, row = fx * x + cx + 0.5, fy * y + cy + 0.5
+    return u, v, int(row) * width + int(column) if 0 <= column < width and 0 <= row < height else _BESIDE, z
+
+
+@_inlined
+def _pixel(lens: tuple[float, ...], x: float, y: float) -> tuple[float, float]:
     squared = min(x * x + y * y, _WIDEST)
     scale = 1 + squared * (lens[4] + lens[5] * squared)
     return lens[0] * scale * x + lens[2], lens[1] * scale * y + lens[3]
-
-
-@_inlined
-def _cell(pinhole: np.ndarray, picture: np.ndarray, x: float, y: float) -> tuple[int, int]:
-    """The row and column of a ray, with -1 outside the picture."""
-    u, v = pinhole[0, 0] * x + pinhole[0, 2] + 0.5, pinhole[1, 1] * y + pinhole[1, 2] + 0.5
-    return (int(v), int(u)) if 0 <= u < picture.shape[1] and 0 <= v < picture.shape[0] else (-1, -1)

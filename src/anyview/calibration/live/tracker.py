@@ -162,7 +162,7 @@ class ColourTracker:
         ):
             frames = [x for x, _ in self._keyframes]
             if (
-                corrected := with_new_zeros([frames[i] for i in evenly(len(frames), _ZERO_CHECKS[0])], fit)
+                corrected := self._rezeroed([frames[i] for i in evenly(len(frames), _ZERO_CHECKS[0])], fit)
             ) is not None:
                 fit = corrected
                 self._keyframes = [(x, x.lines(fit.base_from_camera, fit.zeros, FINE)) for x in frames]
@@ -199,7 +199,8 @@ class ColourTracker:
             self._time += _SEARCH_TIME
         fits.sort(key=lambda x: -x.score)
         if self._fits_zeros:
-            fits[:2] = sorted((with_new_zeros(frames, x) or x for x in fits[:2]), key=lambda x: -x.score)
+            count = 1 if fits[0].agreement > _CARRIED * self._usual else 2
+            fits[:count] = sorted((self._rezeroed(frames, x) or x for x in fits[:count]), key=lambda x: -x.score)
         rivals = [x.score for x in fits[1:] if self._are_apart(x, fits[0], frames[0], 2)]
         return (
             fits[0] if self._is_found(fits[0], frames[0]) and max(rivals, default=0) < _RIVAL * fits[0].score else None
@@ -209,7 +210,7 @@ class ColourTracker:
         """Take a pose that was found. `match` is the background's since the last one."""
         shift = 0.0 if match is None else match.shift
         if self._fits_zeros and self._held not in ("fit", "rough"):
-            fit = with_new_zeros(frames, fit) or fit
+            fit = self._rezeroed(frames, fit) or fit
         moved = self._fit is not None and (shift > _KNOCK or self._are_apart(fit, self._fit, frames[0]))
         self._moved, self._told = self._moved or (moved and not self._told), False
         self._keyframes = [(x, x.lines(fit.base_from_camera, fit.zeros, FINE)) for x in frames]
@@ -230,6 +231,9 @@ class ColourTracker:
             and now.lines is not None
             and now.score > _AS_GOOD**2 * solve(frame, now.lines, now, (3, 2, 1.5)).score
         )
+
+    def _rezeroed(self, frames: Sequence[Frame], fit: Fit) -> Fit | None:
+        return with_new_zeros(frames, fit, suspect=fit.agreement < _CARRIED * self._usual)
 
     def _is_new(self, frame: Frame) -> bool:
         gaps = (np.linalg.norm(x.hands - frame.hands) for x, _ in self._keyframes)
