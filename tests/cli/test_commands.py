@@ -48,10 +48,11 @@ def test_the_demo_writes_results_and_a_page_that_needs_no_other_file(tmp_path, c
     document = run(capsys, "demo", "--out", tmp_path, "--demonstrations", 2, "--steps", 2, "--episodes", 1)
     assert document == json.loads((tmp_path / "results.json").read_text())
     cells = {(cell["geometry"], cell["train_cameras"], cell["test_cameras"]) for cell in document["results"]}
-    geometries = ("rgb", "rays", "pointmap", "canonical")
-    assert cells == {(geometry, "fixed", test) for geometry in geometries for test in ("fixed", "front", "side")}
+    geometries = ("rgb", "canonical")
+    assert cells == {(geometry, "fixed", test) for geometry in geometries for test in ("fixed", "front")}
+    assert all(x["webcam"] and x["self_calibrate"] == (x["geometry"] == "canonical") for x in document["results"])
     sources = re.findall(r'(?:src|href)="([^;"]*)', (tmp_path / "report.html").read_text())
-    assert sources == ["data:image/svg+xml"] * 2 + ["data:image/webp"] * 3
+    assert sources == ["data:image/svg+xml"] * 2 + ["data:image/webp"] * 2
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def scripted(model, chunks, steps=4, stock=False, **options):
     model = model.with_rig(model.rig)
     model.config, model.envelope = replace(model.config), None if stock else model.envelope
     model.config.n_action_steps = steps
-    deployment = Deployment(model, LiveSettings(**options))
+    deployment = Deployment(model, LiveSettings(background=False, **options))
     deployment.policy.plan = lambda seen, **_: np.array(chunks(seen[-1]), np.float32)
     return deployment
 

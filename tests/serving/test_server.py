@@ -50,7 +50,7 @@ def policy(trained):
 
 @pytest.fixture(scope="module")
 def url(policy):
-    with running(Deployment(policy), max_megabytes=0.5) as server:
+    with running(Deployment(policy, LiveSettings(background=False)), max_megabytes=0.5) as server:
         yield server.url
 
 
@@ -157,7 +157,7 @@ def test_the_key_the_health_check_and_the_most_clients(policy, monkeypatch):
     for host in ("0.0.0.0", "", "robot.example"):  # Only the settings are made: nothing listens.
         with pytest.raises(AnyviewError, match="API key"):
             ServerSettings(host=host)
-    with running(Deployment(policy), api_key="sesame", max_clients=1) as server:
+    with running(Deployment(policy, LiveSettings(background=False)), api_key="sesame", max_clients=1) as server:
         for key in (None, "wrong"):
             with pytest.raises(AnyviewError, match="401"):
                 RemotePolicy(server.url, key)
@@ -176,7 +176,7 @@ def test_a_web_page_cannot_use_a_server_that_has_no_key(url):
 
 
 def test_a_request_under_way_is_answered_before_the_server_stops(policy, observations, monkeypatch):
-    with running(Deployment(policy)) as server, socket_to(server.url) as ask:
+    with running(Deployment(policy, LiveSettings(background=False))) as server, socket_to(server.url) as ask:
         plan = policy.plan
         monkeypatch.setattr(
             type(policy), "plan", lambda _, x, **__: (server.stop(), threading.Event().wait(0.1), plan(x))[-1]

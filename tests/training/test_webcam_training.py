@@ -132,7 +132,11 @@ def test_the_prepared_arm_lies_on_the_pictured_one(webcam, calibrations):
 
 
 def test_a_live_policy_gets_the_very_frames_that_it_was_trained_on(webcam, checkpoint, calibrations):
-    bare, live, calls = load_policy(checkpoint), load_policy(checkpoint, check_cameras=True), len(calibrations)
+    bare, live, calls = (
+        load_policy(checkpoint),
+        load_policy(checkpoint, background=False, max_delay=600),
+        len(calibrations),
+    )
     raw, prepared = frames(Dataset(webcam), 2, range(12)), frames(prepared_view(webcam, policy=bare), 2, [11])[0]
     assert len(calibrations) == calls
     assert {key for key, x in live.deployment.fields.items() if x.required} == set(bare.required_keys)
@@ -173,7 +177,7 @@ def test_a_camera_that_has_moved_is_refused(webcam, checkpoint, truth, tmp_path)
     assert np.isfinite(load_policy(checkpoint, check_cameras=False).plan(nudged)).all()
     other = prepared_view(webcam, cameras=["scene2"], depth="none").calibration
     save_calibration(replace(other, cameras={"scene": other.cameras["scene2"]}), tmp_path / "new.json")
-    live = load_policy(checkpoint, calibration=tmp_path / "new.json")
+    live = load_policy(checkpoint, calibration=tmp_path / "new.json", background=False, max_delay=600)
     live.plan(frame | {RGB: frame[keys.rgb("scene2")]})
     assert_allclose(live.seen[POSE], truth.cameras["scene2"].base_from_camera, atol=1e-6)
 

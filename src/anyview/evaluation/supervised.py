@@ -83,7 +83,7 @@ class SupervisedRun:
             self._recent = (self._recent + history)[-self._history :]
             seen = self.supervisor.see(history if self.supervisor.rig.completion is None else self._padded())
             self._counts["bumps"] += self.supervisor.moved
-            if self.supervisor.search_time and not self._env.finished:
+            if self.supervisor.search_time and not self._env.finished and self.supervisor.mode != "calibrating":
                 self._wait(self.supervisor.search_time)
                 if self.supervisor.may_drive:
                     history = [self._env.observe()] * self._history

@@ -26,7 +26,9 @@ class Background:
     Meanwhile its last pose holds only for pictures that show the scene as the frame of that pose did.
     """
 
-    def __init__(self, tracker: Follower, camera: str) -> None:
+    def __init__(self, tracker: Follower, camera: str, waits_first: bool = False) -> None:
+        """With `waits_first`, the first frame gets its own lock however long that takes."""
+        self._waits_first = waits_first
         self._tracker, self._camera, self._worker = tracker, camera, ThreadPoolExecutor(1, "anyview-tracker")
         self._job: tuple[Future[Lock], Glance] | None = None
         self._last: tuple[Lock, Glance] | None = None
@@ -35,6 +37,9 @@ class Background:
     def update(self, observation: Mapping[str, Any], deadline: float) -> Lock:
         """Return a lock for this frame by the `deadline`, a `time.monotonic`. The frame must stay unchanged."""
         glance = Glance(observation[keys.rgb(self._camera)])
+        if self._waits_first and self._last is None:
+            self._last = self._tracker.update(observation), glance
+            return self._last[0]
         for _ in range(2):  # An earlier frame's work may end first.
             if own := self._job is None:
                 self._job = self._worker.submit(self._tracker.update, observation), glance

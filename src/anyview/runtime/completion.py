@@ -121,7 +121,8 @@ class Completion:
             hands = (
                 seen[name].carrying(name, self.rig.calibration.robot).base_from_ee if name in self._on_wrist else None
             )
-            result[keys.raw(name)] = result[keys.rgb(name)]
+            if keys.intrinsics(name) not in result:  # Otherwise it is undistorted already.
+                result[keys.raw(name)] = result[keys.rgb(name)]
             result |= self._calibrated(name, result, None if hands is None else hands[0])
         return result | {
             keys.joints_seen(x): own.joint_positions[0] for x, own in seen.items() if own.joint_positions is not None

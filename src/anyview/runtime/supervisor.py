@@ -282,7 +282,9 @@ class Supervisor:
         return replace(lock, moved=lock.moved or replaced)
 
     def _start(self, name: str, tracker: Follower) -> None:
-        self._trackers[name] = Background(tracker, name) if self.rig.background else tracker
+        """A depth camera's first pose is checked before the first command, while the arm is still at rest."""
+        waits_first = name not in self.rig.by_colour and name not in self._locks
+        self._trackers[name] = Background(tracker, name, waits_first) if self.rig.background else tracker
 
     def _webcam_tracker(self, name: str) -> WebcamTracker:
         rig, recovered = self.rig, self._recovered

@@ -34,7 +34,10 @@ class WebcamTracker:
             options["hint_holds"] = True
         elif name in rig.posed:
             stored = StoredPose(rig, name)
-            self._recalled = stored.shows_a_place(observation[keys.raw(name)]) or options["hint_holds"]
+            self._recalled = (
+                stored.shows_a_place(observation.get(keys.raw(name), observation[keys.rgb(name)]))
+                or options["hint_holds"]
+            )
             hint, options["hint_holds"] = stored.latest.pose, self._recalled
         else:
             hint = self._trained

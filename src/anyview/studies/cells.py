@@ -102,8 +102,8 @@ def _run(datasets: list[Path], run: Path, cells: list[Cell], films: int) -> list
                 from anyview.evaluation.evaluate import evaluate
                 from anyview.runtime.policy import load_policy
 
-                repaired = cell.data.self_calibrated
-                tracked: dict[str, Any] = {"self_calibrate": repaired or test.webcam, "calibration_move": repaired}
+                tracks = cell.data.self_calibrated or (test.webcam and cell.train.geometry != "rgb")
+                tracked: dict[str, Any] = dict.fromkeys(("self_calibrate", "calibration_move"), tracks)
                 tested = evaluate(load_policy(run), task, test, workers=1, films=films, progress_bar=False, **tracked)
                 write_json(path, {"format_version": RESULTS_VERSION, **tested.result})
                 shots = tested.films

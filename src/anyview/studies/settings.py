@@ -8,11 +8,11 @@ from anyview.policies import Size
 
 @dataclass(frozen=True, kw_only=True)
 class DemoSettings:
-    demonstrations: int = 200
+    demonstrations: int = 150
     """Episodes to train on."""
-    steps: int = 2000
+    steps: int = 1500
     """Training steps for each geometry."""
-    episodes: int = 50
+    episodes: int = 30
     """Test episodes for each geometry and camera set."""
     seed: int = 0
     """Seeds the demonstrations, the training and the tests."""
