@@ -99,7 +99,7 @@ class Deployment:
         self.rules = Rules(envelope.limits, {x: self._rules_for(x, fixed) for x in config.cameras}, settings.max_delay)
         self.fields, self.used = self._fields()
         """`used` are the keys that a chunk depends on. The safety layer takes hints from the others."""
-        if settings.background and set(self.rig.by_colour) & set(tracked):
+        if settings.background and (set(self.rig.by_colour) & set(tracked) or self.rig.wrists):
             warm_up(policy, self.rig, self.fields)
 
     def _completion(self, restored: Collection[str], tracked: Collection[str]) -> Completion | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from anyview.calibration.live.fingers import SlipTracker
 from anyview.episode import keys
 from anyview.episode.observation import Field
 from anyview.geometry.placement import rigid
@@ -25,6 +26,9 @@ def warm_up(policy: Policy, rig: Rig, fields: Mapping[str, Field]) -> None:
         elif field.required:
             return
     assert rig.completion is not None
+    for name in rig.wrists:
+        fingers = rig.completion.rig.fingers[name]
+        SlipTracker(fingers).update(observation[keys.rgb(name)], np.full(fingers.joint + 1, fingers.edges[0, 0]))
     for name, view in rig.restored.items():
         if name in rig.by_colour and rig.plane is not None:
             seen = rig.completion.for_another_robot().calibrated([observation | _moved(name, view.base_from_camera)], 1)

@@ -107,6 +107,8 @@ def make_plan(
     }
     if settings.start_from is None:
         fields = host.defaults_for(dataset, options) | fields
+    elif fields.get("anchors"):  # They are in a dataset's normalised units.
+        fields["anchors"] = host.defaults_for(dataset, options)["anchors"]
     if hasattr(host, "action_feature_names"):
         fields["action_feature_names"] = dataset.features[keys.ACTION].get("names")
     config = build_config(host, fields, options)
