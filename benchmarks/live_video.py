@@ -7,7 +7,6 @@ sheet has, for the largest changes of aim: the moved camera's picture, that pict
 the camera's old place.
 """
 
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
@@ -47,10 +46,13 @@ def stream(data, camera):
             yield episode, row, completion.calibrated(frames[max(t - 2, 0) : t + 1], 1)[0]
 
 
-def track(data, camera):
+def follow(data, camera):
     tracker = WebcamTracker(data.rig, camera, None, hint_holds=False, fits_zeros=True)
+    return [tracker.update(observation) for _, _, observation in stream(data, camera)]
+
+
+def score(data, camera, locks):
     poses, hands = data.columns[keys.extrinsics(camera)].astype(float), data.columns[keys.EE_POSE][:, :3, 3]
-    locks = [tracker.update(observation) for _, _, observation in stream(data, camera)]
     ends, intrinsics = data.bounds[1:] - 1, data.columns[keys.intrinsics(camera)][0]
     errors = [1000 * pose_error(locks[row].base_from_camera, poses[row], hands[row])[0] for row in ends]
     changes, reported = {}, [row for row, x in enumerate(locks) if x.moved and row > 5]
@@ -103,18 +105,18 @@ def guide(data, camera, with_state):
     return angles
 
 
-def sheet(data, cameras):
+def sheet(data, locks):
     rows = []
-    for camera in cameras:
+    for camera in locks:
         poses, intrinsics = (data.columns[key(camera)].astype(float) for key in (keys.extrinsics, keys.intrinsics))
         turns = [pose_error(poses[a], poses[b], np.zeros(3))[1] for a, b in pairwise(data.bounds[:-1])]
         for episode in np.argsort(turns)[-2:].tolist():
             old = data.images(keys.rgb(camera), episode, [0])[0]
             view = TrainedView(intrinsics[0], poses[data.bounds[episode]], old.shape[:2], old)
             restorer = ColourRestorer(view, data.rig.plane, None)
-            *_, observation = next(x for x in stream(data, camera) if x[0] == episode + 1)
-            tracker = WebcamTracker(replace(data.rig, posed=()), camera, view.base_from_camera, hint_holds=False)
-            observation[keys.extrinsics(camera)] = tracker.update(observation).base_from_camera
+            row = data.bounds[episode + 1] + 5
+            *_, observation = next(x for x in stream(data, camera) if x[1] == row)
+            observation[keys.extrinsics(camera)] = locks[camera][row].base_from_camera
             rows.append(
                 np.hstack([observation[keys.rgb(camera)], restorer.restore(observation, camera)[keys.rgb(camera)], old])
             )
@@ -126,12 +128,13 @@ def main(
 ) -> None:
     stored = Dataset(dataset)
     data = recovered(stored, list(stored.mounts), None, depth="plane")
-    results = {camera: track(data, camera) for camera in data.rig.appearances}
+    locks = {camera: follow(data, camera) for camera in data.rig.appearances}
+    results = {camera: score(data, camera, own) for camera, own in locks.items()}
     for camera, result in results.items():
         result["align's degrees off, with the arm"] = guide(data, camera, True)
         result["align's degrees off, by the background"] = guide(data, camera, False)
     if sheet_file is not None:
-        cv2.imwrite(str(sheet_file), sheet(data, results)[..., ::-1])
+        cv2.imwrite(str(sheet_file), sheet(data, locks)[..., ::-1])
     publish("live-video", results)
 
 

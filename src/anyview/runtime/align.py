@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from anyview.calibration.live.fingers import SlipTracker
-from anyview.calibration.methods.colour.scene import Match, Scene, follow_scene
+from anyview.calibration.methods.colour.scene import Match, Scene, find_scene, match_scenes
 from anyview.calibration.recovery.dataset import has_calibration
 from anyview.calibration.recovery.rig import RIG, RecoveredRig
 from anyview.cameras.lens import Lens, resize, usual_intrinsics
@@ -111,13 +111,13 @@ class Aligner:
         seen = self._calibrated(name, observation)
         if name in self._slips and seen is not None:
             return self._by_fingers(self._slips[name], seen, name)
-        match = follow_scene(self._scenes[name], Scene(resize(rgb, (target.rgb.shape[0], target.rgb.shape[1]))))
+        match = find_scene(self._scenes[name], Scene(resize(rgb, (target.rgb.shape[0], target.rgb.shape[1]))))
         by_scene = Alignment(False) if match is None else _by_background(match, target)
         if by_scene.back or seen is None or target.base_from_camera is None:
             return by_scene
         assert self._rig is not None
         if name not in self._trackers:
-            options = {"hint_holds": False, "fits_zeros": self._rig.calibration.joint_map is not None}
+            options = {"hint_holds": False, "fits_zeros": self._rig.has_hobby_motors}
             self._trackers[name] = WebcamTracker(self._rig, name, target.base_from_camera, **options)
         if (lock := self._trackers[name].update(seen)).basis not in ("fit", "rough") or lock.base_from_camera is None:
             return by_scene
@@ -190,7 +190,7 @@ def _usual_view(dataset: Dataset, camera: str) -> Target:
     episodes = evenly(len(dataset), _EPISODES)[::-1]
     pictures = [dataset.images(keys.rgb(camera), x, [0])[0] for x in episodes]
     scenes = list(map(Scene, pictures))
-    matches = ([follow_scene(a, b) for b in scenes] for a in scenes)
+    matches = ([match_scenes(a, b) for b in scenes] for a in scenes)
     best = int(np.argmax([sum(x is not None and x.shift < _SAME_PICTURE for x in row) for row in matches]))
     if not has_calibration(dataset, camera):
         return Target(pictures[best])

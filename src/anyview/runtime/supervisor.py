@@ -289,14 +289,13 @@ class Supervisor:
     def _webcam_tracker(self, name: str) -> WebcamTracker:
         rig, recovered = self.rig, self._recovered
         assert recovered is not None
-        has_motors = recovered.calibration.joint_map is not None and recovered.hand is None
         return WebcamTracker(
             recovered,
             name,
             rig.envelope.outlooks.get(name, Outlook()).base_from_camera,
             hint_holds=not rig.check_cameras,
             still_scene=not rig.drives,
-            fits_zeros=has_motors and rig.envelope.limits.drive.space.startswith("joint"),
+            fits_zeros=recovered.has_hobby_motors and rig.envelope.limits.drive.space.startswith("joint"),
         )
 
     def _from_training(self, name: str, outlook: Outlook, glance: Glance) -> Observation:

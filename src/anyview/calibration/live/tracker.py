@@ -11,7 +11,7 @@ from anyview.calibration.live.fit import LEAST_EXTENT, SETTLE, Fit, Schedule, re
 from anyview.calibration.live.outline import COARSE, FINE, MEDIUM, ArmModel, Frame, Lines
 from anyview.calibration.live.search import roll_of, search_everywhere, search_near
 from anyview.calibration.live.zeros import with_new_zeros
-from anyview.calibration.methods.colour.scene import Match, Scene, follow_scene, match_scenes
+from anyview.calibration.methods.colour.scene import Match, Scene, find_scene, follow_scene, match_scenes
 from anyview.calibration.tracker import Basis, Lock
 from anyview.cameras.failures import Failure
 from anyview.cameras.lens import rescaled
@@ -30,7 +30,7 @@ _CARRIED = 0.7  # The agreement, over the usual, at which a pose that the backgr
 _RIVAL = 0.8  # The share of that which the next best pose may have.
 _LOOSEST = 0.6  # The standard error at the hand, in thicknesses of a link.
 _TIGHT, _LOOSE = 5.0, 10.0  # The same in degrees: of a pose that the arm alone fixes, and of one near the last.
-_NEAR = 4.0  # How many times `_ELSEWHERE` a knock may take a camera.
+_OTHER_POSE, _NEAR = 3.0, 4.0  # In `_ELSEWHERE`s: from the best pose to a rival, and how far a knock may go.
 _AS_GOOD = 0.85  # A given pose that has this share of the fit's score is kept.
 _STILL, _KNOCK, _NUDGE = 0.005, 0.01, 0.02
 """Shifts of the background, in widths: that counts as none, that is reported, and that is surely only a turn."""
@@ -77,6 +77,7 @@ class ColourTracker:
         self._arm, self._camera, self._usual = ArmModel(robot, appearance.colours), camera, appearance.agreement
         self._least_score = min(_LEAST_SCORE[0], _LEAST_SCORE[1] * appearance.score)
         self._still_scene, self._fits_zeros, self._rng = still_scene, fits_zeros, np.random.default_rng(0)
+        self._doubts_zeros = fits_zeros  # Until several frames have borne them out. Motors keep them while they run.
         self._hint, self._fit = hint, None if hint is None else Fit.at(hint, robot)
         self._roll = 0.0 if hint is None else roll_of(hint)
         self._basis: Basis | None = "given" if hint_holds and hint is not None else None
@@ -114,6 +115,8 @@ class ColourTracker:
                 self._verify(frame, scene, refine([frame], fit, [(FINE, ())]))
             return
         now = refine([frame], fit, [(FINE, ())])
+        if self._still_scene and self._scene is not None and self._basis is not None and not self._bears_out(now):
+            match = find_scene(self._scene, scene)
         if match is None and self._basis in ("fit", "rough") and self._fits_already(frame, now):
             self._scene = scene  # The scene has changed, or has too little to go by.
             self._verify(frame, scene, now)
@@ -166,6 +169,7 @@ class ColourTracker:
             ) is not None:
                 fit = corrected
                 self._keyframes = [(x, x.lines(fit.base_from_camera, fit.zeros, FINE)) for x in frames]
+            self._doubts_zeros = False
         self._adopt(fit)
         if self._is_good(fit, _TIGHT):
             self._basis = self._held = "fit"
@@ -198,10 +202,10 @@ class ColourTracker:
             fits += search_everywhere(frames, zeros, roll, self._rng)
             self._time += _SEARCH_TIME
         fits.sort(key=lambda x: -x.score)
-        if self._fits_zeros:
+        if self._doubts_zeros:
             count = 1 if fits[0].agreement > _CARRIED * self._usual else 2
             fits[:count] = sorted((self._rezeroed(frames, x) or x for x in fits[:count]), key=lambda x: -x.score)
-        rivals = [x.score for x in fits[1:] if self._are_apart(x, fits[0], frames[0], 2)]
+        rivals = [x.score for x in fits[1:] if self._are_apart(x, fits[0], frames[0], _OTHER_POSE)]
         return (
             fits[0] if self._is_found(fits[0], frames[0]) and max(rivals, default=0) < _RIVAL * fits[0].score else None
         )
@@ -209,7 +213,8 @@ class ColourTracker:
     def _lock(self, frames: Sequence[Frame], scene: Scene, fit: Fit, match: Match | None) -> None:
         """Take a pose that was found. `match` is the background's since the last one."""
         shift = 0.0 if match is None else match.shift
-        if self._fits_zeros and self._held not in ("fit", "rough"):
+        self._fits_zeros &= self._doubts_zeros or bool(fit.zeros.any())
+        if self._doubts_zeros and self._held not in ("fit", "rough"):
             fit = self._rezeroed(frames, fit) or fit
         moved = self._fit is not None and (shift > _KNOCK or self._are_apart(fit, self._fit, frames[0]))
         self._moved, self._told = self._moved or (moved and not self._told), False

@@ -95,6 +95,12 @@ class RecoveredRig:
         return 1.0 if result is None or result.depth_scale is None else result.depth_scale.value
 
     @property
+    def has_hobby_motors(self) -> bool:
+        """Whether the state is that of motors which users calibrate. An industrial arm reports radians."""
+        joint_map = self.calibration.joint_map
+        return joint_map is not None and joint_map.unit != "radians" and self.hand is None
+
+    @property
     def plane(self) -> PlaneDepth | None:
         robot = self.calibration.robot
         return None if robot is None or self.workspace is None else PlaneDepth(robot, self.workspace)

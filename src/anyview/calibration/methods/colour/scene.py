@@ -41,6 +41,12 @@ class Scene:
         return np.sqrt(slopes) * cv2.createHanningWindow(self.grey.shape[::-1], cv2.CV_32F)
 
     @cached_property
+    def keypoints(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """SIFT's points and descriptors, faint ones included."""
+        points, descriptors = cv2.SIFT.create(1000, contrastThreshold=0.005).detectAndCompute(self.grey, None)
+        return np.array([x.pt for x in points], np.float32), descriptors
+
+    @cached_property
     def features(self) -> tuple[np.ndarray, np.ndarray | None]:
         points, descriptors = cv2.ORB.create(600, edgeThreshold=15, fastThreshold=8).detectAndCompute(self.grey, None)
         return np.array([x.pt for x in points], np.float32), descriptors
@@ -109,6 +115,24 @@ def follow_scene(before: Scene, after: Scene) -> Match | None:
     return max(found, further, key=lambda x: 0 if x is None else len(x.before))
 
 
+def find_scene(before: Scene, after: Scene) -> Match | None:
+    """Do what `follow_scene` does, and failing that match keypoints that bear a larger move. That takes about 50 ms."""
+    found = follow_scene(before, after)
+    if found is not None and (found.shift == 0 or len(found.before) > _MOST * len(before.corners)):
+        return found
+    (start, first), (end, second) = before.keypoints, after.keypoints
+    if len(pairs := _clear_pairs(first, second, cv2.NORM_L2)) < _LEAST_CORNERS:
+        return found
+    start, end = start[pairs[:, 0]], end[pairs[:, 1]]
+    inliers = cv2.findHomography(start, end, cv2.RANSAC, 3.0)[1].ravel() > 0
+    if (
+        inliers.sum() < _LEAST_CORNERS
+        or cv2.contourArea(cv2.convexHull(start[inliers])) < _LEAST_SPREAD * before.grey.size
+    ):
+        return found
+    return Match(start[inliers], end[inliers], (before.grey.shape[0], before.grey.shape[1]))
+
+
 def persistence(before: Scene, after: Scene) -> float:
     """The share of the textured parts of one picture that are in the same place in the other. It is 1 if none is."""
     rows, columns = (side // _CELL for side in before.grey.shape)
@@ -158,11 +182,15 @@ def _widespread(scene: Scene, start: np.ndarray, end: np.ndarray) -> Match | Non
 def _by_features(before: Scene, after: Scene) -> np.ndarray | None:
     """A rough homography, however far the picture has moved."""
     (start, first), (end, second) = before.features, after.features
-    if first is None or second is None or len(second) < 2:
-        return None
-    pairs = cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(first, second, k=2)
-    clear = np.array([(a.queryIdx, a.trainIdx) for a, b in pairs if a.distance < 0.8 * b.distance])
-    if len(clear) < _LEAST_CORNERS:
+    if len(clear := _clear_pairs(first, second, cv2.NORM_HAMMING)) < _LEAST_CORNERS:
         return None
     homography = cv2.findHomography(start[clear[:, 0]], end[clear[:, 1]], cv2.RANSAC, 3.0, maxIters=500)[0]
     return homography if homography is not None and np.linalg.det(homography) > 0 else None
+
+
+def _clear_pairs(first: np.ndarray | None, second: np.ndarray | None, norm: int) -> np.ndarray:
+    """(n 2): the descriptors whose best match is clearly better than their second."""
+    if first is None or second is None or len(second) < 2:
+        return np.empty((0, 2), int)
+    pairs = cv2.BFMatcher(norm).knnMatch(first, second, k=2)
+    return np.array([(a.queryIdx, a.trainIdx) for a, b in pairs if a.distance < 0.8 * b.distance])
