@@ -61,7 +61,7 @@ class Run(WithRobot):
         require_range("--seconds", 1 if self.seconds is None else self.seconds, 0.1, _FOR_EVER)
         config = self.robot_config()
         unit = self.joint_unit or ("degrees" if getattr(config, "use_degrees", False) else None)
-        model = {"robot": self.settings.robot, "joint_unit": unit, "end_effector": self.end_effector}
+        model: dict[str, Any] = {"robot": self.settings.robot, "joint_unit": unit, "end_effector": self.end_effector}
         with self._policy() as policy, connected(config) as device:
             robot = CalibratedRobot(device, **(model if self.settings.robot and unit else {}))
             gc.freeze()  # A collection that went through all of torch's objects would take several control steps.

@@ -81,7 +81,7 @@ def webcams(sources: Mapping[str, str], sizes: Mapping[str, tuple[int, int]]) ->
 
     A file's last picture is given for ever.
     """
-    captures, latest = {}, dict[str, np.ndarray]()
+    captures, latest = dict[str, cv2.VideoCapture](), dict[str, np.ndarray]()
 
     def observe() -> dict[str, Any]:
         for name, capture in captures.items():

@@ -255,10 +255,10 @@ class ColourTracker:
     def _is_found(self, fit: Fit, frame: Frame) -> bool:
         """A pose near the last one needs less to speak for it than one from nowhere."""
         near = self._fit is not None and not self._are_apart(fit, self._fit, frame, _NEAR)
-        return self._is_good(fit, _LOOSE if near else _TIGHT)
+        return self._is_good(fit, _LOOSE, _CARRIED) if near else self._is_good(fit, _TIGHT)
 
-    def _is_good(self, fit: Fit, degrees: float) -> bool:
-        if not self._bears_out(fit) or fit.score < self._least_score or fit.covariance is None:
+    def _is_good(self, fit: Fit, degrees: float, share: float = 1.0) -> bool:
+        if not self._bears_out(fit) or fit.score < share * self._least_score or fit.covariance is None:
             return False
         return bool(np.less(standard_errors(fit.covariance[:6, :6]), (_LOOSEST * self._arm.thickness, degrees)).all())
 
