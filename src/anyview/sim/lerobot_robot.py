@@ -51,6 +51,7 @@ class SimArm(Robot):
         cameras = parse_cameras(config.camera_set, config.size)
         chosen = {name: getattr(config, name) for name in ("bump", "arm", "webcam", "world", "hardware")}
         self.env = ArmEnv(config.task, cameras, actions="joint_absolute", **chosen)
+        self._motors = _MOTORS if self.env.robot_type is None else self.env.actions.names
         self._connected, self._episodes = False, 0
         self.bus = threading.Lock()
         """Held while the simulator is in use, since teleoperation goes on beside `new_scene`."""
@@ -63,7 +64,7 @@ class SimArm(Robot):
 
     @property
     def action_features(self) -> dict[str, Any]:
-        return dict.fromkeys(_MOTORS if self.env.robot_type is None else self.env.actions.names, float)
+        return dict.fromkeys(self._motors, float)
 
     @property
     def is_connected(self) -> bool:
@@ -105,7 +106,7 @@ class SimArm(Robot):
         return observation
 
     def send_action(self, action: dict[str, Any]) -> dict[str, Any]:
-        targets = np.array([action[name] for name in self.action_features])
+        targets = np.array([action[name] for name in self._motors])
         if self.env.robot_type is None:
             targets = np.append(np.radians(targets[:-1]), OPEN if targets[-1] > 50 else CLOSE)
         with self.bus:

@@ -202,16 +202,17 @@ def _geometry(dataset: Dataset, settings: TrainSettings, before: GeometryConfig 
     assert kind is not None
     virtual = [_FIXED_TO_BASE] if kind == "canonical" and settings.origin == "base" else []
     augment = kind == "canonical" if settings.augment is None else settings.augment == "on"
-    part = dataset.parts[0] if isinstance(dataset, Mixture) else dataset
-    scale = scale_for(part.calibration.robot if isinstance(part, PreparedDataset) else part.notes.robot)
-    chosen |= {"without_depth": without_depth, "virtual_cameras": virtual, "augment": augment, "scale": scale}
-    return GeometryConfig(kind, **chosen)
+    return GeometryConfig(kind, without_depth=without_depth, virtual_cameras=virtual, augment=augment, **chosen)
 
 
 def _for_arms(geometry: GeometryConfig, dataset: Dataset, trained: bool) -> GeometryConfig:
-    """Give a geometry the dataset's number of arms. One that is `trained` already keeps its own."""
-    hands = dataset.columns.get(keys.EE_POSES)
-    return geometry if trained or hands is None else replace(geometry, arms=hands.shape[1])
+    """Give a geometry the dataset's number of arms, and their size. One that is `trained` already keeps its own."""
+    if trained:
+        return geometry
+    part, hands = dataset.parts[0] if isinstance(dataset, Mixture) else dataset, dataset.columns.get(keys.EE_POSES)
+    scale = scale_for(part.calibration.robot if isinstance(part, PreparedDataset) else part.notes.robot)
+    arms = geometry.arms if hands is None else hands.shape[1]
+    return replace(geometry, arms=arms, scale=scale if geometry.scale == 1 else geometry.scale)
 
 
 def _estimates_depth(dataset: Dataset) -> bool:
