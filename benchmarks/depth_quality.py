@@ -38,7 +38,7 @@ def frames_of(task: str, settings: SimSettings, split: str, size: tuple[int, int
 
 def images_in(frame: Frame) -> Images:
     seen = Motion(joint_positions=frame[keys.JOINT_POSITIONS][None])
-    return {name: posed_image(frame, name, seen, 0) for name in keys.cameras_in(frame)}
+    return {name: posed_image(frame, name, seen.joint_positions[0]) for name in keys.cameras_in(frame)}
 
 
 def surveyed(task: str, settings: SimSettings) -> PlaneDepth:

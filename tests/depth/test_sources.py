@@ -16,7 +16,6 @@ from anyview.depth.stereo import StereoDepth
 from anyview.depth.survey import Evidence, survey
 from anyview.depth.workspace import Grip, KnownObject, Workspace
 from anyview.episode import keys
-from anyview.episode.motion import Motion
 from anyview.geometry.placement import rigid
 from anyview.robots.model import Link, Pose
 from anyview.robots.panda import PANDA
@@ -30,7 +29,7 @@ PLANE = PlaneDepth(PANDA, TABLE)
 
 
 def image_in(observation, camera="scene"):
-    return posed_image(observation, camera, Motion(joint_positions=observation[keys.JOINT_POSITIONS][None]), 0)
+    return posed_image(observation, camera, observation[keys.JOINT_POSITIONS])
 
 
 def points(image, depth):

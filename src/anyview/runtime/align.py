@@ -126,7 +126,9 @@ class Aligner:
             np.linalg.norm(target.base_from_camera[:3, 3]),
         )
         near = bool((offset.metres or 0) < _BACK[0] * distance) and offset.degrees < _BACK[1]
-        if near and match is not None:  # The background tells a small offset better.
+        if (
+            near and by_scene.offset is not None and by_scene.offset.degrees < 2 * _BACK[1]
+        ):  # The background tells a small offset better.
             return by_scene
         return Alignment(near, offset, "arm")
 

@@ -121,14 +121,15 @@ def find_scene(before: Scene, after: Scene) -> Match | None:
     if found is not None and (found.shift == 0 or len(found.before) > _MOST * len(before.corners)):
         return found
     (start, first), (end, second) = before.keypoints, after.keypoints
-    if len(pairs := _clear_pairs(first, second, cv2.NORM_L2)) < _LEAST_CORNERS:
+    pairs = _clear_pairs(first, second, cv2.NORM_L2)
+    pairs = pairs[np.unique(pairs[:, 1], return_index=True)[1]]  # A pattern's repeats would all match one point.
+    if len(pairs) < _LEAST_CORNERS:
         return found
     start, end = start[pairs[:, 0]], end[pairs[:, 1]]
     inliers = cv2.findHomography(start, end, cv2.RANSAC, 3.0)[1].ravel() > 0
-    if (
-        inliers.sum() < _LEAST_CORNERS
-        or cv2.contourArea(cv2.convexHull(start[inliers])) < _LEAST_SPREAD * before.grey.size
-    ):
+    if np.count_nonzero(inliers) < _LEAST_CORNERS:
+        return found
+    if min(cv2.contourArea(cv2.convexHull(x[inliers])) for x in (start, end)) < _LEAST_SPREAD * before.grey.size:
         return found
     return Match(start[inliers], end[inliers], (before.grey.shape[0], before.grey.shape[1]))
 
@@ -193,4 +194,4 @@ def _clear_pairs(first: np.ndarray | None, second: np.ndarray | None, norm: int)
     if first is None or second is None or len(second) < 2:
         return np.empty((0, 2), int)
     pairs = cv2.BFMatcher(norm).knnMatch(first, second, k=2)
-    return np.array([(a.queryIdx, a.trainIdx) for a, b in pairs if a.distance < 0.8 * b.distance])
+    return np.array([(a.queryIdx, a.trainIdx) for a, b in pairs if a.distance < 0.8 * b.distance], int).reshape(-1, 2)
