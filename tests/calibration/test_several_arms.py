@@ -23,6 +23,7 @@ from anyview.robots.pairs import copies_of, floating, pose_of
 from anyview.robots.panda import PANDA
 from anyview.runtime.deployment import Deployment
 from anyview.runtime.policy import load_policy
+from anyview.runtime.settings import LiveSettings
 from anyview.serving.server import Server
 from anyview.serving.settings import ServerSettings
 
@@ -38,7 +39,7 @@ def test_a_stock_dataset_of_two_arms_is_calibrated_trained_on_and_served(menager
 
     result = anyview.train(tmp_path / "calibrated", tmp_path / "run", TrainSettings(steps=2, batch_size=2), check=False)
     assert (result["geometry"], result["aux_loss"]) == ("canonical", True)
-    deployment = Deployment(load_policy(tmp_path / "run"))
+    deployment = Deployment(load_policy(tmp_path / "run"), LiveSettings(background=False, max_delay=600))
     assert [x.arm for x in deployment.policy.config.geometry.virtual_cameras] == [0, 0, 1, 1]
     stock = {key: x[0] for key, x in Dataset(folder).episode(1, [0]).columns().items()}  # On the last table.
     server = Server(deployment, ServerSettings(port=0))

@@ -133,7 +133,7 @@ class ArmEnv(SimEnv):
     @property
     def rough_robot(self) -> Robot:
         # The cluttered world draws the model wrong instead, so that the catalogue's own is the rough one.
-        return super().rough_robot if self.robot is PANDA else self.robot
+        return super().rough_robot if self.cluttered is None and self.robot_type is None else self.robot
 
     def close_videos(self) -> dict[str, bytes]:
         videos, self._videos = self._videos, {}
