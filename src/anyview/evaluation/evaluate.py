@@ -124,6 +124,7 @@ def evaluate(
         "geometry": policy.config.geometry.kind,
         "task": task,
         "test_cameras": options.pop("cameras"),
+        "robot": options.pop("arm"),  # In a study, an arm is what is compared.
         "success_rate": successes / settings.episodes,
         "interval": list(wilson_interval(successes, settings.episodes)),
         **options,
